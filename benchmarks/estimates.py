@@ -11,7 +11,7 @@ import numpy as np
 import rillet
 from benchmarks import report
 from benchmarks.cases import Case, find_cases
-from benchmarks.streaming import Clip
+from benchmarks.streaming import Clip, stepper
 from rillet.calibration import QUANTILE, Calibration
 from rillet.cli.timing import measure
 from rillet.graph.facts import solve_sizes
@@ -34,7 +34,7 @@ def subject_of(case: Case) -> Subject:
     if "stream" in case.spec:
         clip = Clip(case)
         model, feeds = clip.model, clip.pulses[0]
-        call = partial(model.compile().stream().step, feeds)
+        call = stepper(model.compile().stream(), feeds)
     else:
         model, feeds = case.load(), case.feeds
         call = partial(model.compile().run, feeds)

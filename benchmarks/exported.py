@@ -31,7 +31,8 @@ def contest(case: Case, folder: Path) -> tuple[str, ...]:
     model = case.load().feedback(case.spec["feedback"])
     feeds = {name: case.feeds[name] for name in model.inputs}
     stream = model.compile().stream()
-    outputs = [np.empty_like(y) for y in stream.step(feeds).values()]
+    out = stream.step(feeds)
+    outputs = [np.empty_like(y) for y in out.values()]
     stream.reset()
     arrays = [*feeds.values(), *outputs]
 
@@ -44,8 +45,8 @@ def contest(case: Case, folder: Path) -> tuple[str, ...]:
 
     def from_python() -> list[np.ndarray]:
         for _ in range(FRAMES):
-            results = stream.step(feeds)
-        return list(results.values())
+            stream.step(feeds, out)
+        return list(out.values())
 
     library.start()
     assert library.frames(addresses) == 0

@@ -20,6 +20,7 @@ import rillet
 from benchmarks import report
 from benchmarks.cases import Tensors
 from benchmarks.rounds import interleaved
+from benchmarks.streaming import stepper
 from rillet.formats.locations import resolve
 from rillet.graph import Array
 
@@ -74,7 +75,7 @@ def suppressor_row(path: Path, texts: Sequence[str], activations: str) -> list[s
     programs = [each.pulse("T").compile() for each in models]
     gains = (np.hstack([p.stream().push(clip)["output"] for clip in clips[CALIBRATED:]]) for p in programs)
     errors = np.abs(np.subtract(*gains))
-    times = _times(*(partial(p.stream().step, {"input": clips[0]["input"][:, :1]}) for p in programs))
+    times = _times(*(stepper(p.stream(), {"input": clips[0]["input"][:, :1]}) for p in programs))
     return ["nsnet2, one pulse", activations, *times, f"gains within {errors.mean():.4f} on average"]
 
 

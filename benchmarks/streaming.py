@@ -67,10 +67,15 @@ class Clip:
         return self.case.mismatch(got, wanted)
 
 
+def stepper(stream: Stream, feeds: Tensors) -> Callable[[], object]:
+    """A step that allocates nothing. It takes one step, to get arrays for the outputs."""
+    return partial(stream.step, feeds, stream.step(feeds))
+
+
 def rillet_runner(clip: Clip, model: rillet.Model) -> Runner:
     """Its outputs are those of the whole clip, on the stream that is timed."""
     stream, delays = model.compile().stream(), model.delays or dict.fromkeys(model.outputs, 0)
-    return Runner(partial(stream.step, clip.pulses[0]), lambda _: clip.without_warm_up(clip.stepped(stream), delays))
+    return Runner(stepper(stream, clip.pulses[0]), lambda _: clip.without_warm_up(clip.stepped(stream), delays))
 
 
 def tract_runner(clip: Clip) -> Runner:
@@ -131,7 +136,7 @@ def _dilated_step(dilation: int) -> Callable[[], object]:
         last = stream.step(feeds := {"x": frame[None, :, None]})["y"]
     if not np.allclose(last.ravel(), np.einsum("oik,ki->o", weights, clip[2 * dilation :: dilation]), atol=1e-3):
         sys.exit(f"rillet is wrong at dilation {dilation}.")
-    return partial(stream.step, feeds)
+    return stepper(stream, feeds)
 
 
 def memory(options: argparse.Namespace) -> int:
@@ -142,10 +147,11 @@ def memory(options: argparse.Namespace) -> int:
     stream = clip.model.compile().stream()
     if reason := clip.mismatch(clip.without_warm_up(clip.stepped(stream), clip.model.delays)):
         sys.exit(f"rillet is wrong on {clip.case.name}: {reason}.")
+    out = stream.step(clip.pulses[0])
     between, readings = -(-options.steps // _READINGS), [_resident_kilobytes()]
     for _ in range(_READINGS):
         for i in range(between):
-            stream.step(clip.pulses[i % len(clip.pulses)])
+            stream.step(clip.pulses[i % len(clip.pulses)], out)
         readings.append(_resident_kilobytes())
     rows = [(f"{i * between:,}", f"{size:,}", f"{size - readings[0]:+,}") for i, size in enumerate(readings)]
     report.print_table(("steps", "resident", "growth"), rows)

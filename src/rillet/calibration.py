@@ -104,4 +104,4 @@ def _trivial_call(kind: str, arrays: int) -> Callable[[], object]:
     feeds = {f"x{i}": np.ones(4, F32) for i in range(arrays // 2)}
     model = trace(lambda **inputs: {f"y{name}": -x for name, x in inputs.items()}, dict.fromkeys(feeds, "4,f32"))
     program = model.compile()
-    return partial(program.run if kind == "run" else program.stream().step, feeds)
+    return partial(program.run, feeds) if kind == "run" else partial(program.stream().step, feeds, program.run(feeds))

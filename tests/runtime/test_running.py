@@ -11,6 +11,7 @@ import pytest
 from programs import compiled, whole_numbers
 
 from rillet import CompileError, InputError
+from rillet.codegen.parallel import Pool
 from rillet.codegen.target import host_target, runnable_targets
 from rillet.runtime import program as program_module
 from rillet.runtime.executable import Executable
@@ -96,9 +97,7 @@ def test_workers_go_to_sleep_and_wake_again():
         while not workers._asleep and time.monotonic() < give_up:
             time.sleep(0.005)
         assert len(workers._asleep) == 1
-    assert workers.acquire(), "the run did not hand the workers back"
-    assert not workers._asleep
-    workers.release()
+    assert not workers._words[Pool.RUNNING], "the run did not hand the workers back"
 
 
 def test_one_thread_starts_no_workers():

@@ -63,13 +63,13 @@ def test_warm_up_frames_are_zeros(stream):
     assert_close({"y": got[..., 3:]}, {"y": WANTED["y"][..., :17]})
 
 
-def test_a_step_reuses_its_outputs_and_can_be_fed_them(program, stream):
+def test_a_step_can_be_fed_its_outputs(program, stream):
     other = program.stream()
     ours = theirs = part(0, 2)["x"]
     for _ in range(6):
         last, ours, theirs = ours, stream.step({"x": ours})["y"], other.step({"x": theirs.copy()})["y"]
         np.testing.assert_array_equal(ours, theirs)
-    assert ours.any() and np.shares_memory(ours, last)
+    assert ours.any() and not np.shares_memory(ours, last)
 
 
 def test_pushes_and_steps_mix_between_whole_pulses(stream):

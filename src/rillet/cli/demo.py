@@ -36,7 +36,8 @@ def demo() -> None:
     pieces = [*map(stream.push, frames), stream.flush()]
     error = _checked_error(np.concatenate([piece["clean"] for piece in pieces], axis=1), expected)
     stream.reset()
-    step = terminal.duration(timing.measure(lambda: stream.step(frames[0]), _SECONDS).p50)
+    out = stream.step(frames[0])
+    step = terminal.duration(timing.measure(lambda: stream.step(frames[0], out), _SECONDS).p50)
     terminal.say(f"Streamed a frame at a time it matches too, to {error:.1e}.")
     terminal.say(f"A step takes {step}, and the delay is {pulsed.delays['clean']} frames.")
     terminal.say()

@@ -116,7 +116,7 @@ class Stepping:
         for i in range(steps):
             pulse = {n: cut(padded[n], c.axis, i * c.frames, (i + 1) * c.frames) for n, c in self._clips.items()}
             for name, y in self._step(pulse).items():
-                pieces[name].append(np.array(y[None] if self._axes[name] is None else y))
+                pieces[name].append(y[None] if self._axes[name] is None else y)
         results = {}
         for name, (axis, frames, _) in self.tracks.items():
             real = -(-lengths[self._lead] * frames // self._clips[self._lead].frames)

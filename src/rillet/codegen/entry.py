@@ -148,6 +148,7 @@ class Entry:
                 too_large |= overflow
             self._fail_if(too_large, Status.TOO_LARGE)
         self._fail_if(self._get(Frame.CAPACITY).to(U64) < k.value(self._top).to(U64), Status.NEEDS_MEMORY, self._top)
+        self._set(Frame.USED, k.larger(self._get(Frame.USED), self._top))
 
     def _block(self, steps: Sequence[Step]) -> None:
         for step in steps:
@@ -238,7 +239,8 @@ class Entry:
 
     def _host(self, step: HostRun | HostFetch) -> None:
         record = self.k.table([self._address(view) for view in step.views])
-        failed = self.k.call_for(I64, self._get(Frame.HOST, POINTER), len(self.tables.host_steps), record)
+        host, data = self._get(Frame.HOST, POINTER), self._get(Frame.HOST_DATA, POINTER)
+        failed = self.k.call_for(I64, host, len(self.tables.host_steps), record, data)
         self.tables.host_steps.append(step)
         self._fail_if(~failed.equal(0), Status.HOST_FAILED)
 

@@ -14,10 +14,13 @@ class Frame(IntEnum):
     WEIGHTS = auto()
     ARENA = auto()
     CAPACITY = auto()
+    USED = auto()
+    """The most of the arena that any run has needed since the caller zeroed this."""
     STATE = auto()
     POOL = auto()
     HOST = auto()
-    """`int64 host(int64 step, void **arrays)`, which returns non-zero on failure."""
+    """`int64 host(int64 step, void **arrays, void *data)`, which returns non-zero on failure."""
+    HOST_DATA = auto()
     POLL = auto()
     """`int64 poll()`, which a long loop calls now and then. It returns non-zero to stop the run. May be null."""
     ENTROPY = auto()

@@ -27,7 +27,7 @@ class Pool(IntEnum):
     PARTS = 3
     FINISHED = 8
     RUNNING = 16
-    """Non-zero while a program uses the pool, so that workers stay awake."""
+    """Non-zero while a program uses the pool, so that workers stay awake and other programs keep out."""
     SIZE = 24
 
 

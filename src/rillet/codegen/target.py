@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 
+from rillet.codegen.interrupts import shielded
 from rillet.graph import CompileError, DType
 from rillet.graph.facts import dtype_named
 
@@ -76,6 +77,10 @@ CORTEX_M7 = Target("cortex-m7", "arm", "cortex-m7", (), 4, 32, True)
 @cache
 def runnable_targets() -> dict[str, Target]:
     """The levels that this machine can execute, best first. The best uses all that the processor has."""
+    return shielded(_detect_targets)
+
+
+def _detect_targets() -> dict[str, Target]:
     import llvmlite.binding as llvm
 
     triple = llvm.get_process_triple()

@@ -77,8 +77,7 @@ class Recipe(ABC):
     def _recall(self, draw: Callable[[], Outline]) -> Outline:
         outline: Outline | None = cache.fetch(("outline", self.key), [Outline])
         if outline is None:
-            with building(LoadError):
-                cache.store(("outline", self.key), outline := draw(), [Outline])
+            cache.store(("outline", self.key), outline := building(LoadError, draw), [Outline])
         return outline
 
     @property

@@ -26,8 +26,10 @@ class Compiler:
     options: Options
 
     def general(self, build: Callable[[], Graph]) -> Executable:
-        with building(CompileError):
+        def find() -> Executable:
             return self._fetch(["general"]) or self._keep(["general"], Executable.compile(build(), self.options))
+
+        return building(CompileError, find)
 
     def specialised(
         self, feeds: Mapping[str, Array], build: Callable[[Mapping[str, Array]], tuple[Graph, frozenset[str]]]

@@ -5,7 +5,8 @@ from __future__ import annotations
 import ctypes
 import gc
 import secrets
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextvars import copy_context
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -17,20 +18,18 @@ from rillet.codegen.generate import Interface, generate
 from rillet.codegen.memory import aligned_empty
 from rillet.codegen.state import PULSES, TICK
 from rillet.codegen.steps import HostRun
-from rillet.graph import Array, CompileError, DType, Graph, InputError, dims
+from rillet.graph import Array, DType, Graph, InputError, dims
 from rillet.graph.facts import solve_sizes
 from rillet.graph.graph import evaluate_node
-from rillet.runtime.bridge import bridge
-from rillet.runtime.building import building
+from rillet.runtime.bridge import OVERLAP, bridge
 from rillet.runtime.linking import Library, compile_object
+from rillet.runtime.reclaiming import LARGE_BYTES, Reclaimer
 from rillet.runtime.threads import workers_for
 
 Shapes: TypeAlias = tuple[tuple[int, ...], ...]
 
 MANY_BYTES = 16 << 20
 """Of weights: enough for a second copy to matter."""
-
-_HostFunction = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64, ctypes.POINTER(ctypes.c_int64))
 
 
 class UnsuitedSizes(InputError):
@@ -51,6 +50,8 @@ class Executable:
         self.threads = options.threads if interface.is_parallel else 1
         self.library = Library(code, options.target)
         self.early_outputs = tuple(name for i, name in enumerate(interface.outputs) if i not in interface.late)
+        self.reclaimer = Reclaimer()
+        """A program gives all of its executables the same one."""
         self._idle: list[Context] = []
 
     @classmethod
@@ -79,25 +80,36 @@ class Executable:
         return Sizing(symbols, [(_shape_at(f.shape, f.dtype, symbols), f.dtype) for f in facts])
 
     def run(self, inputs: Sequence[Array], sizing: Sizing) -> dict[str, Array]:
-        """The inputs must be contiguous, and of the dtypes and shapes that `sizing` is for."""
+        """The inputs must be contiguous, and of the dtypes and shapes that `sizing` is for.
+
+        Only a run that succeeds hands its context on, so no run meets one that an exception left half changed.
+        """
         try:
             context = self._idle.pop()
-        except IndexError:
+        except IndexError as error:
+            if "empty list" not in str(error):  # a signal handler raised it
+                raise
             context = Context(self)
         try:
             if self.interface.state.views:
                 context.start(sizing)
             outputs = [np.empty(shape, dtype) for shape, dtype in sizing.outputs]
-            context.call(sizing, *inputs, *outputs)
+            context.set_sizes(sizing)
+            context.invoke([*inputs, *outputs], 0)
             results = dict(zip(self.early_outputs, outputs, strict=False))
             if self.interface.late:
                 results |= context.late_outputs()
                 results = {name: results[name] for name in self.interface.outputs}
         except MemoryError as error:
             raise InputError(f"these inputs need more memory than there is: {error}.") from None
-        finally:
-            self._idle.append(context)
+        usage = context.take_usage() if context.is_large or self.reclaimer.largest else None
+        self._idle.append(context)
+        if usage:
+            self.reclaimer.note_run(self, *usage)
         return results
+
+    def release_memory(self) -> None:
+        self._idle.clear()
 
 
 class Context:
@@ -107,18 +119,38 @@ class Context:
         self._interface, self._threads = executable.interface, executable.threads
         self._tables = executable.interface.tables
         self._keep_alive = executable.library, executable.weights
-        with building(CompileError):  # the first call compiles the bridge
-            self._call = bridge().call
+        self._call = bridge().call
+        self.is_large = False
+        """Whether it has ever held enough memory to be worth reclaiming."""
         self._sizing: Sizing | None = None
         self._laid_out_for: Sizing | None = None
         self._initial: list[tuple[Array, Array]] = []
         self.arena, self.memory = aligned_empty(0), aligned_empty(0)
         self.frame = np.zeros(Frame.SYMBOLS + len(self._tables.symbols), np.int64)
+        self.words = self.frame.data
+        """The frame again. A memoryview is quicker than an array to index and to hand over."""
         self.frame[Frame.FUNCTION] = executable.library.address(ENTRY)
         self.frame[Frame.WEIGHTS] = executable.weights.ctypes.data
         self.frame[Frame.POLL] = bridge().poll
         self.frame[Frame.ENTROPY] = secrets.randbits(63)
-        self._host = _Host(self._interface, self.frame) if self._tables.host_steps else None
+        self._host = _host(self._interface, self.frame)
+        self.frame[Frame.HOST], self.frame[Frame.HOST_DATA] = bridge().host, id(self._host)
+
+    def take_usage(self) -> tuple[int, int]:
+        """The bytes that it holds, and the most that a call has needed since this was last asked."""
+        used, self.frame[Frame.USED] = int(self.frame[Frame.USED]), 0
+        return self.arena.size + self.memory.size, used + self.memory.size
+
+    def release_memory(self) -> None:
+        self._resize_arena(0)
+
+    def _resize_arena(self, size: int) -> None:
+        """The capacity is zero for as long as the address may be stale."""
+        self.frame[Frame.CAPACITY] = 0
+        self.is_large |= size >= LARGE_BYTES
+        self.arena = aligned_empty(size)
+        self.frame[Frame.ARENA] = self.arena.ctypes.data
+        self.frame[Frame.CAPACITY] = size
 
     def start(self, sizing: Sizing) -> None:
         """Put the state at its initial value."""
@@ -133,6 +165,7 @@ class Context:
         block, size = self._interface.state, dims.value_of(self._interface.state.bytes, sizing.symbols)
         if size != self.memory.size:
             self.memory = aligned_empty(size)
+            self.is_large |= size >= LARGE_BYTES
             self.frame[Frame.STATE] = self.memory.ctypes.data
         self._initial = [(self.state(name, sizing), value) for name, value in block.initial.items()]
         self._laid_out_for = sizing
@@ -147,22 +180,24 @@ class Context:
         return strided(self.memory.view(view.dtype), start, shape, strides)
 
     def call(self, sizing: Sizing, *arrays: Array) -> None:
-        frame = self.frame
+        self.set_sizes(sizing)
+        self.invoke(list(arrays), 0)
+
+    def set_sizes(self, sizing: Sizing) -> None:
         if sizing is not self._sizing:
             for name, value in sizing.symbols.items():
-                frame[self._tables.symbols[name]] = value
+                self.frame[self._tables.symbols[name]] = value
             self._sizing = sizing
-        while status := self._call(frame, *arrays) if self._threads == 1 else self._call_with_workers(arrays):
-            self._recover(Status(status))
 
-    def _call_with_workers(self, arrays: Sequence[Array]) -> int:
-        workers = workers_for(self._threads)
-        pool = self.frame[Frame.POOL] = workers.acquire()
-        try:
-            return self._call(self.frame, *arrays)
-        finally:
-            if pool:
-                workers.release()
+    def invoke(self, arrays: list[Array], written: int) -> bool:
+        """Run at the sizes last set. False, with nothing run, if one of the last `written` arrays overlaps another."""
+        while True:
+            if self._threads > 1:
+                self.words[Frame.POOL] = workers_for(self._threads).wake()
+            status = self._call(self.words, arrays, written)
+            if not status or status == OVERLAP:
+                return not status
+            self._recover(Status(status))
 
     def _recover(self, status: Status) -> None:
         """Make the call worth repeating, or raise."""
@@ -170,9 +205,7 @@ class Context:
         match status:
             case Status.NEEDS_MEMORY if detail > 0:
                 # Untouched pages cost nothing, and room to spare saves starting again as sizes creep up.
-                frame[Frame.CAPACITY] = 0
-                self.arena = aligned_empty(detail + detail // 2)
-                frame[Frame.ARENA], frame[Frame.CAPACITY] = self.arena.ctypes.data, self.arena.size
+                self._resize_arena(detail + detail // 2)
             case Status.GUARD_FAILED:
                 raise InputError(self._tables.guards[detail].complaint(_symbols_in(frame, self._interface)))
             case Status.BAD_INDEX:
@@ -180,44 +213,38 @@ class Context:
                 frame[Frame.FAULT] = 0
                 node = self._tables.indexing_origins[detail][which - 1]
                 raise InputError(f'"{node}": index {index} is out of range for an axis of size {length}.')
-            case Status.HOST_FAILED:
-                assert self._host is not None
-                raise self._host.errors.pop()
             case _:
                 raise InputError("these inputs ask for a tensor too large for any memory.")
 
     def late_outputs(self) -> dict[str, Array]:
+        return {name: x.copy() for name, x in self.late_views().items()}
+
+    def late_views(self) -> dict[str, Array]:
+        """The late outputs where they lie in the arena, until the next call."""
         sizes, names = _symbols_in(self.frame, self._interface), list(self._interface.outputs)
         late = self._interface.late.items()
-        return {names[i]: _array_at(sizes[late_address(i)], view, sizes).copy() for i, view in late}
+        return {names[i]: _array_at(sizes[late_address(i)], view, sizes) for i, view in late}
 
 
-class _Host:
-    """Runs the operators that have no native form, when generated code calls back."""
+def _host(interface: Interface, frame: Array) -> Callable[[int, int], None]:
+    """What generated code calls back, to run the operators that have no native form."""
+    results: list[Array] = []
 
-    def __init__(self, interface: Interface, frame: Array) -> None:
-        self.errors: list[BaseException] = []
-        errors, slots = self.errors, interface.tables.symbols
-        results: list[Array] = []
+    def serve(number: int, table: int) -> None:
+        step, sizes = interface.tables.host_steps[number], _symbols_in(frame, interface)
+        addresses = (ctypes.c_int64 * len(step.views)).from_address(table)
+        arrays = [_array_at(addresses[i], view, sizes) for i, view in enumerate(step.views)]
+        if isinstance(step, HostRun):
+            op = step.node.op
+            # In a context of its own, so that an interrupt cannot leave NumPy's error handling changed.
+            results[:] = [x.copy() for x in copy_context().run(evaluate_node, step.node, arrays, sizes)]
+            for name, size in zip(op.binds, op.bound_sizes(results), strict=True):
+                frame[interface.tables.symbols[name]] = size
+        else:
+            for array in arrays:
+                array[...] = results.pop(0)
 
-        def serve(number: int, addresses: Sequence[int]) -> int:
-            try:
-                step, sizes = interface.tables.host_steps[number], _symbols_in(frame, interface)
-                arrays = [_array_at(addresses[i], view, sizes) for i, view in enumerate(step.views)]
-                if isinstance(step, HostRun):
-                    op = step.node.op
-                    results[:] = [x.copy() for x in evaluate_node(step.node, arrays, sizes)]
-                    for name, size in zip(op.binds, op.bound_sizes(results), strict=True):
-                        frame[slots[name]] = size
-                else:
-                    for array in arrays:
-                        array[...] = results.pop(0)
-            except BaseException as error:  # it cannot unwind through native code
-                errors.append(error)
-            return len(errors)
-
-        self._callback = _HostFunction(serve)
-        frame[Frame.HOST] = ctypes.cast(self._callback, ctypes.c_void_p).value
+    return serve
 
 
 def _symbols_in(frame: Array, interface: Interface) -> dict[str, int]:

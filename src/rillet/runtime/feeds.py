@@ -1,19 +1,25 @@
-"""Checking and converting the arrays that a user feeds."""
+"""Checking and converting the arrays that a user feeds, and checking those that a user gives for the outputs."""
 
 from __future__ import annotations
 
 import difflib
-from collections.abc import Collection, Mapping
-from typing import Any
+import itertools
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any, TypeGuard
 
 import numpy as np
 
 from rillet.graph import Array, DType, Fact, InputError, PartialFact
 from rillet.graph.facts import Name, is_float
+from rillet.runtime.bridge import Signature
 
 
 def conform(feeds: Mapping[str, Any], inputs: Mapping[str, Fact | PartialFact]) -> list[Array]:
     """The feeds in the model's order, contiguous and of the model's dtypes."""
+    if type(feeds) is dict and len(feeds) == len(inputs):
+        ready = [x for name, fact in inputs.items() if _is_ready(x := feeds.get(name), fact.dtype)]
+        if len(ready) == len(inputs):
+            return ready
     if not isinstance(feeds, Mapping):
         raise InputError(f"feeds must be a dict of arrays with the keys {list(inputs)}, not {type(feeds).__name__}.")
     feeds = _respelled(feeds, inputs)
@@ -26,6 +32,47 @@ def conform(feeds: Mapping[str, Any], inputs: Mapping[str, Fact | PartialFact]) 
     if missing:
         raise InputError(f"no array was fed for {_listed({name: inputs[name] for name in missing})}.")
     return [_convert(name, feeds[name], fact.dtype) for name, fact in inputs.items()]
+
+
+def _is_ready(x: object, dtype: DType | None) -> TypeGuard[Array]:
+    return type(x) is np.ndarray and x.dtype is dtype and x.flags.c_contiguous
+
+
+def signature_of(arrays: Iterable[tuple[str, Array]]) -> Signature:
+    return tuple([(name, x.dtype, x.shape) for name, x in arrays])
+
+
+def destinations(out: Mapping[str, Any], outputs: Mapping[str, Fact]) -> dict[str, Array]:
+    """The arrays of `out` in the model's order, checked for all but their shapes."""
+    if not isinstance(out, Mapping):
+        raise InputError(f"out must be a dict of arrays with the keys {list(outputs)}, not {type(out).__name__}.")
+    out = _respelled(out, outputs)
+    for name in out:
+        if name not in outputs:
+            raise InputError(f'out has "{name}", which is no output. The outputs are {_listed(outputs)}.')
+    for name, fact in outputs.items():
+        if name not in out:
+            raise InputError(f'out has no array for "{name}" [{fact}]. Give one for every output.')
+        if not isinstance(x := out[name], np.ndarray):
+            raise InputError(f'out["{name}"] must be a NumPy array, not {type(x).__name__}.')
+        if x.dtype != fact.dtype:
+            raise InputError(f'out["{name}"] holds {x.dtype}, but the output is {fact.dtype}.')
+        if not (x.flags.writeable and x.flags.c_contiguous):
+            flaw = "not C-contiguous" if x.flags.writeable else "read-only"
+            raise InputError(f'out["{name}"] is {flaw}. Give an array from np.empty, or leave out `out`.')
+    for first, second in itertools.combinations(outputs, 2):
+        if np.may_share_memory(out[first], out[second]):  # by address, which is exact for contiguous arrays
+            raise InputError(f'out["{first}"] and out["{second}"] share memory. Give each output its own.')
+    return {name: out[name] for name in outputs}
+
+
+def deliver(results: Mapping[str, Array], out: Mapping[str, Array]) -> None:
+    """Copy every result to its array, or none."""
+    for name, y in results.items():
+        if out[name].shape != y.shape:
+            raise InputError(f'out["{name}"] has shape {list(out[name].shape)}, but the output has {list(y.shape)}.')
+    for name, y in results.items():
+        out[name][...] = y
 
 
 def _respelled(feeds: Mapping[str, Any], names: Collection[str]) -> dict[str, Any]:

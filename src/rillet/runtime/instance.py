@@ -2,39 +2,63 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from rillet.codegen.memory import ALIGNMENT, aligned_empty
+from rillet.codegen.frame import Frame
 from rillet.codegen.state import PULSES, TICK
 from rillet.graph import Array, InputError
+from rillet.runtime.bridge import WRITABLE, bridge
 from rillet.runtime.executable import Context, Executable, Sizing
+from rillet.runtime.feeds import deliver, destinations
+from rillet.runtime.reclaiming import LARGE_BYTES, Reclaimer
 
 
 class Instance:
-    """All of its memory is allocated and touched here, so that a step needs none."""
+    """Its state and arena are allocated and touched here, so that a step needs no more.
+
+    `roll_back` undoes all since `begin`. A pulse never overwrites the state that it started from, so for one pulse
+    it is enough to turn back the tick. Whatever does more calls `back_up` first.
+    """
 
     def __init__(self, executable: Executable, sizing: Sizing) -> None:
         self.executable, self.interface, self.sizing = executable, executable.interface, sizing
         self._context = Context(executable)
-        self._frame, tables = self._context.frame, self.interface.tables
+        self._frame, tables = self._context.words, self.interface.tables
         self._tick, self._pulses = tables.symbols[TICK], tables.symbols[PULSES]
         self.may_fail = bool(tables.guards or tables.indexing_origins or tables.host_steps)
+        pairs = zip(executable.early_outputs, sizing.outputs, strict=True)
+        self._signature = tuple((name, dtype, shape) for name, (shape, dtype) in pairs)
+        self._match, self._reclaimer = bridge().match, Reclaimer()
+        self._was_loaded = False
+        self._first_tick = 0
+        self._backup: tuple[Array, bool] | None = None
         try:
-            self.owner, self._outputs = _in_one_block(sizing)
-            self._results = dict(zip(executable.early_outputs, self._outputs, strict=True))
-            self.reset()
+            self._context.start(sizing)
+            self._context.set_sizes(sizing)
             if self.interface.pulsing:  # a call of no pulses lays out the arena
                 self.run(0, [self._context.memory] * len(self.interface.inputs))
                 self._context.arena.fill(0)
         except (MemoryError, ValueError) as error:
             raise InputError(f"this stream needs more memory than there is: {error}.") from None
 
+    def begin(self) -> None:
+        self._first_tick, self._backup = self._frame[self._tick], None
+
+    def back_up(self) -> None:
+        self._backup = self._backup or (self._context.memory.copy(), self._was_loaded)
+
+    def roll_back(self) -> None:
+        """It may itself be interrupted, and called again."""
+        if self._backup:
+            self._context.memory[...], self._was_loaded = self._backup
+        self._frame[self._tick], self._frame[self._pulses], self._frame[Frame.FAULT] = self._first_tick, 1, 0
+
     def reset(self) -> None:
+        self.back_up()
         self._context.start(self.sizing)
         self._was_loaded = False
 
@@ -60,46 +84,43 @@ class Instance:
             own[...] = value
         self._was_loaded = True
 
-    def step(self, arrays: Sequence[Array]) -> dict[str, Array]:
-        self._context.call(self.sizing, *arrays, *self._outputs)
-        if self.interface.late:
-            results = self._results | self._context.late_outputs()
-            return {name: results[name] for name in self.interface.outputs}
-        return self._results.copy()
+    def step(self, arrays: list[Array], out: Any) -> dict[str, Array]:
+        """One pulse, into the arrays of `out`, or into new ones if that is None."""
+        context, results = self._context, out
+        if out is None:
+            results = {}
+            for name, dtype, shape in self._signature:
+                results[name] = np.empty(shape, dtype)
+            context.invoke([*arrays, *results.values()], 0)
+            if self.interface.late:
+                results |= context.late_outputs()
+                results = {name: results[name] for name in self.interface.outputs}
+        elif (
+            self.interface.late
+            or (outputs := self._match(out, self._signature, WRITABLE)) is None
+            or not context.invoke(arrays + outputs, len(outputs))
+        ):
+            results = destinations(out, self.interface.outputs)
+            context.invoke([*arrays, *self._staging.values()], 0)
+            deliver(self._staging | context.late_views() if self.interface.late else self._staging, results)
+        if context.is_large and context.arena.size >= LARGE_BYTES:
+            self._reclaimer.note_run(context, *context.take_usage())
+        return results  # type: ignore[no-any-return]
+
+    @cached_property
+    def _staging(self) -> dict[str, Array]:
+        """Where outputs go first when the caller's arrays cannot be written directly, as when they overlap a feed."""
+        return {name: np.empty(shape, dtype) for name, dtype, shape in self._signature}
 
     def run(self, pulses: int, arrays: Sequence[Array]) -> dict[str, Array]:
         """Many pulses in one native call. What is streamed has them as an extra first axis."""
-        outputs = [np.empty((pulses, *shape), dtype) for shape, dtype in self.sizing.outputs]
+        results = {name: np.empty((pulses, *shape), dtype) for name, dtype, shape in self._signature}
+        if pulses > 1:
+            self.back_up()
         self._frame[self._pulses] = pulses
-        try:
-            self._context.call(self.sizing, *arrays, *outputs)
-        finally:
-            self._frame[self._pulses] = 1
-        return dict(zip(self._results, outputs, strict=True))
+        self._context.call(self.sizing, *arrays, *results.values())
+        self._frame[self._pulses] = 1
+        return results
 
     def undo_pulse(self) -> None:
-        """A pulse never overwrites the state that it started from."""
         self._frame[self._tick] -= 1
-
-    @contextmanager
-    def transaction(self, pulses: int) -> Iterator[None]:
-        """If running this many pulses raises, the state is as it was. Even code that cannot fail can be interrupted."""
-        memory = self._context.memory.copy() if pulses > 1 else None
-        tick = self._frame[self._tick]
-        try:
-            yield
-        except BaseException:
-            if memory is not None:
-                self._context.memory[...] = memory
-            self._frame[self._tick] = tick
-            raise
-
-
-def _in_one_block(sizing: Sizing) -> tuple[Any, list[Array]]:
-    """Arrays for the outputs, and the `base` that they and all views of them have."""
-    sizes = [math.prod(shape) * dtype.itemsize for shape, dtype in sizing.outputs]
-    starts = np.cumsum([0, *(size + -size % ALIGNMENT for size in sizes)])
-    block = aligned_empty(int(starts[-1]))
-    block.fill(0)
-    parts = zip(starts, sizes, sizing.outputs, strict=False)
-    return block.base, [block[start : start + size].view(dtype).reshape(shape) for start, size, (shape, dtype) in parts]

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import os
 import weakref
+from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
+from queue import Empty
 from typing import Any
 
 import llvmlite.binding as llvm
 
 from rillet.codegen.builder import Module
+from rillet.codegen.interrupts import shielded
 from rillet.codegen.target import Target
 from rillet.graph import CompileError
-from rillet.runtime.building import building
 
 
 def _machine(target: Target) -> Any:
@@ -44,36 +48,57 @@ def _optimised(module: Module, machine: Any, context: Any) -> Any:
     return parsed
 
 
-def compile_object(module: Module) -> bytes:
+def _emitted(module: Module, emit: Callable[[Any, Any], Any]) -> Any:
     # A context of its own frees the module's types and constants with it.
     with _machine(module.target) as machine, llvm.create_context() as context:  # noqa: SIM117
         with _optimised(module, machine, context) as parsed:
-            return bytes(machine.emit_object(parsed))
+            return emit(machine, parsed)
+
+
+def compile_object(module: Module) -> bytes:
+    return bytes(shielded(lambda: _emitted(module, llvm.TargetMachine.emit_object)))
 
 
 def compile_assembly(module: Module) -> str:
-    with _machine(module.target) as machine, llvm.create_context() as context:  # noqa: SIM117
-        with _optimised(module, machine, context) as parsed:
-            return str(machine.emit_assembly(parsed))
+    return str(shielded(lambda: _emitted(module, llvm.TargetMachine.emit_assembly)))
 
 
 class Library:
     """An object file loaded into this process. Its code is freed when the library is."""
 
     def __init__(self, code: bytes, target: Target) -> None:
-        machine = _machine(target)
-        self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
+        self._addresses: dict[str, int] = {}
+        shielded(lambda: self._load(code, target))
+
+    def _load(self, code: bytes, target: Target) -> None:
+        _require_executable_memory()
+        # Code reaches its constants by 32-bit offsets. llvmlite's memory manager maps all of an object's sections as
+        # one block, while LLVM's maps each apart, at any distance.
+        self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine(target), use_lmm=True)
+        weakref.finalize(self, _unload, self._engine).atexit = False
         self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
         self._engine.finalize_object()
-        weakref.finalize(self, _unload, self._engine).atexit = False
 
     def address(self, function: str) -> int:
-        with building(CompileError):
-            address = int(self._engine.get_function_address(function))
-        assert address, f"{function} is not in the library"
-        return address
+        if function not in self._addresses:
+            self._addresses[function] = shielded(lambda: int(self._engine.get_function_address(function)))
+        assert self._addresses[function], f"{function} is not in the library"
+        return self._addresses[function]
+
+
+def _require_executable_memory() -> None:
+    """LLVM ignores a failure to make its code executable, and the first call would crash."""
+    try:
+        llvm.check_jit_execution()
+    except OSError as error:
+        raise CompileError(
+            f"this process may not make memory executable ({os.strerror(error.errno or 0)}), so it cannot run "
+            "compiled code. Allow that (systemd: MemoryDenyWriteExecute=no; SELinux: execmem), or build the model "
+            "ahead of time with model.export() and link it."
+        ) from None
 
 
 def _unload(engine: Any) -> None:
-    with building(CompileError):
-        engine.close()
+    """The wait is short, since the collector may call this in a thread that holds llvmlite's lock."""
+    with suppress(Empty):
+        shielded(engine.close, timeout=1)

@@ -6,10 +6,13 @@ import threading
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any, TypeAlias, TypeVar
 
+from rillet.codegen.interrupts import holding
 from rillet.graph import Array, CompileError, Error, Fact, InputError, PartialFact, ShapeError
+from rillet.runtime.bridge import READABLE, Signature, bridge
 from rillet.runtime.building import building
 from rillet.runtime.executable import Executable, Sizing, UnsuitedSizes
-from rillet.runtime.feeds import conform
+from rillet.runtime.feeds import conform, signature_of
+from rillet.runtime.reclaiming import Reclaimer
 from rillet.runtime.stream import Stream
 
 Specialiser: TypeAlias = Callable[[dict[str, Array]], tuple[Executable, frozenset[str]]]
@@ -37,7 +40,10 @@ class Program:
         self._seen: dict[Hashable, tuple[Executable, Sizing]] = {}
         self._specialised: dict[Hashable, Executable] = {}
         self._value_inputs: list[str] = []
-        self._compiling = threading.Lock()
+        self._compiling = threading.RLock()
+        self._reclaimer = general.reclaimer if general else Reclaimer()
+        self._latest: tuple[Signature, Executable, Sizing] | None = None
+        """The shapes and dtypes of the last run's feeds, and their code. Feeds that match them skip validation."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickle holds the model and the options, and is compiled for the processor that loads it."""
@@ -56,15 +62,12 @@ class Program:
 
         A model with state takes one step from its initial state.
         """
-        try:
-            if len(feeds) == len(self._names):
-                arrays = [feeds[name] for name in self._names]
-                executable, sizing = self._seen[tuple([(x.shape, x.dtype) for x in arrays])]
-                return executable.run(arrays, sizing)
-        except (LookupError, AttributeError, TypeError, ValueError, BufferError):
-            pass  # new shapes, or feeds that need converting or refusing
+        if (latest := self._latest) and (arrays := bridge().match(feeds, latest[0], READABLE)) is not None:
+            return latest[1].run(arrays, latest[2])
         arrays = conform(feeds, self._inputs)
         executable, sizing = self._choose(arrays)
+        if executable is self._general or not self._value_inputs:
+            self._latest = signature_of(zip(self._names, arrays, strict=True)), executable, sizing
         return executable.run(arrays, sizing)
 
     def stream(self) -> Stream:
@@ -93,14 +96,17 @@ class Program:
         def key() -> Hashable:
             return shapes, *((name, feeds[name].tobytes()) for name in self._value_inputs)
 
-        with building(CompileError), self._compiling:
+        def find() -> Executable:
             if key() not in self._specialised:
                 executable, values = self._specialise(feeds)
+                executable.reclaimer = self._reclaimer
                 self._value_inputs = sorted(values.union(self._value_inputs))
                 if len(self._specialised) >= _MOST_SPECIALISATIONS:
                     self._seen.clear()  # or it would keep the evicted code alive
                 _remember(self._specialised, key(), executable, _MOST_SPECIALISATIONS)
             return self._specialised[key()]
+
+        return building(CompileError, lambda: holding(self._compiling, find))
 
 
 def _remember(table: dict[Hashable, T], key: Hashable, value: T, most: int) -> T:

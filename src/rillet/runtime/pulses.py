@@ -46,15 +46,17 @@ class Backlog:
         return replace(self, arrays={name: x.copy() for name, x in (self.arrays | rest).items()})
 
     def advance(self, instance: Instance) -> tuple[dict[str, Array], Backlog]:
-        """Run the whole pulses. Gives their results and what is left over, or raises and changes nothing."""
+        """Run the whole pulses. Gives their results and what is left over."""
         pulses = min(frames // self.pulsing.inputs[name].frames for name, frames in self.frames.items())
         rest = self.without(pulses)
         # A bad index that waited for the rest of its pulse would make every later push fail.
         has_indices_waiting = any(n and rest.arrays[name].dtype.kind in "iu" for name, n in rest.frames.items())
-        with instance.transaction(pulses + has_indices_waiting):
-            results = self._run(instance, pulses, {})
-            if has_indices_waiting and instance.may_fail:
-                rest._rehearse(instance)
+        rehearses = has_indices_waiting and instance.may_fail
+        if rehearses:
+            instance.back_up()
+        results = self._run(instance, pulses, {})
+        if rehearses:
+            rest._rehearse(instance)
         return results, rest
 
     def sizes_at_end(self, instance: Instance) -> dict[str, int]:
@@ -73,8 +75,8 @@ class Backlog:
         lengths = {name: dims.value_of(line.length, sizes) for name, line in outputs.items()}
         needed = max(-(-(lengths[name] + line.delay) // line.frames) for name, line in outputs.items())
         pulses = max(needed - _position(instance), 0)
-        with instance.transaction(pulses):
-            return self._run_past_end(instance, pulses, sizes[self.pulsing.symbol], lengths)
+        instance.back_up()
+        return self._run_past_end(instance, pulses, sizes[self.pulsing.symbol], lengths)
 
     def _rehearse(self, instance: Instance) -> None:
         """Run the frames that are waiting, as if the clip ended with them, and then forget it."""
@@ -92,10 +94,9 @@ class Backlog:
             missing = max(pulses * line.frames - frames, 0)
             arrays[name] = np.pad(x, [(0, missing * (axis == line.axis)) for axis in range(x.ndim)])
         instance.state(LENGTH)[...] = steps + 1
-        try:
-            return replace(self, arrays=arrays)._run(instance, pulses, lengths)
-        finally:
-            instance.state(LENGTH)[...] = 0
+        results = replace(self, arrays=arrays)._run(instance, pulses, lengths)
+        instance.state(LENGTH)[...] = 0
+        return results
 
     def _run(self, instance: Instance, pulses: int, lengths: Mapping[str, int]) -> dict[str, Array]:
         """The frames of these pulses that lie within the clip, whose `lengths` may be known."""

@@ -3,17 +3,71 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from typing import Any, NoReturn
+from dataclasses import dataclass, field, replace
+from functools import wraps
+from typing import Any, NoReturn, TypeVar, cast
 
 import numpy as np
 
 from rillet.graph import Array, Fact, InputError, PartialFact, StreamError, dims
 from rillet.graph.streaming import LENGTH, POSITION, Pulsing
+from rillet.runtime.bridge import READABLE, Signature, bridge
 from rillet.runtime.executable import Executable, Shapes, Sizing
-from rillet.runtime.feeds import conform
+from rillet.runtime.feeds import conform, signature_of
 from rillet.runtime.instance import Instance
 from rillet.runtime.pulses import Backlog
 from rillet.runtime.snapshots import Snapshot
+
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+
+@dataclass(frozen=True, slots=True)
+class _State:
+    """All that a stream holds outside the memory of its instance. A call replaces it whole."""
+
+    instance: Instance | None
+    backlog: Backlog | None = None
+    restored: dict[str, Array] = field(default_factory=dict)
+    """States from a snapshot, until feeds tell the shapes of an instance to hold them."""
+    has_ended: bool = False
+    signature: Signature | None = None
+    """The shapes and dtypes of the feeds, if the last call was a step. Feeds that match them skip validation."""
+
+
+def _transaction(method: Method) -> Method:
+    """Makes a method of `Stream` run alone, and take effect only if it returns.
+
+    An interrupt can break off any clean-up that calls a function. So a call that fails only leaves a note of the state
+    that it began with, and the next call rolls back to that.
+    """
+
+    @wraps(method)
+    def transaction(self: Stream, *arguments: Any, **named: Any) -> Any:
+        callers, caller, before = self._callers, object(), None
+        try:
+            callers[caller] = None
+            if len(callers) > 1:
+                raise StreamError(
+                    "this stream is already in a call, and takes one at a time. "
+                    "Give each thread its own program.stream(), or guard this one with a lock."
+                )
+            if self._unfinished:
+                self._roll_back(self._unfinished)
+            if instance := self._state.instance:
+                instance.begin()
+            self._unfinished = before = self._state
+            result = method(self, *arguments, **named)
+            self._unfinished = None
+            del callers[caller]
+            return result
+        except BaseException:
+            if before:
+                self._unfinished = before
+            if caller in callers:
+                del callers[caller]
+            raise
+
+    return cast(Method, transaction)
 
 
 class Stream:
@@ -30,41 +84,43 @@ class Stream:
         self._names = tuple(inputs)
         self._pulsing = general.interface.pulsing if general else None
         self._unstreamed = [name for name in inputs if self._pulsing and name not in self._pulsing.inputs]
-        self._instance = self._fixed_instance()
-        self._looks: object = None
-        """Of the feeds that can go straight to the generated code of `_primed`."""
-        self.reset()
+        self._match = bridge().match
+        self._state = _State(self._fixed_instance())
+        self._spare = _State(None)
+        """After a step, a second `_state` with a backlog of its own, which takes the next step's unstreamed feeds."""
+        self._unfinished: _State | None = None
+        """The state before the call that is under way, or before one that failed."""
+        self._callers: dict[object, None] = {}
 
     def __reduce__(self) -> NoReturn:
         raise StreamError("a stream cannot be pickled or copied. Send its program and its snapshot(), and restore().")
 
+    @_transaction
     def reset(self) -> None:
         """Start a new clip."""
         if self._instance:
             self._instance.reset()
-        self._restored: dict[str, Array] = {}
-        """States from a snapshot, until feeds tell the shapes of an instance to hold them."""
-        self._backlog: Backlog | None = None
-        self._primed: Instance | None = None
-        self._has_ended = False
+        self._state = _State(self._instance)
 
-    def step(self, feeds: Mapping[str, Any]) -> dict[str, Array]:
-        """One pulse in, one pulse out, for real time. The next step reuses the arrays returned."""
-        if instance := self._primed:
-            try:
-                arrays = [feeds[name] for name in self._names]
-                # The last step's outputs are about to be overwritten, so they cannot be read in place.
-                if (len(feeds), [(x.shape, x.dtype, x.base is instance.owner) for x in arrays]) == self._looks:
-                    results = instance.step(arrays)
-                    if self._unstreamed and self._backlog:
-                        for name in self._unstreamed:
-                            self._backlog.arrays[name][...] = feeds[name]
-                    return results
-            except (LookupError, AttributeError, TypeError, ValueError, BufferError):
-                pass  # feeds that need converting or refusing
-        return self._careful_step(feeds)
+    @_transaction
+    def step(self, feeds: Mapping[str, Any], out: Mapping[str, Array] | None = None) -> dict[str, Array]:
+        """One pulse in, one pulse out, for real time.
 
-    def _careful_step(self, feeds: Mapping[str, Any]) -> dict[str, Array]:
+        The outputs are new arrays, unless `out` gives an array for each. Then the step allocates none.
+        """
+        state = self._state
+        if state.signature is None or (arrays := self._match(feeds, state.signature, READABLE)) is None:
+            return self._careful_step(feeds, out)
+        if self._unstreamed:
+            spare = self._spare
+            assert spare.backlog
+            for name in self._unstreamed:
+                spare.backlog.arrays[name][...] = feeds[name]
+            self._state, self._spare = spare, state
+        assert state.instance
+        return state.instance.step(arrays, out)
+
+    def _careful_step(self, feeds: Mapping[str, Any], out: Mapping[str, Array] | None) -> dict[str, Array]:
         self._require_open()
         if self._backlog and any(self._backlog.frames.values()):
             raise StreamError("a push has left part of a pulse waiting. Push the rest of it before you step.")
@@ -75,20 +131,21 @@ class Stream:
             instance, backlog = self._pulsed_instance(backlog), backlog.without(1)
         else:
             instance = self._carried_over(*self._choose(list(arrays.values())))
-        results = instance.step([x.copy() if np.may_share_memory(x, instance.owner) else x for x in arrays.values()])
-        self._settle(instance, backlog)
-        if instance.executable is self._general:  # other code may depend on the values fed
-            self._primed, self._looks = instance, (len(arrays), [(x.shape, x.dtype, False) for x in arrays.values()])
-        return results
+        is_general = instance.executable is self._general  # other code may depend on the values fed
+        self._state = _State(instance, backlog, signature=signature_of(arrays.items()) if is_general else None)
+        self._spare = replace(self._state, backlog=backlog.without(0)) if backlog and self._unstreamed else _State(None)
+        return instance.step(list(arrays.values()), out)
 
+    @_transaction
     def push(self, feeds: Mapping[str, Any]) -> dict[str, Array]:
         """Take any number of frames, and return those of each output that are now final."""
         fed = self._checked(self._require_pulsed("push"), self._conform(feeds), self._backlog)
         instance = self._pulsed_instance(fed)
         results, rest = (self._backlog.followed_by(fed) if self._backlog else fed).advance(instance)
-        self._settle(instance, rest)
+        self._state = _State(instance, rest)
         return results
 
+    @_transaction
     def flush(self) -> dict[str, Array]:
         """End the clip, and return the rest of each output. After this the stream needs a `reset`."""
         pulsing = self._require_pulsed("flush")
@@ -100,14 +157,16 @@ class Stream:
             results = self._no_frames(pulsing, sizes) if broken else self._backlog.finish(self._instance, sizes)
         else:
             results = self._no_frames(pulsing, {})
-        self._has_ended, self._primed = True, None
+        self._state = replace(self._state, has_ended=True, signature=None)
         return results
 
+    @_transaction
     def snapshot(self) -> dict[str, Array]:
         """All that the stream holds, as plain arrays with a fingerprint of the model."""
         pending = self._backlog.arrays if self._backlog else {}
-        return Snapshot(self._fingerprint, self._has_ended, self._states(), pending).as_arrays()
+        return Snapshot(self._fingerprint, self._state.has_ended, self._states(), pending).as_arrays()
 
+    @_transaction
     def restore(self, snapshot: Mapping[str, Any]) -> None:
         """Go on from a snapshot of any stream of the same model."""
         saved = Snapshot.from_arrays(snapshot)
@@ -117,8 +176,21 @@ class Stream:
             instance, backlog = self._revived(saved)
         except InputError as error:
             raise StreamError(f"this snapshot is damaged: {error}") from None
-        self._instance, self._backlog, self._primed = instance, backlog, None
-        self._restored, self._has_ended = {} if instance else saved.states, saved.has_ended
+        self._state = _State(instance, backlog, {} if instance else saved.states, saved.has_ended)
+
+    def _roll_back(self, before: _State) -> None:
+        if before.instance:
+            before.instance.roll_back()
+        self._state = replace(before, signature=None)  # `_spare` may be the failed call's
+        self._unfinished = None
+
+    @property
+    def _instance(self) -> Instance | None:
+        return self._state.instance
+
+    @property
+    def _backlog(self) -> Backlog | None:
+        return self._state.backlog
 
     def _revived(self, saved: Snapshot) -> tuple[Instance | None, Backlog | None]:
         instance: Instance | None
@@ -134,16 +206,12 @@ class Stream:
                 raise InputError("no stream has its position and length.")
         return instance, backlog
 
-    def _settle(self, instance: Instance, backlog: Backlog | None) -> None:
-        """Nothing of the stream changes until a call has succeeded."""
-        self._instance, self._backlog, self._restored, self._primed = instance, backlog, {}, None
-
     def _states(self) -> dict[str, Array]:
         """Empty at the start, when the stream can still take any shapes."""
-        return self._instance.states() if self._instance and self._instance.has_begun else self._restored
+        return self._instance.states() if self._instance and self._instance.has_begun else self._state.restored
 
     def _require_open(self) -> None:
-        if self._has_ended:
+        if self._state.has_ended:
             raise StreamError("this stream has been flushed. Call reset() to start another clip.")
 
     def _require_pulsed(self, action: str) -> Pulsing:

@@ -4,46 +4,42 @@ from __future__ import annotations
 
 import os
 import threading
+from collections.abc import Callable
 from queue import SimpleQueue
 
 import numpy as np
 
+from rillet.codegen.interrupts import shielded
 from rillet.codegen.memory import aligned_empty
 from rillet.codegen.parallel import Pool
 from rillet.runtime.bridge import bridge
 
 
 class Workers:
-    """Helpers for one run at a time. A run that finds them taken does all of its parts itself."""
+    """Helpers for one run at a time. The bridge claims them, and a run that finds them taken does its parts itself."""
 
     def __init__(self, count: int) -> None:
         self._words = aligned_empty(Pool.SIZE * 8).view(np.int64)
         self._words[:] = 0
         self._address: int = self._words.ctypes.data
-        self._taken = threading.Lock()
-        self._asleep: list[SimpleQueue[None]] = [SimpleQueue() for _ in range(count)]
-        for bell in self._asleep:
-            threading.Thread(target=self._serve, args=(bell,), name="rillet worker", daemon=True).start()
+        self._asleep: set[SimpleQueue[None]] = set()
+        for _ in range(count):
+            threading.Thread(target=self._serve, args=(bridge().work,), name="rillet worker", daemon=True).start()
 
-    def _serve(self, bell: SimpleQueue[None]) -> None:
-        work = bridge().work
+    def _serve(self, work: Callable[[int], None]) -> None:
+        bell: SimpleQueue[None] = SimpleQueue()
         while True:
-            bell.get()
             work(self._address)
-            self._asleep.append(bell)
+            self._asleep.add(bell)
+            bell.get()
+            self._asleep.remove(bell)
 
-    def acquire(self) -> int:
-        """The pool's address, or 0 if it is taken."""
-        if not self._taken.acquire(blocking=False):
-            return 0
-        self._words[Pool.RUNNING] = 1
-        while self._asleep:
-            self._asleep.pop().put(None)
+    def wake(self) -> int:
+        """Gives the pool's address."""
+        for bell in self._asleep.copy():
+            if bell.empty():
+                bell.put(None)
         return self._address
-
-    def release(self) -> None:
-        self._words[Pool.RUNNING] = 0
-        self._taken.release()
 
 
 _pools: dict[int, Workers] = {}
@@ -54,7 +50,7 @@ if hasattr(os, "register_at_fork"):
 def workers_for(threads: int) -> Workers:
     """Programs with the same number of threads share their workers."""
     if threads not in _pools:
-        _pools[threads] = Workers(threads - 1)
+        shielded(lambda: _pools.get(threads) or _pools.setdefault(threads, Workers(threads - 1)))
     return _pools[threads]
 
 

@@ -139,6 +139,7 @@ class Call:
             Frame.WEIGHTS: constants.address(k, generated.weights),
             Frame.ARENA: self.at(memory.arena),
             Frame.CAPACITY: memory.size - memory.arena,
+            Frame.USED: 0,
             Frame.STATE: self.at(memory.state),
             Frame.FAULT: 0,
         }
