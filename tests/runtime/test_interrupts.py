@@ -1,5 +1,6 @@
 """An exception at any point of a call, as a signal handler raises, leaves the program or stream as it was."""
 
+import gc
 import itertools
 import os
 import signal
@@ -38,6 +39,7 @@ def interrupted(call, moment, hook, error=KeyboardInterrupt, where=""):
         return inject
 
     function, *arguments = call
+    gc.disable()  # Python drops what is raised in a finalizer
     hook(inject)
     try:
         function(*arguments)
@@ -49,6 +51,7 @@ def interrupted(call, moment, hook, error=KeyboardInterrupt, where=""):
         return True
     finally:
         hook(None)
+        gc.enable()
     assert next(events) <= moment, "the interrupt was swallowed"
     return False
 
@@ -176,7 +179,6 @@ def test_an_interrupt_while_a_bad_index_is_reported_does_not_spoil_the_stream():
 
 @HOOKS
 @pytest.mark.parametrize("where", ["interrupts.py", "linking.py", "building.py", "llvmlite"])
-@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
 def test_a_compile_can_be_interrupted_wherever_it_holds_something(monkeypatch, hook, where):
     monkeypatch.setenv("RILLET_CACHE", "off")
     model, x, kept = rillet.trace(lambda x: {"y": -x}, {"x": "1"}), np.ones(1, np.float32), []

@@ -51,9 +51,9 @@ def bench(
     is_step = bool(feedback or (program._general and program._general.interface.state.views))
     call = partial(program.stream().step if is_step else program.run, feeds)
     with terminal.progress("Running once"):
-        outputs = call()
+        results = call()
     if is_step and program._general and not program._general.interface.late:  # the outputs keep their shapes
-        call = partial(call, outputs)
+        call = partial(call, results)
     latency = timing.measure(call, seconds)
     with terminal.progress("Profiling"):
         profile = Profile.measure(model, program, feeds, threads, weights.value, seconds) if profiled else None
