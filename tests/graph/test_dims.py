@@ -6,6 +6,7 @@ import operator
 import pickle
 from dataclasses import dataclass
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -125,3 +126,8 @@ def test_canonical_forms(dim, simplest):
 )
 def test_bounds_are_tight(dim, low, high):
     assert (dims.lower_bound(dim), dims.upper_bound(dim)) == (low, high)
+
+
+def test_an_infinite_bound_raises_no_floating_point_flag():
+    with np.errstate(all="raise"):
+        assert np.frompyfunc(dims.lower_bound.__wrapped__, 1, 1)(7 - A - 3 * B + S) == -math.inf

@@ -264,7 +264,10 @@ def lower_bound(dim: Dim) -> float:
     """A number that `dim` is never under; `-inf` when none is found."""
     if isinstance(dim, int):
         return dim
-    bound = sum(_term_range(monomial, coefficient)[0] for monomial, coefficient in dim.terms)
+    # From Python 3.12, `sum` compensates by subtracting infinities. That sets a flag, which NumPy reports as a warning.
+    bound: float = 0
+    for monomial, coefficient in dim.terms:
+        bound += _term_range(monomial, coefficient)[0]
     # Intervals forget that atoms share symbols, so also unwrap the outermost atom and look again.
     wrapped = [(m[0], c) for m, c in dim.terms if len(m) == 1 and not isinstance(m[0], Symbol)]
     if not 0 < len(wrapped) <= _MOST_ATOMS_UNWRAPPED:
