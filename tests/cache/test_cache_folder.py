@@ -3,6 +3,7 @@
 import errno
 import os
 import pickle
+import shutil
 import signal
 import sys
 import tempfile
@@ -139,7 +140,7 @@ def test_a_file_in_the_folders_place_is_left_alone(folder):
 
 def test_a_read_only_cache_is_still_read(compiled, monkeypatch):
     rillet.load("m.onnx").compile()
-    for module, name in ((os, "utime"), (os, "mkdir"), (tempfile, "mkstemp")):
+    for module, name in ((os, "utime"), (os, "mkdir"), (cache, "_write")):
         monkeypatch.setattr(module, name, refuse(errno.EROFS))
     assert_right(rillet.load("m.onnx").compile())
     assert len(compiled) == 1
@@ -180,3 +181,35 @@ def test_a_reader_never_sees_half_of_a_write():
         while writer.poll() is None:
             assert np.ptp(cache.fetch(["key"])) == 0
     assert cache.fetch(["key"])[0] == 99
+
+
+AS_NOBODY = """
+import os, warnings
+rillet.load("m.onnx").compile()  # imports all that is needed, since Python itself may be in root's home
+rillet.runtime.executable.Executable.compile = lambda *_: sys.exit(print("compiled", len(seen) > 0))
+os.setuid(65534)
+with warnings.catch_warnings(record=True) as seen:
+    rillet.load("m.onnx").compile()
+print("cached", len(seen) > 0)
+"""
+
+
+@pytest.mark.skipif(not hasattr(os, "geteuid") or os.geteuid() != 0, reason="only root can become another user")
+@pytest.mark.parametrize(
+    ("umask", "outcome"), [(0o022, "cached False"), (0o000, "cached False"), (0o077, "compiled True")]
+)
+def test_another_user_reads_the_cache_that_root_filled_or_is_warned(tmp_path, umask, outcome):
+    with tempfile.TemporaryDirectory() as image:
+        Path(image).chmod(0o755)
+        shutil.copyfile("m.onnx", Path(image, "m.onnx"))
+        Path(image, "m.onnx").chmod(0o644)
+        prelude = f"import os; os.chdir({image!r}); os.umask({umask})"
+        assert printed(start(prelude + AS_NOBODY, RILLET_CACHE=f"{image}/cache")) == [outcome]
+
+
+def test_the_default_cache_is_private(monkeypatch, tmp_path):
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    monkeypatch.delenv("RILLET_CACHE")
+    monkeypatch.delenv("XDG_CACHE_HOME", raising=False)
+    rillet.load("m.onnx")
+    assert {(p.stat().st_mode | p.parent.stat().st_mode) & 0o77 for p in Path("home").rglob("*.entry")} == {0}

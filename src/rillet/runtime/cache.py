@@ -6,9 +6,9 @@ import hashlib
 import json
 import os
 import re
+import secrets
 import stat
 import struct
-import tempfile
 import warnings
 import zlib
 from collections.abc import Iterable, Sequence
@@ -16,8 +16,6 @@ from contextlib import suppress
 from io import BufferedReader
 from pathlib import Path
 from typing import Any
-
-import platformdirs
 
 from rillet.codegen.memory import aligned_empty
 from rillet.graph import Array
@@ -46,6 +44,9 @@ def fetch(key: Sequence[object], classes: Iterable[type[Any]] = ()) -> Any:
         with path.open("rb") as file:
             data, blobs = _read(file, path.name)
         value = Records(classes, blobs).decode(data)
+    except PermissionError:
+        _warn_unreadable(path.parent)
+        return None
     except (OSError, ValueError, TypeError, LookupError, RecursionError, struct.error):
         return None
     with suppress(OSError):
@@ -77,22 +78,39 @@ def _path_of(key: Sequence[object]) -> Path | None:
 
 def _folder() -> Path | None:
     setting = os.environ.get("RILLET_CACHE", "")
-    if setting.strip().lower() in _OFF or os.name != "posix":
+    if setting.strip().lower() in _OFF or not hasattr(os, "geteuid"):  # without owners, no entry can be trusted
         return None
+    import platformdirs  # a system that has no cache does without it
+
     try:
         folder = Path(setting).expanduser() if setting else platformdirs.user_cache_path("rillet")
-        folder.mkdir(0o700, parents=True, exist_ok=True)
+    except RuntimeError:  # there is no home
+        return None
+    with suppress(OSError):
+        folder.mkdir(_permissions(), parents=True, exist_ok=True)
+    try:
         if _is_trusted(folder.stat()):
             return folder
-    except (OSError, RuntimeError):  # the second if there is no home
+    except OSError as error:
+        if setting and isinstance(error, PermissionError):
+            _warn_unreadable(folder)
         return None
-    warnings.warn(
-        f'rillet does not use the cache in "{folder}": it would hold machine code, and other users can write there. '
-        "Make it yours alone (chmod go-w), or set RILLET_CACHE to another folder or to off.",
-        RuntimeWarning,
-        stacklevel=1,
-    )
+    _warn(folder, "it would hold machine code, and other users can write there. Make it yours alone (chmod go-w)")
     return None
+
+
+def _permissions() -> int:
+    """Entries hold weights, so they are private. But root fills a folder that it names for all, as its umask allows."""
+    return 0o755 if os.geteuid() == 0 and os.environ.get("RILLET_CACHE") else 0o700
+
+
+def _warn_unreadable(folder: Path) -> None:
+    _warn(folder, "this user has no permission to read it. Let its owner grant that (chmod -R a+rX)")
+
+
+def _warn(folder: Path, cause: str) -> None:
+    message = f'rillet does not use the cache in "{folder}": {cause}, or set RILLET_CACHE to another folder or to off.'
+    warnings.warn(message, RuntimeWarning, stacklevel=1)
 
 
 def _is_trusted(status: os.stat_result) -> bool:
@@ -125,14 +143,14 @@ def _read(file: BufferedReader, name: str) -> tuple[Any, list[Array]]:
 
 def _write(path: Path, text: bytes, blobs: Sequence[Array]) -> None:
     """There is no fsync, since the checksum catches what a power cut leaves."""
-    descriptor, part = tempfile.mkstemp(".part", f"{path.stem}.", path.parent)
+    part = path.with_suffix(f".{secrets.token_hex(8)}.part")
     try:
-        with os.fdopen(descriptor, "wb") as file:
+        with open(part, "xb", opener=lambda name, flags: os.open(name, flags, _permissions() & 0o666)) as file:
             file.write(_HEADER.pack(_MAGIC, len(text), _checksum(path.name, text, blobs)) + text)
             file.writelines(blob.data for blob in blobs)
-        Path(part).replace(path)
+        part.replace(path)
     finally:
-        Path(part).unlink(missing_ok=True)
+        part.unlink(missing_ok=True)
 
 
 def _make_room(folder: Path, size: int) -> None:
