@@ -1,6 +1,7 @@
 """What hits and what misses."""
 
 import os
+import pickle
 import shutil
 from dataclasses import replace
 from pathlib import Path
@@ -13,7 +14,7 @@ from onnx import TensorProto, helper
 
 import rillet
 from rillet.codegen.target import host_target
-from rillet.formats import sources
+from rillet.formats import held, sources
 from rillet.runtime import cache, provenance
 
 VISIT = """
@@ -62,7 +63,8 @@ def test_a_changed_file_misses(monkeypatch, largest_kept):
     assert_right(rillet.load("m.onnx").compile(), -WEIGHTS)
 
 
-def test_changed_external_data_misses(compiled):
+def test_changed_external_data_misses(compiled, monkeypatch):
+    monkeypatch.setattr(sources, "_LARGEST_KEPT", 0)
     save_model("m.onnx", save_as_external_data=True, location="w.bin", size_threshold=0)
     for _ in range(2):
         assert_right(rillet.load("m.onnx").compile())
@@ -135,3 +137,21 @@ def test_a_remembered_model_outlives_its_file():
     save_model("m.onnx", -WEIGHTS)
     model.save("again.onnx")
     assert_right(rillet.load("again.onnx").compile())
+
+
+@pytest.mark.parametrize(("largest_kept", "most_open"), [(1 << 20, 100), (0, 100), (0, 0)])
+@pytest.mark.parametrize("fate", ["deleted", "replaced"])
+def test_a_model_outlives_its_external_data_cold_or_warm(monkeypatch, largest_kept, most_open, fate):
+    monkeypatch.setattr(sources, "_LARGEST_KEPT", largest_kept)
+    monkeypatch.setattr(held, "_MOST_OPEN", most_open)
+    for size in (1, 3):
+        save_model("m.onnx", save_as_external_data=True, location="w.bin", size_threshold=0)
+        model = rillet.load("m.onnx")
+        Path("m.onnx").unlink()
+        Path("w.bin").unlink()
+        if fate == "replaced":
+            Path("w.bin").write_bytes((-WEIGHTS).tobytes())
+        pushed = model.pulse("T", size).compile().stream().push({"x": X})
+        np.testing.assert_array_equal(pushed["y"], np.maximum(X @ WEIGHTS, 0))
+        np.testing.assert_array_equal(pickle.loads(pickle.dumps(model)).weights["w"], WEIGHTS)
+        Path("w.bin").unlink(missing_ok=True)

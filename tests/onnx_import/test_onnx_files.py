@@ -1,7 +1,6 @@
 """Sources, stored tensors, cutting, and what bad files are told."""
 
 import sys
-import types
 
 import numpy as np
 import onnx
@@ -72,17 +71,93 @@ def test_external_data_that_cannot_be_read(tmp_path):
         rillet.load(path)
 
 
-def test_hub_addresses_fetch_external_data_too(tmp_path, monkeypatch):
-    save_apart(tmp_path / "onnx")
+@pytest.mark.parametrize(
+    ("address", "place", "file"),
+    [
+        ("owner/repo/onnx/m.onnx", ("model", None), "m.onnx"),
+        ("owner/repo@v2/onnx/m.onnx", ("model", "v2"), "m.onnx"),
+        ("owner/repo/onnx/m@2.onnx", ("model", None), "m@2.onnx"),
+        ("models/owner/repo@refs/pr/3/onnx/m.onnx", ("model", "refs/pr/3"), "m.onnx"),
+        ("datasets/owner/repo@a%2Fb/onnx/m.onnx", ("dataset", "a/b"), "m.onnx"),
+    ],
+)
+def test_hub_addresses_fetch_external_data_too(tmp_path, monkeypatch, address, place, file):
+    save_apart(tmp_path / "onnx").rename(tmp_path / "onnx" / file)
     asked = set()
 
-    def download(repository, file, revision):
-        asked.add((repository, file, revision))
+    def download(repository, file, repo_type, revision):
+        asked.add((repository, file, repo_type, revision))
         return tmp_path / file
 
-    monkeypatch.setitem(sys.modules, "huggingface_hub", types.SimpleNamespace(hf_hub_download=download))
-    check_network("hf://owner/repo@v2/onnx/m.onnx")
-    assert asked == {("owner/repo", "onnx/m.onnx", "v2"), ("owner/repo", "onnx/m.data", "v2")}
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", download)
+    check_network(f"hf://{address}")
+    assert asked == {("owner/repo", f"onnx/{name}", *place) for name in (file, "m.data")}
+
+
+def hub_cache(root, shared):
+    """The snapshot's folder. The files named in `shared` are in the blobs of all repositories."""
+    repository = root / "models--owner--repo"
+    snapshot = save_apart(repository / "snapshots" / "0123" / "onnx").parent
+    (repository / "blobs").mkdir()
+    for name, digest in (("m.onnx", "ab" * 32), ("m.data", "cd" * 32)):
+        blob = (snapshot / name).rename(repository / "blobs" / digest)
+        (snapshot / name).symlink_to(f"../../../blobs/{digest}")
+        if name in shared:
+            (root / "blobs" / digest[:2]).mkdir(parents=True)
+            blob.rename(root / "blobs" / digest[:2] / digest)
+            blob.symlink_to(f"../../blobs/{digest[:2]}/{digest}")
+    return snapshot
+
+
+@pytest.mark.parametrize("shared", [(), ("m.onnx",), ("m.data",), ("m.onnx", "m.data")])
+def test_blobs_that_the_hub_shares_between_repositories(tmp_path, shared):
+    snapshot = hub_cache(tmp_path / "hub", shared)
+    check_network(snapshot / "m.onnx")
+    for name in ("m.onnx", "m.data"):
+        (tmp_path / name).symlink_to(snapshot / name)
+    check_network(tmp_path / "m.onnx")
+
+
+@pytest.mark.parametrize("link", ["snapshots/0123/onnx/m.data", f"blobs/{'cd' * 32}"])
+@pytest.mark.parametrize("target", ["token", "hub/blobs/token", "hub/models--other--repo/blobs/cd"])
+def test_the_hubs_layout_leads_nowhere_else(tmp_path, link, target):
+    snapshot = hub_cache(tmp_path / "hub", ("m.onnx", "m.data"))
+    (tmp_path / target).parent.mkdir(parents=True, exist_ok=True)
+    (tmp_path / target).write_bytes(W.tobytes())
+    (snapshot.parents[2] / link).unlink()
+    (snapshot.parents[2] / link).symlink_to(tmp_path / target)
+    with pytest.raises(rillet.LoadError, match="outside its folder"):
+        rillet.load(snapshot / "m.onnx")
+
+
+def test_an_external_tensor_of_no_bytes(tmp_path):
+    text = "g (float[2,3] x) => (float[2,3] y) { w2 = Concat<axis = 0>(nothing, w) y = MatMul(x, w2) }"
+    model = parse(text, nothing=np.zeros((0, 3), np.float32), w=W)
+    onnx.save(model, tmp_path / "m.onnx", save_as_external_data=True, location="m.data", size_threshold=0)
+    check(tmp_path / "m.onnx", {"x": X}, [X @ W])
+
+
+@pytest.mark.parametrize("place", ["graph", "branch", "function"])
+def test_blank_outputs_are_absent(place):
+    names = ["x", "ones", "ones", "ones", "ones"]
+    nodes, opsets = [helper.make_node("BatchNormalization", names, ["n", "", "", "", ""])], [helper.make_opsetid("", 9)]
+    functions = [helper.make_function("local", "F", names[:2], ["n"], nodes, opsets)] if place == "function" else []
+    branch = helper.make_graph(nodes, "branch", [], [onnx.ValueInfoProto(name="n")])
+    outer = {
+        "graph": [*nodes, helper.make_node("Identity", ["n"], ["y"])],
+        "branch": [helper.make_node("If", ["yes"], ["y"], then_branch=branch, else_branch=branch)],
+        "function": [helper.make_node("F", names[:2], ["y", ""], domain="local")],
+    }
+    model = parse("g (float[2,3] x) => (float[2,3] y) { }", opset=9, ones=np.ones(3, np.float32), yes=True)
+    model.graph.node.extend(outer[place])
+    model.functions.extend(functions)
+    check(model, {"x": X}, [(X - 1) / np.sqrt(np.float32(1 + 1e-5)) + 1])
+
+
+def test_a_blank_output_of_a_split_is_still_a_part():
+    model = parse("g (float[2,3] x) => (float[2,1] y) { }", opset=13)
+    model.graph.node.append(helper.make_node("Split", ["x"], ["", "y", ""], axis=1))
+    check(model, {"x": X}, [X[:, 1:2]])
 
 
 def test_hub_without_its_extra(monkeypatch):

@@ -143,6 +143,7 @@ def test_what_cannot_travel_is_refused(tmp_path, monkeypatch):
         pickle.dumps(with_operator(locked))
 
     onnx.save(parsed(LAYER, w=WEIGHTS), tmp_path / "m.onnx", save_as_external_data=True, location="w.bin")
+    monkeypatch.setattr("rillet.formats.sources._LARGEST_KEPT", 0)
     content = pickle.dumps(model := rillet.load(tmp_path / "m.onnx"))
     (tmp_path / "w.bin").write_bytes((-WEIGHTS).tobytes())
     with pytest.raises(rillet.LoadError, match="has changed"):

@@ -121,14 +121,6 @@ def test_signatures_and_their_keys():
     assert rillet.load(SAVED, outputs=["shifted/y"])._evaluate({"x": x})["shifted/y"].tolist() == [4, 7]
 
 
-def test_the_cache_follows_a_saved_models_variables(tmp_path):
-    folder = Path(shutil.copytree(SAVED, tmp_path / "m"))
-    shard, feeds = folder / "variables" / "variables.data-00000-of-00001", {"x": np.ones(2, np.float32)}
-    assert rillet.load(folder).compile().run(feeds)["y"].tolist() == [3, 5]
-    shard.write_bytes(shard.read_bytes().replace(np.float32([3, 5]).tobytes(), np.float32([7, 9]).tobytes()))
-    assert rillet.load(folder).compile().run(feeds)["y"].tolist() == [7, 9]
-
-
 @pytest.mark.parametrize("file", ["variables.index", "variables.data-00000-of-00001"])
 def test_damaged_or_missing_variables_are_refused(tmp_path, file):
     path = Path(shutil.copytree(SAVED, tmp_path / "m")) / "variables" / file

@@ -6,9 +6,9 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
-from rillet.formats.carried import CarriedFile
 from rillet.formats.locations import Source
 from rillet.formats.reader import NeedsInputs, Reader
 from rillet.formats.sources import ModelFile
@@ -36,7 +36,7 @@ class FromFile(Recipe):
         outputs = list(outputs) if isinstance(outputs, Collection) and not isinstance(outputs, str) else outputs
         self._cut = inputs, outputs
         self._reader: Reader | None = None
-        self._external = self._external_digests()
+        self._external, self._locations, self.metadata = self._survey()
         more_key, more_fingerprint = self._other_sources()
         self.key = digest_of(self._file.digest, repr(self._cut), self._external, *more_key)
         self.outline = self._recall(self._draw)
@@ -51,14 +51,16 @@ class FromFile(Recipe):
         stored = _stored(self._opened())
         return {name: read_only(value.view()) for name, value in stored.items() if is_float(value.dtype)}
 
+    @property
+    def paths(self) -> list[Path]:
+        """The model's files, whether or not this cut reads them."""
+        return self._file.paths([*self._external, *self._locations])
+
     def exposing(self, names: Sequence[str]) -> Recipe:
         return Exposed(self, names) if names else self
 
     def __getstate__(self) -> dict[str, Any]:
-        state = super().__getstate__() | {"_reader": None}
-        if "_file" in state:
-            state["_file"] = CarriedFile(self._file, self._external)
-        return state
+        return super().__getstate__() | {"_reader": None}
 
     def _other_sources(self) -> tuple[list[str], list[str]]:
         """Digests of whatever else decides the graph: for the key, and for the fingerprint."""
@@ -67,24 +69,31 @@ class FromFile(Recipe):
     def _parsed(self) -> tuple[Reader, dict[str, str]]:
         return self._file.open(*self._cut)
 
-    def _external_digests(self) -> dict[str, str]:
-        """Only parsing tells which other files a cut reads, so the cache keeps their names."""
+    def _survey(self) -> tuple[dict[str, str], list[str], dict[str, str]]:
+        """The digests of the external data that the cut reads, the names of all of it, and the file's metadata.
+
+        Only parsing tells these, so the cache keeps them. One file can name others, as a checkpoint's index does, so
+        the names are good only for contents that have been parsed.
+        """
         key = "external data", self._file.digest, self._cut
-        if (locations := cache.fetch(key)) is not None:
+        if (needed := cache.fetch(key)) is not None:
             with suppress(LoadError):  # the reader says it better
-                return {location: self._file.external_digest(location) for location in locations}
+                digests = self._file.external_digests(needed)
+                if (known := cache.fetch((*key, digests))) is not None:
+                    locations, metadata = known
+                    return digests, locations, metadata
         with within_room(LoadError):
-            self._reader, digests = self._parsed()
+            reader, digests = self._parsed()
+        self._reader = reader
+        locations, metadata = getattr(reader, "locations", []), getattr(reader, "metadata", {})
         cache.store(key, list(digests))
-        return digests
+        cache.store((*key, digests), [locations, metadata])
+        return digests, locations, metadata
 
     def _opened(self) -> Reader:
         reader = self._reader
         if reader is None:
-            reader, digests = self._parsed()
-            if digests != self._external:
-                raise self._file.changed()
-            self._reader = reader
+            reader = self._reader = self._parsed()[0]
         return reader
 
     def _draw(self) -> Outline:

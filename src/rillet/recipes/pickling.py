@@ -14,7 +14,7 @@ from rillet.graph.node import next_serial
 from rillet.ops import Constant, MiniOp, elementwise
 from rillet.recipes.recipe import Recipe
 
-FORMAT = 1
+FORMAT = 2
 """Raise it when a recipe's or an operator's fields change."""
 
 _MINI_OPS = {x: name for name, x in vars(elementwise).items() if isinstance(x, MiniOp)}

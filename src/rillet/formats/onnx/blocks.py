@@ -76,7 +76,7 @@ def _domain(name: str) -> str:
     return "" if name == "ai.onnx" else name
 
 
-def _without_blank_tail(names: Iterable[str]) -> tuple[str, ...]:
+def without_blank_tail(names: Iterable[str]) -> tuple[str, ...]:
     kept = list(names)
     while kept and not kept[-1]:
         kept.pop()
@@ -160,7 +160,10 @@ class Decoder:
                     _check_type(attribute, schema)
                 if attribute.name != _MEANINGLESS:
                     attributes[attribute.name] = self.attribute(attribute, opsets)
-        inputs, outputs = _without_blank_tail(node.input), tuple(node.output)
+        # A blank name is an absent output, but a variadic one keeps its place: a Split still has that many parts.
+        is_variadic = schema and any(output.option == output.option.Variadic for output in schema.outputs)
+        inputs = without_blank_tail(node.input)
+        outputs = tuple(node.output) if is_variadic else without_blank_tail(node.output)
         return Call(name, domain, node.op_type, opset, inputs, outputs, attributes, function)
 
     def _local(self, key: tuple[str, str, str], opsets: Mapping[str, int]) -> Block | None:

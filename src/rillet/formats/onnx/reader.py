@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
-from pathlib import Path
 
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
 from onnx import GraphProto, ModelProto, ValueInfoProto, checker, shape_inference
 
+from rillet.formats.held import Locate
 from rillet.formats.lookalikes import lookalike
 from rillet.formats.onnx import stateful
 from rillet.formats.onnx.blocks import Block, opsets_of
@@ -17,7 +17,7 @@ from rillet.formats.onnx.metadata import Metadata, damaged
 from rillet.formats.onnx.rules import implied_inputs
 from rillet.formats.onnx.saved_sizes import SavedSizes
 from rillet.formats.onnx.supplied import SupplyingDecoder
-from rillet.formats.onnx.tensors import TensorStore, declared_fact, element_type
+from rillet.formats.onnx.tensors import TensorStore, declared_fact, element_type, external_locations
 from rillet.formats.onnx.translation import Frame, translate
 from rillet.formats.operands import Unsettled
 from rillet.formats.reader import chosen_outputs, given_facts
@@ -59,11 +59,12 @@ class OnnxReader:
         model: ModelProto,
         inputs: Mapping[str, str] | None = None,
         outputs: Sequence[str] | None = None,
-        locate: Callable[[str], Path] | None = None,
+        locate: Locate | None = None,
     ) -> None:
         graph, store = model.graph, TensorStore(locate)
         given = given_facts({} if inputs is None else inputs)
-        self._metadata = metadata = Metadata.decode({entry.key: entry.value for entry in model.metadata_props})
+        self.metadata = {entry.key: entry.value for entry in model.metadata_props}
+        self._metadata = metadata = Metadata.decode(self.metadata)
         hidden = stateful.state_tensors(metadata, graph)
         weights = {t.name for t in graph.initializer} | {t.values.name for t in graph.sparse_initializer}
         fed = [info.name for info in graph.input if info.name not in weights and info.name not in hidden]
@@ -88,6 +89,7 @@ class OnnxReader:
             raise limits.too_deep() from None
         except (TypeError, ValueError) as error:  # such as a name that is not text
             raise LoadError(f"the model is damaged: {error}. Download or export it again.") from error
+        self.locations = external_locations(model) if locate else []
         self._is_whole = len(names) == len(fed) and set(results) <= set(self.output_names)
         if (outputs is not None or len(names) > len(fed)) and not metadata.states:
             names = [name for name in names if name in self._block.reads]

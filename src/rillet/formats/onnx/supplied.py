@@ -8,7 +8,7 @@ from typing import Any
 
 from onnx import NodeProto
 
-from rillet.formats.onnx.blocks import Call, Decoder
+from rillet.formats.onnx.blocks import Call, Decoder, without_blank_tail
 from rillet.formats.onnx.registry import Importer, Value, add_importer
 from rillet.formats.refusals import unsupported
 from rillet.formats.supplied import find_supplied
@@ -26,9 +26,8 @@ class SupplyingDecoder(Decoder):
         name = node.name or next(filter(None, node.output))
         with scope.origin(name):
             attributes = {attribute.name: self.attribute(attribute, opsets) for attribute in node.attribute}
-        return Call(
-            name, "", _SUPPLIED, 0, tuple(node.input), tuple(node.output), {**attributes, _SUPPLIED: supplied}, None
-        )
+        inputs, outputs = tuple(node.input), without_blank_tail(node.output)
+        return Call(name, "", _SUPPLIED, 0, inputs, outputs, {**attributes, _SUPPLIED: supplied}, None)
 
 
 @dataclass(frozen=True)

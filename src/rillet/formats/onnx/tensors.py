@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
-from pathlib import Path
+from collections.abc import Iterable, Iterator
 
 import numpy as np
-from onnx import SparseTensorProto, TensorProto, ValueInfoProto, helper, numpy_helper
+from onnx import GraphProto, ModelProto, NodeProto, SparseTensorProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
+from rillet.formats.held import Locate
 from rillet.formats.refusals import unsupported
 from rillet.graph import Array, Dim, DType, Fact, LoadError, PartialFact, dims, limits
 from rillet.graph.facts import unnamed_size
@@ -55,12 +55,34 @@ def _declared_dim(info: ValueInfoProto, axis: int) -> Dim:
     return dims.symbol(dim.dim_param) if is_label else unnamed_size(info.name, axis)
 
 
+def external_locations(model: ModelProto) -> list[str]:
+    """The name of every file of external data."""
+    tensors = [*_tensors_in(model.graph), *(x for function in model.functions for x in _held_by(function.node))]
+    names = {entry.value for tensor in tensors for entry in tensor.external_data if entry.key == "location"}
+    return sorted(name for name in names if isinstance(name, str))  # it is bytes unless it is UTF-8
+
+
+def _tensors_in(graph: GraphProto) -> Iterator[TensorProto]:
+    yield from graph.initializer
+    yield from (part for sparse in graph.sparse_initializer for part in (sparse.values, sparse.indices))
+    yield from _held_by(graph.node)
+
+
+def _held_by(nodes: Iterable[NodeProto]) -> Iterator[TensorProto]:
+    for attribute in (attribute for node in nodes for attribute in node.attribute):
+        if attribute.type == attribute.TENSOR:
+            yield attribute.t
+        elif attribute.type == attribute.SPARSE_TENSOR:
+            yield from (attribute.sparse_tensor.values, attribute.sparse_tensor.indices)
+        elif attribute.type == attribute.GRAPH:
+            yield from _tensors_in(attribute.g)
+
+
 class TensorStore:
     """Reads stored tensors. `locate` finds the files of external data; a model in memory has none."""
 
-    def __init__(self, locate: Callable[[str], Path] | None) -> None:
+    def __init__(self, locate: Locate | None) -> None:
         self._locate = locate
-        self._files: dict[str, Path] = {}
 
     def read(self, tensor: TensorProto | SparseTensorProto, name: str) -> Array:
         try:
@@ -88,18 +110,10 @@ class TensorStore:
         where = f'the tensor "{name}" is stored in "{location}"'
         if self._locate is None:
             raise LoadError(f"{where}, which a model in memory cannot reach. Load the model by its path.")
-        if location not in self._files:
-            self._files[location] = self._locate(location)
-        path = self._files[location]
-        if not path.is_file():
+        if (file := self._locate(location)) is None:
             raise LoadError(f"{where}, which is missing. Put that file beside the model.")
-        size, offset = path.stat().st_size, int(entries.get("offset", 0))
-        length = int(entries.get("length", 0)) or size - offset
-        if not 0 <= offset <= offset + length <= size:
-            raise LoadError(f"{where}, which is cut short at {size} bytes. Download that file again.")
-        try:
-            with path.open("rb") as file:
-                file.seek(offset)
-                return file.read(length)
-        except OSError as error:
-            raise LoadError(f"{where}, which cannot be read: {error.strerror}.") from None
+        offset = int(entries.get("offset", 0))
+        length = int(entries.get("length", file.size - offset))
+        if not 0 <= offset <= offset + length <= file.size:
+            raise LoadError(f"{where}, which is cut short at {file.size} bytes. Download that file again.")
+        return file.read(offset, length)

@@ -16,6 +16,7 @@ from rillet.graph.errors import missing_extra
 from rillet.graph.facts import dtype_named
 
 try:
+    import google_crc32c
     from google.protobuf import descriptor_pb2, descriptor_pool, message, message_factory, text_format
     from tensorboard.compat.proto import meta_graph_pb2, types_pb2
 except ImportError:
@@ -83,8 +84,18 @@ BundleEntry = _message_class(
     ("shard_id", 3, "int32"),
     ("offset", 4, "int64"),
     ("size", 5, "int64"),
+    ("crc32c", 6, "fixed32"),
     ("slices", 7, "bytes*"),
 )
+TensorSlice = _message_class("TensorSlice", ("extent", 1, "bytes*"))
+Extent = _message_class("Extent", ("start", 1, "int64"), ("length", 2, "int64*"))
+"""With no length, it is the whole axis. The field is repeated here so that none differs from 0."""
+
+
+def masked_crc32c(content: bytes) -> int:
+    """The checksum as LevelDB and TensorFlow store it: rotated and offset."""
+    checksum = int(google_crc32c.value(content))
+    return ((checksum >> 15 | checksum << 17) + 0xA282EAD8) & 0xFFFFFFFF
 
 
 def parse(content: bytes, form: Format, what: str) -> Message:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 
+from rillet.formats.held import Locate
 from rillet.formats.operands import Unsettled
 from rillet.formats.reader import chosen_outputs, given_facts
 from rillet.formats.tensorflow.calls import Call, Function, Tensor, malformed_at, needed
@@ -36,7 +36,7 @@ class TensorFlowReader:
         meta: Message,
         inputs: Mapping[str, str] | None = None,
         outputs: Sequence[str] | None = None,
-        locate: Callable[[str], Path] | None = None,
+        locate: Locate | None = None,
     ) -> None:
         calls, decoder = outline(meta.graph_def.node), Decoder(meta.graph_def.library)
         names, given = Names(meta, calls), given_facts({} if inputs is None else inputs)

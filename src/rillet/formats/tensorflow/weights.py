@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from functools import cached_property
-from pathlib import Path
 
+from rillet.formats.held import Locate
 from rillet.formats.operands import Unsettled, known
 from rillet.formats.tensorflow.calls import Calls, Tensor, needed
-from rillet.formats.tensorflow.checkpoint import Checkpoint, restored_keys
+from rillet.formats.tensorflow.checkpoint import Checkpoint, Key, restored_keys
 from rillet.formats.tensorflow.decoding import Decoder
 from rillet.formats.tensorflow.messages import Message
 from rillet.formats.tensorflow.translation import translate
@@ -19,12 +18,12 @@ VARIABLES = ("Variable", "VariableV2", "VarHandleOp")
 
 
 class InitialValues:
-    def __init__(self, meta: Message, calls: Calls, decoder: Decoder, locate: Callable[[str], Path] | None) -> None:
+    def __init__(self, meta: Message, calls: Calls, decoder: Decoder, locate: Locate | None) -> None:
         self._restore, self._calls, self._decoder = meta.saver_def.restore_op_name, calls, decoder
         self._checkpoint = Checkpoint(locate)
 
     @cached_property
-    def _keys(self) -> dict[str, bytes]:
+    def _keys(self) -> dict[str, Key]:
         try:
             return restored_keys(self._calls, self._restore, self._decoder.definitions)
         except (LookupError, AttributeError, TypeError) as error:

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 
+from rillet.formats.held import Locate
 from rillet.formats.operands import Unsettled, known
 from rillet.formats.reader import chosen_outputs, given_facts
 from rillet.formats.tensorflow.values import Value, describe
@@ -27,7 +27,7 @@ class TFLiteReader:
         contents: Contents,
         inputs: Mapping[str, str] | None = None,
         outputs: Sequence[str] | None = None,
-        locate: Callable[[str], Path] | None = None,
+        locate: Locate | None = None,
     ) -> None:
         for root in (contents.main, *(signature.subgraph for signature in contents.signatures.values())):
             limits.check_expansion(root, _survey)
