@@ -15,6 +15,8 @@ from rillet.graph.facts import is_float
 
 T = TypeVar("T")
 
+PIPE = "-"
+
 _USER_DEFINED = 2  # of `dtype.isbuiltin`
 
 
@@ -36,15 +38,19 @@ def gather_feeds(
     return feeds
 
 
+def split_feed(argument: str, inputs: Collection[str]) -> tuple[str | None, str]:
+    """An input's name, if there is one, and a path. Both may hold "=", so the model's own names decide."""
+    name = max((name for name in inputs if argument.startswith(f"{name}=")), key=len, default=None)
+    return name, argument if name is None else argument.removeprefix(f"{name}=")
+
+
 def _read_feed(
     argument: str, inputs: Collection[str], read: Callable[[str], T | dict[str, Array]]
 ) -> Mapping[str, T | Array]:
-    # Names and paths may both hold "=", so the model's own names decide where to split.
-    name = max((name for name in inputs if argument.startswith(f"{name}=")), key=len, default=None)
+    name, path = split_feed(argument, inputs)
     listed = ", ".join(f'"{name}"' for name in inputs) or "none"
     if name is None and "=" in argument and not os.path.lexists(argument):
         raise InputError(f'"{argument}" is no file, nor NAME=FILE for an input of the model. Its inputs are {listed}.')
-    path = argument if name is None else argument.removeprefix(f"{name}=")
     content = read(path)
     if isinstance(content, dict):
         if name is not None:

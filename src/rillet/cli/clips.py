@@ -9,7 +9,8 @@ from typing import TypeAlias
 
 import numpy as np
 
-from rillet.cli import arrays
+from rillet.cli import arrays, terminal
+from rillet.cli.arrays import PIPE
 from rillet.cli.audio import AudioFile
 from rillet.cli.pcm import Encoding, StandardInput
 from rillet.graph import Array, Fact, InputError, PartialFact, dims
@@ -17,7 +18,6 @@ from rillet.graph.facts import is_float
 
 Sound: TypeAlias = AudioFile | StandardInput
 
-PIPE = "-"
 _NUMPY_MAGIC = b"\x93NUM", b"PK"
 
 
@@ -28,6 +28,8 @@ class Stated:
     rate: int | None
     channels: int | None
     encoding: Encoding | None
+    model_rate: int | None
+    """What the model says itself."""
 
 
 @dataclass(frozen=True)
@@ -47,14 +49,24 @@ class Clip:
         return self.pulse[self.axis]
 
 
+def sample_rate_in(metadata: Mapping[str, str]) -> int | None:
+    try:
+        rate = float(metadata.get("sample_rate", ""))
+    except ValueError:
+        return None
+    return int(rate) if rate > 0 and rate.is_integer() else None
+
+
 def open_feeds(arguments: Sequence[str] | None, inputs: Sequence[str], stated: Stated) -> dict[str, Array | Sound]:
     def read(path: str) -> Array | Sound | dict[str, Array]:
         if path == PIPE:
-            return StandardInput(stated.rate, stated.channels or 1, stated.encoding or Encoding.s16)
+            return StandardInput(
+                stated.rate or stated.model_rate, stated.channels or 1, stated.encoding or Encoding.s16
+            )
         try:
             with Path(os.path.expanduser(path)).open("rb", buffering=0) as file:  # noqa: PTH111
-                if not os.pread(file.fileno(), 4, 0).startswith(_NUMPY_MAGIC):
-                    return _checked(AudioFile(path, file.fileno()), stated)
+                if not file.read(4).startswith(_NUMPY_MAGIC):
+                    return _checked(AudioFile(path, file), stated)
         except OSError as error:
             raise InputError(f'cannot read "{path}": {error.strerror}.') from None
         return arrays.read_file(path)
@@ -62,6 +74,12 @@ def open_feeds(arguments: Sequence[str] | None, inputs: Sequence[str], stated: S
     feeds: dict[str, Array | Sound] = arrays.gather_feeds(arguments, inputs, read)
     if sum(isinstance(feed, StandardInput) for feed in feeds.values()) > 1:
         raise InputError("only one input can come from stdin.")
+    for feed in feeds.values():
+        if not isinstance(feed, np.ndarray) and stated.model_rate not in (None, feed.rate):
+            cause = f"{feed.name} is sampled at {feed.rate} Hz, but the model's sample_rate is {stated.model_rate}."
+            if stated.rate is None:
+                raise InputError(f"{cause} Resample it first, or insist with --rate {feed.rate}.")
+            terminal.warn(f"{cause} It is not resampled.")
     return feeds
 
 
@@ -124,8 +142,8 @@ def cut(x: Array, axis: int, start: int, stop: int) -> Array:
 def read_block(clips: Mapping[str, Clip], pulses: int) -> dict[str, Array]:
     """As many pulses of each. A pipe goes first and may give fewer, so that nothing waits for a full block."""
     block = {}
-    for name, clip in sorted(clips.items(), key=lambda item: item[1].length is not None):
+    for name, clip in sorted(clips.items(), key=lambda item: not isinstance(item[1].sound, StandardInput)):
         block[name] = clip.read(clip.frames, pulses * clip.frames)
-        if clip.length is None:
+        if isinstance(clip.sound, StandardInput):
             pulses = -(-block[name].shape[clip.axis] // clip.frames) or pulses
     return block

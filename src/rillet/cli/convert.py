@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from rillet.cli import arrays, options, terminal
+from rillet.cli import arrays, options, overwrites, terminal
 from rillet.cli.info import describe
 from rillet.graph import InputError
 
@@ -24,7 +24,8 @@ def convert(
     if destination.suffix.lower() != ".onnx":
         raise InputError(f'cannot write "{destination}": its name must end in .onnx.')
     arrays.check_folder(destination)
-    model = options.with_state(options.load_model(source, facts, outputs, ops), along, size, feedback)
+    loaded = options.load_model(source, facts, outputs, ops, writes=overwrites.saved_model(destination))
+    model = options.with_state(loaded, along, size, feedback)
     with terminal.progress("Saving"):
         model.save(destination)
     describe(model)

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from rillet.cli import options, terminal
+from rillet.cli import options, overwrites, terminal
 from rillet.cli.bench import symbol_values
 
 if TYPE_CHECKING:
@@ -45,8 +45,10 @@ def estimate(
     """Predict how long a model, or one step of a stream, would take on a platform. The model is not run."""
     from rillet.platforms import Platform
 
+    overwrites.refuse([timetable, trace, page], [platform])
     symbols, machine = symbol_values(sizes), Platform.load(platform)
-    model = options.with_state(options.load_model(source, facts, outputs, ops), along, size, feedback)
+    loaded = options.load_model(source, facts, outputs, ops, writes=[timetable, trace, page])
+    model = options.with_state(loaded, along, size, feedback)
     with terminal.progress("Estimating"):
         result = model.estimate(machine, **symbols)
     if timetable is not None:

@@ -9,6 +9,9 @@ from rillet.cli import options, terminal
 from rillet.graph import InputError
 from rillet.runtime.export.targets import TARGETS
 
+_ENDINGS = ".o", ".h", "_example.c", ".wasm", ".mjs"
+"""Of the files of a library, for any target."""
+
 
 def export(
     source: options.ModelSource,
@@ -33,7 +36,8 @@ def export(
 ) -> None:
     """Write a model as a C library that needs no runtime: an object file, its header and an example."""
     limits = {symbol: _whole(symbol, text) for symbol, text in options.assignments(bounds, "--bound", "T=1000").items()}
-    model = options.with_state(options.load_model(source, facts, outputs, ops), along, size, feedback)
+    loaded = options.load_model(source, facts, outputs, ops, writes=[folder / (name + end) for end in _ENDINGS])
+    model = options.with_state(loaded, along, size, feedback)
     with terminal.progress("Compiling"):
         paths = model.export(folder, name=name, target=target, bounds=limits, weights=weights.value)
     terminal.table(("file", "bytes"), ((path, f"{path.stat().st_size:,}") for path in paths))

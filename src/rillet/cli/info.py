@@ -60,7 +60,7 @@ def info(
     if stage in (Stage.imported, Stage.decluttered) and (along or size or feedback):
         raise InputError(f"a model is {stage} before it is streamed. Leave out --along, --pulse and --feedback.")
     symbols = symbol_values(sizes)
-    loaded = options.load_model(source, facts, outputs, ops)
+    loaded = options.load_model(source, facts, outputs, ops, feeds=files, writes=[html])
     model = options.with_state(loaded, along, size, feedback)
     if stage is Stage.pulsed and model is loaded and not (model._graph and model._graph.states):
         raise InputError("--stage pulsed needs --along, to say which size is time, or --feedback.")

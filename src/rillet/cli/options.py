@@ -1,14 +1,17 @@
 """The arguments and options that commands share, and the model that they describe."""
 
-from collections.abc import Sequence
+import os
+import sys
+from collections.abc import Collection, Iterator, Sequence
 from enum import StrEnum
 from typing import Annotated
 
 import typer
 
-from rillet.cli import terminal
+from rillet.cli import arrays, overwrites, terminal
 from rillet.graph import InputError, StreamError
 from rillet.model import Model, load
+from rillet.recipes import FromFile
 from rillet.runtime.program import Program
 
 ModelSource = Annotated[
@@ -69,15 +72,41 @@ Weights = Annotated[Storage, typer.Option("--weights", help="How weights are sto
 
 
 def load_model(
-    source: str, facts: Sequence[str] | None, outputs: Sequence[str] | None, ops: Sequence[str] | None
+    source: str,
+    facts: Sequence[str] | None,
+    outputs: Sequence[str] | None,
+    ops: Sequence[str] | None,
+    *,
+    feeds: Sequence[str] | None = None,
+    writes: Sequence[overwrites.File] = (),
 ) -> Model:
+    """`writes` are all that the command may write. They are checked at once, and again when the model has told more."""
     inputs, operators = assignments(facts, "--input", "feat=1,T,80"), None
+    overwrites.refuse(writes, [source, *map(os.path.expanduser, ops or ()), *_feed_files(feeds, ())])
+    imported: list[str | None] = []
     with terminal.progress("Loading the model"):
         if ops:
             from rillet.cli.operator_files import read_operators  # imports the tracer, which is slow
 
+            before = set(sys.modules)
             operators = read_operators(ops)
-        return load(source, inputs=inputs, outputs=outputs or None, ops=operators)
+            imported = [getattr(sys.modules[name], "__file__", None) for name in sys.modules.keys() - before]
+        model = load(source, inputs=inputs, outputs=outputs or None, ops=operators)
+    if any(writes):
+        overwrites.refuse(writes, [*file_of(model).paths, *imported, *_feed_files(feeds, model.inputs)])
+    return model
+
+
+def _feed_files(feeds: Sequence[str] | None, inputs: Collection[str]) -> Iterator[overwrites.File]:
+    for argument in feeds or ():
+        _, path = arrays.split_feed(argument, inputs)
+        yield overwrites.STDIN if path == arrays.PIPE else os.path.expanduser(path)  # noqa: PTH111
+
+
+def file_of(loaded: Model) -> FromFile:
+    """Of a model as `load_model` gave it."""
+    assert isinstance(loaded._recipe, FromFile)
+    return loaded._recipe
 
 
 def with_state(model: Model, along: str | None, size: int | None, feedback: Sequence[str] | None) -> Model:

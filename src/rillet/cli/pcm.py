@@ -9,9 +9,8 @@ from typing import cast
 
 import numpy as np
 
+from rillet.cli import containers
 from rillet.graph import Array, InputError
-
-_HEADERS = b"RIFF", b"RF64", b"fLaC", b"OggS", b"\x93NUM"
 
 
 class Encoding(StrEnum):
@@ -54,7 +53,7 @@ class StandardInput:
         if sys.stdin is None or sys.stdin.isatty():
             raise InputError('"-" reads raw PCM from stdin, but nothing is piped into it.')
         self.rate, self.channels, self.encoding = rate, channels, encoding
-        self._pipe, self._waiting, self._has_begun = cast(BufferedReader, sys.stdin.buffer), b"", False
+        self._pipe, self._waiting, self._head = cast(BufferedReader, sys.stdin.buffer), b"", b""
 
     def read(self, least: int, most: int) -> Array:
         """A multiple of `least` frames, unless the input ends."""
@@ -62,15 +61,23 @@ class StandardInput:
         content = bytearray(self._waiting)
         while len(content) < least * frame and (more := self._pipe.read1(most * frame - len(content))):
             content += more
-        if not self._has_begun and content.startswith(_HEADERS):
-            raise InputError("stdin starts with a file's header, but it must be raw PCM. Give the file's path instead.")
+            self._refuse_container(more)
         count = len(content) - len(content) % (least * frame) or len(content)
         if count % frame:
             raise InputError(
                 f"stdin ends within a frame of {self.channels} x {self.encoding}. Check --pcm and --channels."
             )
-        self._waiting, self._has_begun = bytes(content[count:]), True
+        self._waiting = bytes(content[count:])
         return self.encoding.unpack(bytes(content[:count])).reshape(-1, self.channels)
+
+    def _refuse_container(self, more: bytes) -> None:
+        """The start is looked at again as it grows, so that live input never waits for this."""
+        if len(self._head) < containers.HEAD_BYTES:
+            self._head += more[: containers.HEAD_BYTES]
+            if kind := containers.kind_of(self._head):
+                raise InputError(
+                    f"stdin starts with a file's header ({kind}), but it must be raw PCM. Give the file's path instead."
+                )
 
 
 @contextmanager

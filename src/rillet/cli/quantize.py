@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from rillet.cli import arrays, options, terminal
+from rillet.cli import arrays, options, overwrites, terminal
 from rillet.graph import InputError
 
 
@@ -41,7 +41,7 @@ def quantize(
     if destination.suffix.lower() != ".onnx":
         raise InputError(f'cannot write "{destination}": its name must end in .onnx.')
     arrays.check_folder(destination)
-    model = options.load_model(source, facts, outputs, ops)
+    model = options.load_model(source, facts, outputs, ops, feeds=samples, writes=overwrites.saved_model(destination))
     feeds = (arrays.read_feeds([sample], model.inputs) for sample in samples)
     with terminal.progress("Calibrating"):
         quantized = model.quantize(feeds, activations=activations.value, tolerance=tolerance)

@@ -23,7 +23,7 @@ def run(
     weights: options.Weights = options.Storage.f32,
 ) -> None:
     """Run a model once on arrays from files."""
-    model = options.load_model(source, facts, outputs, ops)
+    model = options.load_model(source, facts, outputs, ops, feeds=files, writes=[save])
     feeds = arrays.read_feeds(files, model.inputs)
     conform(feeds, model.inputs)  # so that a slip does not cost a compile
     if save:

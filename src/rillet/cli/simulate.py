@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from rillet.cli import estimate, terminal
+from rillet.cli import estimate, overwrites, terminal
 
 
 def simulate(
@@ -17,6 +17,7 @@ def simulate(
     """Run a timetable on a simulated platform."""
     from rillet.platforms import Platform
 
+    overwrites.refuse([trace, page], [timetable, platform])
     with terminal.progress("Simulating"):
         result = Platform.load(platform).simulate(timetable)
     estimate.report(result, as_json, trace, page)

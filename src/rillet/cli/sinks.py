@@ -11,7 +11,7 @@ from typing import TypeAlias
 import numpy as np
 
 from rillet.cli import arrays, audio, pcm, terminal
-from rillet.cli.clips import PIPE
+from rillet.cli.arrays import PIPE
 from rillet.cli.pcm import Encoding
 from rillet.cli.players import Track, joined
 from rillet.graph import Array, InputError

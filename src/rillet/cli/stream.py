@@ -13,8 +13,9 @@ from typing import Annotated
 
 import typer
 
-from rillet.cli import options, sinks, terminal
-from rillet.cli.clips import PIPE, Clip, Stated, open_feeds, read_block
+from rillet.cli import options, overwrites, sinks, terminal
+from rillet.cli.arrays import PIPE
+from rillet.cli.clips import Clip, Stated, open_feeds, read_block, sample_rate_in
 from rillet.cli.pcm import Encoding
 from rillet.cli.players import Pushing, Stepping, Track, split_feeds
 from rillet.graph import InputError
@@ -66,13 +67,15 @@ def stream(
     weights: options.Weights = options.Storage.f32,
 ) -> None:
     """Run a model over a signal chunk by chunk, and show its delay and real-time factor."""
-    model = options.with_state(options.load_model(source, facts, outputs, ops), along, size, feedback)
+    written = overwrites.STDOUT if save == PIPE else save
+    loaded = options.load_model(source, facts, outputs, ops, feeds=files, writes=[written])
+    model = options.with_state(loaded, along, size, feedback)
     pulsing = model._recipe.outline.pulsing
     if not pulsing and not feedback and not (model._graph and model._graph.states):
         raise InputError(
             f"say which size is time, as in --along T, or give --feedback if this model was streamed by hand: {model}"
         )
-    stated = Stated(rate, channels, encoding)
+    stated = Stated(rate, channels, encoding, sample_rate_in(options.file_of(loaded).metadata))
     clips, steady = split_feeds(model, open_feeds(files, list(model.inputs), stated))
     if save is not None:
         sinks.check(save, model.outputs)
