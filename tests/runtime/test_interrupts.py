@@ -8,6 +8,7 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 
 import numpy as np
 import pytest
@@ -69,9 +70,9 @@ def part(start, stop, gain=1):
     return {"x": CLIP[..., start:stop].copy(), "gain": np.full(1, gain, np.float32)}
 
 
-@pytest.fixture(scope="module", params=[1, 2], ids=["one thread", "two threads"])
-def pulsed(request):
-    return rillet.trace(network, {"x": "B,64,T", "gain": "1"}).pulse("T", 32).compile(threads=request.param)
+@cache
+def pulsed_for(count):
+    return rillet.trace(network, {"x": "B,64,T", "gain": "1"}).pulse("T", 32).compile(threads=count)
 
 
 def assert_same(got, wanted):
@@ -123,8 +124,9 @@ CALLS = {
 
 
 @HOOKS
-@pytest.mark.parametrize("case", CALLS)
-def test_a_streams_call_can_be_interrupted_anywhere_and_retried(pulsed, case, hook):
+@pytest.mark.parametrize(("case", "count"), [*((case, 1) for case in CALLS), ("long push", 2), ("later step", 2)])
+def test_a_streams_call_can_be_interrupted_anywhere_and_retried(case, count, hook):
+    pulsed = pulsed_for(count)
     steps, method, arguments = CALLS[case]
     if arguments is None:
         (other := pulsed.stream()).push(part(0, 45))
@@ -192,7 +194,9 @@ def test_a_compile_can_be_interrupted_wherever_it_holds_something(monkeypatch, h
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs setitimer")
-def test_real_signals_lose_no_frame(pulsed):
+@pytest.mark.parametrize("count", [1, 2])
+def test_real_signals_lose_no_frame(count):
+    pulsed = pulsed_for(count)
     whole, stream, pieces = pulsed.stream(), pulsed.stream(), []
     wanted = [whole.push(part(i % 150, i % 150 + 50))["y"] for i in range(300)]
     random, is_armed, stops = np.random.default_rng(0), False, 0

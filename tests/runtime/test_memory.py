@@ -106,14 +106,16 @@ def test_code_stays_near_its_constants_in_a_scattered_address_space(tmp_path):
     script = """
         model = rillet.trace(lambda x: {"y": np.tanh(x)}, {"x": "T"})
         model(np.ones(3, np.float32))
+        libc, gap, size_t = ctypes.CDLL(None), 3 << 30, ctypes.c_size_t
+        libc.mmap.restype = size_t
         def reserve(size):
-            return mmap.mmap(-1, size, mmap.MAP_PRIVATE, 0)
-        plugs = [reserve(4096) for _ in range(20000)]
-        libc, gap = ctypes.CDLL(None), 3 << 30
-        libc.mmap.restype = ctypes.c_size_t
-        start = libc.mmap(None, ctypes.c_size_t(12 * gap), 0, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS, -1, None)
+            return libc.mmap(None, size_t(size), 0, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS, -1, None)
+        start = reserve(12 * gap)
+        for size in (1 << 20, mmap.PAGESIZE):
+            while start < reserve(size) < 1 << 63:
+                pass
         for i in range(1, 12):
-            assert libc.munmap(ctypes.c_size_t(start + i * gap), ctypes.c_size_t(4096)) == 0
+            assert libc.munmap(size_t(start + i * gap), size_t(mmap.PAGESIZE)) == 0
         for program in [model.compile() for _ in range(6)]:
             assert np.allclose(program.run({"x": np.ones(3, np.float32)})["y"], np.tanh(1))
     """
