@@ -5,13 +5,13 @@ Nothing is registered: an `Op` brings its hooks as methods, and reaches a model 
 
 from __future__ import annotations
 
+import copy
 from typing import Any
 
 import numpy as np
 
 from rillet.custom.calling import on_wires
 from rillet.custom.conversions import cast, common_dtype, holds_tracer
-from rillet.custom.locations import blaming_user
 from rillet.custom.opaque import Context
 from rillet.custom.operators import Operator
 from rillet.graph import (
@@ -33,7 +33,7 @@ from rillet.model import Model
 from rillet.ops import Elementwise, MiniOp, Wire, constant, emit, emit_all, pointwise
 from rillet.ops.bodies import closure
 from rillet.ops.functions import concatenate, cos, erf, exp, log, matmul, maximum, minimum, sin, sqrt, tanh, where
-from rillet.recipes.traced import FromGraph
+from rillet.recipes.traced import Rewritten
 from rillet.transforms.gradients import pull_back
 
 __all__ = [
@@ -56,13 +56,12 @@ def apply(operator: Op | MiniOp, *operands: Any) -> Any:
         return on_wires(lambda *wires: [pointwise(operator, *wires)], *operands)[0]
     if not isinstance(operator, Op):
         raise Error(f"apply takes an instance of an Op, or a MiniOp, not {operator!r}.")
-    outputs = on_wires(lambda *wires: emit_all(operator, *wires), *operands)
+    # A class that is not a frozen dataclass itself lets its attributes be set again, after this use.
+    op = operator if "__dataclass_fields__" in vars(type(operator)) else copy.copy(operator)
+    outputs = on_wires(lambda *wires: emit_all(op, *wires), *operands)
     return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
 
 def rewrite(model: Model, rules: Rules, journal: Journal | None = None) -> Model:
     """A model whose graph has been patched by `rules` until none applies. `journal` names each patch."""
-    graph = model._recipe.require_graph(Error, "rewrite")
-    with blaming_user(Error):
-        rewritten = rules.apply(graph, journal)
-    return Model(FromGraph(rewritten))
+    return Model(Rewritten(model._recipe, rules, journal))

@@ -169,10 +169,11 @@ def test_the_cache_follows_the_backward():
         assert_close(results["grad.x"], normal(2, 3) * factor)
 
 
-def test_an_operator_that_changed_after_loading_is_not_traced_again():
-    factors = [2]
-    model = rillet.load(vocoder(), ops=[rillet.op("acme::Snake")(lambda x, alpha, *, eps: x * alpha * factors[0])])
-    factors[0] = 3
+def test_an_operator_whose_file_changed_after_loading_is_not_traced_again(tmp_path):
+    (factor := tmp_path / "factor").write_text("2")
+    scaled = rillet.op("acme::Snake")(lambda x, alpha, *, eps: x * alpha * int(factor.read_text()))
+    model = rillet.load(vocoder(), ops=[scaled])
+    factor.write_text("3")
     with pytest.raises(rillet.LoadError, match="has changed since"):
         model.vjp(["alpha"])
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import heapq
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -13,10 +13,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from rillet.graph import dims
-from rillet.graph.errors import InputError
-from rillet.graph.facts import Array, solve_sizes
+from rillet.graph.errors import InputError, ShapeError
+from rillet.graph.facts import Array, Fact, solve_sizes
 from rillet.graph.node import Input, Node
-from rillet.graph.op import Cost, Validation
+from rillet.graph.op import Cost, Validation, is_outside
 from rillet.graph.scope import Guard, Scope, current_scope
 from rillet.graph.streaming import Pulsing, State
 
@@ -181,9 +181,29 @@ def evaluate_node(node: Node[Any], inputs: Sequence[Array], sizes: Mapping[str, 
     """Operators report an index out of range as `IndexError`; here it gets the node's name."""
     try:
         with np.errstate(all="ignore"):
-            return [np.asarray(x) for x in (node.op.with_sizes(sizes) if sizes else node.op).eval(inputs)]
+            results = (node.op.with_sizes(sizes) if sizes else node.op).eval(inputs)
     except IndexError as error:
         raise InputError(f'"{node.origin}": {error}.') from None
+    return _as_promised(node, results, sizes) if is_outside(node.op) else list(map(np.asarray, results))
+
+
+def _as_promised(node: Node[Any], results: object, sizes: Mapping[str, int]) -> list[Array]:
+    """What an outside operator's `eval` gave, if that is what its facts say."""
+    op = node.op
+    if not isinstance(results, Iterable) or isinstance(results, np.ndarray):
+        raise ShapeError(f'"{node.origin}": the eval of {op.name} must give a list, with an array for each output.')
+    arrays = list(map(np.asarray, results))
+    if op.binds and len(arrays) == len(node.outputs):
+        sizes = {**sizes, **dict(zip(op.binds, op.bound_sizes(arrays), strict=True))}
+    given = [Fact(x.dtype, x.shape) for x in arrays]
+    promised = [Fact(wire.dtype, tuple(dims.substitute(dim, sizes) for dim in wire.shape)) for wire in node.outputs]
+    if given != promised:
+        actual, declared = (" and ".join(f"[{fact}]" for fact in facts) for facts in (given, promised))
+        raise ShapeError(
+            f'"{node.origin}": the eval of {op.name} gave {actual or "nothing"}, where its facts say {declared}. '
+            "Correct one of the two."
+        )
+    return arrays
 
 
 def _check(guards: Sequence[Guard], sizes: Mapping[str, int]) -> list[Guard]:

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import dataclasses
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum
 from fractions import Fraction
+from types import MemberDescriptorType
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias
+
+import numpy as np
 
 from rillet.graph import dims
 from rillet.graph.dims import Dim, Expr
@@ -78,7 +81,7 @@ class Cost:
 
 @dataclass(frozen=True)
 class Op(ABC):
-    """An operator. Subclasses are frozen dataclasses, so that equal operators on equal inputs merge."""
+    """An operator. Subclasses are frozen dataclasses, and equal operators on equal inputs merge."""
 
     families: ClassVar[tuple[str, ...]] = ()
     is_canonic: ClassVar[bool] = True
@@ -157,6 +160,35 @@ class Op(ABC):
         changes = {field.name: _substituted(getattr(self, field.name), sizes) for field in dataclasses.fields(self)}
         changes |= {label: graph.with_sizes(sizes) for label, graph in self.nested_graphs.items()}
         return dataclasses.replace(self, **changes)
+
+
+def is_outside(op: Op) -> bool:
+    """Whether its class is the user's, whose equality and `eval` are not taken on trust."""
+    return not type(op).__module__.startswith("rillet.")
+
+
+def merge_key(op: Op) -> Hashable:
+    """Equal only for operators that surely compute the same. It holds while `op` lives."""
+    return _exactly(op) if is_outside(op) else op
+
+
+def _exactly(value: Any) -> Hashable:
+    """Stricter than `==`, which overlooks attributes that are not compared, the type of 1 and the sign of 0."""
+    kind: Any = type(value)
+    if value is None or kind in (bool, int, str, bytes, Fraction, range) or isinstance(value, Expr | np.dtype):
+        return kind, value
+    if kind in (float, complex) or isinstance(value, np.generic):
+        return kind, np.asarray(value).dtype, np.asarray(value).tobytes()
+    if isinstance(value, tuple) and not hasattr(value, "__dict__"):
+        return kind, *map(_exactly, value)
+    if kind is frozenset:
+        return kind, frozenset(map(_exactly, value))
+    is_record = dataclasses.is_dataclass(kind) and value.__dataclass_params__.frozen
+    if is_record and kind.__eq__ is not object.__eq__:
+        slots = (x for base in kind.__mro__ for x in vars(base).values() if isinstance(x, MemberDescriptorType))
+        attributes = {x.__name__: getattr(value, x.__name__, None) for x in slots} | getattr(value, "__dict__", {})
+        return kind, *((name, _exactly(x) if x is not value else None) for name, x in sorted(attributes.items()))
+    return id(value)
 
 
 def _symbols_in(attribute: object) -> frozenset[str]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence, Set
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence, Set
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -14,7 +14,7 @@ from rillet.graph import limits, scope
 from rillet.graph.errors import CompileError, ShapeError
 from rillet.graph.graph import Graph
 from rillet.graph.node import Node, Outlet, ancestry
-from rillet.graph.op import Op, Validation
+from rillet.graph.op import Op, Validation, merge_key
 
 if TYPE_CHECKING:
     from rillet.ops.wire import Wire
@@ -166,7 +166,7 @@ class _Sweep:
         self.rules, self.graph, self.journal = rules, graph, journal
         self.readers = _Readers(graph)
         self._settled: dict[Wire, Wire] = {wire: wire for wire in graph.inputs}
-        self._equal_nodes: dict[tuple[Op, tuple[Wire, ...]], Node[Any]] = {}
+        self._equal_nodes: dict[tuple[Hashable, tuple[Wire, ...]], Node[Any]] = {}
 
     def run(self, nested: bool) -> Graph:
         """The very same graph if nothing changes."""
@@ -194,7 +194,7 @@ class _Sweep:
         """Decide what stands for `old`. Yields the nodes that must be settled before it can go on."""
         settled = self._settled
         inputs = tuple(settled[wire] for wire in old.inputs)
-        equal = self._equal_nodes.get((old.op, inputs))
+        equal = self._equal_nodes.get(key := (merge_key(old.op), inputs))
         node = equal or old.rebuilt(inputs, self._with_bodies_rewritten(old.op))
         if node is not old:
             self.readers.replace(old, inputs, node.outputs)
@@ -207,7 +207,7 @@ class _Sweep:
             yield from ancestry(patch.wires, lambda new: new.outputs[0] not in settled)
             wires = [settled[wire] for wire in patch.wires]
         elif node.op.validation is not Validation.RANDOM:
-            self._equal_nodes[old.op, inputs] = node
+            self._equal_nodes[key] = node
         settled.update(zip(old.outputs, wires, strict=True))
 
     def _with_bodies_rewritten(self, op: Op) -> Op | None:
