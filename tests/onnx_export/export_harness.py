@@ -39,7 +39,10 @@ def loaded(model, **cut):
 
 
 def operators(model):
-    return [node.op_type for node in model.graph.node]
+    """But for the checks on sizes, and what only they read."""
+    nodes = [node for node in model.graph.node if not node.name.startswith("check")]
+    read = {name for node in nodes for name in node.input} | {output.name for output in model.graph.output}
+    return [node.op_type for node in nodes if node.op_type != "Shape" or node.output[0] in read]
 
 
 def assert_same(results, expected, tolerance=1e-5):

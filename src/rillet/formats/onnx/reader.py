@@ -90,7 +90,6 @@ class OnnxReader:
         except (TypeError, ValueError) as error:  # such as a name that is not text
             raise LoadError(f"the model is damaged: {error}. Download or export it again.") from error
         self.locations = external_locations(model) if locate else []
-        self._is_whole = len(names) == len(fed) and set(results) <= set(self.output_names)
         if (outputs is not None or len(names) > len(fed)) and not metadata.states:
             names = [name for name in names if name in self._block.reads]
         inferred = cache(partial(_inferred_graph, model))
@@ -125,7 +124,7 @@ class OnnxReader:
             for name, value in values.items():
                 with scope.origin(name):
                     read[name] = constant(value.copy(), facts[name].dtype)
-            block = sizes.restored(self._block, guarded=self._is_whole or bool(states))
+            block = sizes.restored(self._block)
             block = _with_inputs(block, [name for name in facts if name not in self.inputs])
             try:
                 results = translate(block, Frame(), [read.get(name) for name in block.inputs])

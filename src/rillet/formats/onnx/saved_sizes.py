@@ -73,10 +73,9 @@ class SavedSizes:
                     reason = f"the model was saved for a size of {dim} on axis {axis}"
                     _add_guard(Guard(dims.substitute(dim, self.values), length, True, name, reason))
 
-    def restored(self, block: Block, *, guarded: bool) -> Block:
-        """The main graph. Its guards are about the whole of it, so one that is cut goes without."""
-        guards = self._metadata.guards.get(MAIN_GRAPH, []) if guarded else []
-        return self._restored(block, guards, self.values.keys())
+    def restored(self, block: Block) -> Block:
+        """The main graph. One that is cut keeps the guards on its sizes, since any node may rest on any guard."""
+        return self._restored(block, self._metadata.guards.get(MAIN_GRAPH, []), self.values.keys())
 
     def substituted(self, guard: Guard) -> Guard:
         left, right = (dims.substitute(side, self.values) for side in (guard.left, guard.right))

@@ -6,9 +6,10 @@ from collections.abc import Sequence
 
 from rillet.formats.onnx.metadata import Binding
 from rillet.formats.onnx.saved_sizes import solve
+from rillet.formats.onnx.writer.checks import failing_unless_zero
 from rillet.formats.onnx.writer.movement import with_stated_shape
 from rillet.formats.onnx.writer.table import Body, Standard, standard, with_kernels, writer
-from rillet.graph import Fact, Graph, Node, scope
+from rillet.graph import Fact, Graph, Node
 from rillet.graph.facts import BOOL, I64
 from rillet.ops import Broadcast, Elementwise, If, Loop, Scan, Wire, constant, from_sizes, placeholder
 from rillet.ops import elementwise as mini
@@ -91,10 +92,9 @@ def conditional(node: Node[If]) -> Sequence[Wire]:
 
 
 def _failures(graph: Graph, condition: Wire) -> list[Wire]:
-    """A branch that could not be typed must fail when it is taken. ONNX has no assertion, but an index can be wrong."""
+    """A branch that could not be typed must fail when it is taken."""
     failures = []
     for guard in graph.guards:
         if not guard.symbols and not guard.holds({}):
-            with scope.origin(guard.reason):
-                failures.append(standard("Gather", Fact(I64, ()), constant([0], I64), condition.astype(I64) + 1))
+            failures.append(failing_unless_zero(condition.astype(I64) + 1, guard.reason))
     return failures

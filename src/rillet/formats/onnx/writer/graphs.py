@@ -11,6 +11,7 @@ from typing import Any
 from onnx import GraphProto, NodeProto, ValueInfoProto, helper
 
 from rillet.formats.onnx.metadata import Binding, Metadata
+from rillet.formats.onnx.writer.checks import guard_checks
 from rillet.formats.onnx.writer.sizes import lengths_from, spell_sizes, symbols_from
 from rillet.formats.onnx.writer.sources import element_code
 from rillet.formats.onnx.writer.table import Body, Standard, spell
@@ -71,6 +72,9 @@ class GraphWriter:
         """Take these symbols from the shapes of these wires."""
         self._symbols |= symbols_from(wires, symbols)
 
+    def define(self, symbol: str, value: Wire) -> None:
+        self._symbols[symbol] = value
+
     def note_lengths(self, wires: Sequence[Wire]) -> None:
         """Take from the shapes of these wires the sizes that do not tell their symbols, such as `T//160`."""
         self._lengths |= lengths_from(wires)
@@ -82,13 +86,21 @@ class GraphWriter:
         self._names[wire] = name
         return self._described(name, wire)
 
-    def close(self, inputs: Sequence[ValueInfoProto], outputs: Iterable[tuple[str, Wire]], key: str) -> GraphProto:
-        """`key` is what the metadata know this graph by."""
+    def close(
+        self,
+        inputs: Sequence[ValueInfoProto],
+        outputs: Iterable[tuple[str, Wire]],
+        key: str,
+        checks: Iterable[Wire] = (),
+    ) -> GraphProto:
+        """`key` is what the metadata know this graph by. The `checks` are written though nothing reads them."""
         described = []
         for name, wire in outputs:
             if (made := self.name(wire)) != name:
                 self._nodes.append(helper.make_node("Identity", [made], [name]))
             described.append(self._described(name, wire))
+        for wire in checks:
+            self.name(wire)
         metadata = self._contents.metadata
         if self._graph.guards:
             metadata.guards[key] = list(self._graph.guards)
@@ -191,9 +203,7 @@ class GraphWriter:
                 inner.substitute(wire, by)
             inner.bind(body.varying, body.graph.inputs)
             outputs = [(fresh_name("body.output"), wire) for wire in body.outputs]
-            for wire in body.checks:
-                inner.name(wire)
-            return inner.close(inputs, outputs, outputs[0][0])
+            return inner.close(inputs, outputs, outputs[0][0], [*body.checks, *guard_checks(body.graph)])
 
     def _described(self, name: str, wire: Wire) -> ValueInfoProto:
         """Only the main graph names its dims: to a runtime, one name is one size in every step and branch."""

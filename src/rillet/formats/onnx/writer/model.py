@@ -5,6 +5,7 @@ from __future__ import annotations
 from onnx import ModelProto, helper, numpy_helper
 
 from rillet.formats.onnx.metadata import MAIN_GRAPH, Metadata, SavedState
+from rillet.formats.onnx.writer.checks import clip_checks, guard_checks, shape_checks
 from rillet.formats.onnx.writer.functions import Library, with_only_functions_whole
 from rillet.formats.onnx.writer.graphs import Contents, GraphWriter
 from rillet.formats.onnx.writer.table import IR_VERSION, IR_VERSION_OF_OVERLOADS
@@ -50,7 +51,8 @@ def to_skeleton(graph: Graph) -> tuple[ModelProto, dict[str, Array]]:
             else SavedState(state.name)
             for state, wire, _ in graph.carried
         ]
-        body = writer.close(declared, outputs, MAIN_GRAPH)
+        checks = [*shape_checks(inputs), *guard_checks(graph), *clip_checks(graph, writer.define)]
+        body = writer.close(declared, outputs, MAIN_GRAPH, checks)
     version = IR_VERSION_OF_OVERLOADS if any(function.overload for function in library.functions) else IR_VERSION
     model = helper.make_model(
         body, ir_version=version, opset_imports=library.opsets, functions=library.functions, producer_name="rillet"
