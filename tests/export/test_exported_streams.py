@@ -78,6 +78,22 @@ def test_a_refused_call_leaves_the_stream_as_it_was(pulsed, tmp_path):
     assert_played([result for result in results if not result[0]], wanted + wanted[:2])
 
 
+def test_scores_that_outweigh_a_finite_mask_are_refused(tmp_path):
+    def attend(x):
+        age = np.arange(x.shape[0], like=x)[:, None] - np.arange(x.shape[0], like=x)
+        scores = x @ x.T + np.where((age >= 0) & (age < 3), np.float32(0), np.float32(-1e4))
+        shares = np.exp(scores - scores.max(1, keepdims=True))
+        return {"y": shares / shares.sum(1, keepdims=True) @ x}
+
+    pulsed = rillet.trace(attend, {"x": "T,4"}).pulse("T", 2)
+    pulsed.export(tmp_path)
+    (init, first, *rest), wanted = clip_calls(pulsed, {"x": normal(7, 4)}, 7)
+    loud = tuple(x * 1000 if isinstance(x, np.ndarray) else x for x in first)
+    results = HOST.play(tmp_path, "model", [init, first, loud, *rest])
+    assert results.pop(2)[0] == Outcome.BAD_SIZES
+    assert_played(results, wanted)
+
+
 def test_a_clip_cannot_end_where_the_model_forbids(tmp_path):
     pulsed = rillet.trace(lambda x: {"y": x.reshape(-1, 2).sum(axis=1)}, {"x": "T,f32"}).pulse("T", 4)
     pulsed.export(tmp_path)

@@ -84,7 +84,7 @@ def encode_pulsing(pulsing: Pulsing) -> dict[str, Any]:
         "inputs": {name: _encode_timeline(line) for name, line in pulsing.inputs.items()},
         "outputs": {name: _encode_timeline(line) for name, line in pulsing.outputs.items()},
         "guards": [encode_guard(guard) for guard in pulsing.guards],
-    }
+    } | ({"checked": list(map(_encode_timeline, pulsing.checked))} if pulsing.checked else {})
 
 
 def _encode_timeline(line: Timeline) -> dict[str, Any]:
@@ -93,9 +93,11 @@ def _encode_timeline(line: Timeline) -> dict[str, Any]:
 
 def decode_pulsing(data: object) -> Pulsing:
     match data:
-        case {"symbol": str(symbol), "size": size, "inputs": inputs, "outputs": outputs, "guards": [*guards]}:
+        case {"symbol": str(symbol), "size": size, "inputs": inputs, "outputs": outputs, "guards": [*guards], **more}:
             timelines = _decode_timelines(inputs), _decode_timelines(outputs)
-            return Pulsing(symbol, _count(size, 1), *timelines, tuple(map(decode_guard, guards)))
+            if isinstance(checked := more.get("checked", []), list):
+                inner = tuple(map(_decode_timeline, checked))
+                return Pulsing(symbol, _count(size, 1), *timelines, tuple(map(decode_guard, guards)), inner)
     raise _not_a("description of pulsing", data)
 
 

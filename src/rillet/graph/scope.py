@@ -38,7 +38,11 @@ class Guard:
     def complaint(self, sizes: Mapping[str, int]) -> str:
         given = ", ".join(f"{name}={sizes[name]}" for name in sorted(self.symbols) if name in sizes)
         condition = f"{self.left} {'==' if self.exact else '>='} {self.right}"
-        return f'"{self.origin}": {self.reason}' + (f" (it needs {condition}, and {given})." if given else ".")
+        is_flag = (
+            self.exact and self.left == 0 and str(self.right).lstrip("#").isdigit()
+        )  # such as a count of failed checks
+        detail = f" (it needs {condition}, and {given})" if given and not is_flag else ""
+        return f'"{self.origin}": {self.reason}{detail}.'
 
 
 class Scope:

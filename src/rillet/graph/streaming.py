@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from rillet.graph.dims import Dim
 from rillet.graph.facts import Array
@@ -13,6 +13,8 @@ POSITION = "position"
 """The state of a pulsed graph that counts its pulses so far, an int64 scalar."""
 LENGTH = "length"
 """The state of a pulsed graph that is 0 until the end is known, and from then on 1 more than the clip's length."""
+PEAKS = "peaks"
+"""The state of a pulsed graph that checks a finite mask: running maxima, which no output depends on."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,3 +57,10 @@ class Pulsing:
     outputs: Mapping[str, Timeline]
     guards: tuple[Guard, ...]
     """What the clip's length must satisfy, which only the end of the stream can check."""
+    checked: tuple[Timeline, ...] = field(default=(), repr=False)
+    """Inner tensors whose every frame a check must see, even if no output reads the last ones."""
+
+    @property
+    def awaited(self) -> list[Timeline]:
+        """A flush runs until all of these are complete."""
+        return [*self.outputs.values(), *self.checked]

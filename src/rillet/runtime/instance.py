@@ -11,6 +11,7 @@ import numpy as np
 from rillet.codegen.frame import Frame
 from rillet.codegen.state import PULSES, TICK
 from rillet.graph import Array, InputError
+from rillet.graph.streaming import PEAKS
 from rillet.runtime.bridge import WRITABLE, bridge
 from rillet.runtime.executable import Context, Executable, Sizing
 from rillet.runtime.feeds import deliver, destinations
@@ -74,7 +75,8 @@ class Instance:
 
     def load(self, states: Mapping[str, Array]) -> None:
         """Only before the first call, when no ring has a second copy of its history."""
-        for name in sorted(states.keys() ^ self.interface.state.views.keys()):
+        # No output depends on the peaks, so a snapshot that has none goes on from zeros.
+        for name in sorted(states.keys() ^ (self.interface.state.views.keys() - ({PEAKS} - states.keys()))):
             raise InputError(f'the state "{name}" is {"unknown" if name in states else "missing"}.')
         for name, value in states.items():
             own = self.state(name)

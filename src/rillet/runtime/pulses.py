@@ -51,7 +51,8 @@ class Backlog:
         rest = self.without(pulses)
         # A bad index that waited for the rest of its pulse would make every later push fail.
         has_indices_waiting = any(n and rest.arrays[name].dtype.kind in "iu" for name, n in rest.frames.items())
-        rehearses = has_indices_waiting and instance.may_fail
+        # The user's code must not see the frames of a rehearsal, which need not be the clip's.
+        rehearses = has_indices_waiting and instance.may_fail and not instance.interface.tables.host_steps
         if rehearses:
             instance.back_up()
         results = self._run(instance, pulses, {})
@@ -73,7 +74,7 @@ class Backlog:
         """Run until every output is complete."""
         outputs = self.pulsing.outputs
         lengths = {name: dims.value_of(line.length, sizes) for name, line in outputs.items()}
-        needed = max(-(-(lengths[name] + line.delay) // line.frames) for name, line in outputs.items())
+        needed = max(-(-(dims.value_of(x.length, sizes) + x.delay) // x.frames) for x in self.pulsing.awaited)
         pulses = max(needed - _position(instance), 0)
         instance.back_up()
         return self._run_past_end(instance, pulses, sizes[self.pulsing.symbol], lengths)

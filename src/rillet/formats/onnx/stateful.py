@@ -96,7 +96,8 @@ def _fitted_pulsing(pulsing: Pulsing, graph: Graph, sizes: SavedSizes) -> Pulsin
         raise damaged("it is pulsed along an input that it lacks")
     inputs, outputs = fitted(pulsing.inputs, graph.fed), fitted(pulsing.outputs, graph.results)
     guards = tuple(map(sizes.substituted, pulsing.guards))
-    return dataclasses.replace(pulsing, inputs=inputs, outputs=outputs, guards=guards)
+    checked = tuple(dataclasses.replace(x, length=dims.substitute(x.length, sizes.values)) for x in pulsing.checked)
+    return dataclasses.replace(pulsing, inputs=inputs, outputs=outputs, guards=guards, checked=checked)
 
 
 def recognise_delays(graph: Graph) -> Graph:

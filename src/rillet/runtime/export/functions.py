@@ -84,7 +84,8 @@ def _flush(call: Call, library: Library) -> None:
     call.begin()
     k.store(call.state(LENGTH).address, total + 1)
     staged = {end.tensor.identifier: end.pulse.address for end in ends}
-    with k.loop(reduce(k.larger, (end.pulses for end in outputs))) as pulse:
+    unchecked = (call.size(dims.ceil_divide(x.length + x.delay, x.frames)) - call.tick for x in pulsing.checked)
+    with k.loop(reduce(k.larger, (*(end.pulses for end in outputs), *unchecked))) as pulse:
         for end in inputs:
             clear(k, end.pulse.address, end.tensor.bytes)
             end.transfer(k.value(pulse))

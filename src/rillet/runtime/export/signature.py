@@ -31,7 +31,7 @@ class Outcome(IntEnum):
 MEANINGS = {
     Outcome.OK: "success",
     Outcome.TOO_LARGE: "a size is past its bound",
-    Outcome.BAD_SIZES: "the sizes do not suit the model, or the stream so far",
+    Outcome.BAD_SIZES: "the sizes do not suit the model or the stream so far, or scores outweigh a finite mask",
     Outcome.BAD_INDEX: "an index in the data is out of range",
     Outcome.ENDED: "the stream has been flushed",
 }

@@ -18,6 +18,7 @@ from rillet.transforms.pulse.attention import blockwise, involves_grid
 from rillet.transforms.pulse.frames import FAR, Carried, Pulse, Running, Survey
 from rillet.transforms.pulse.framewise import framewise
 from rillet.transforms.pulse.growth import fails_when_long, slope
+from rillet.transforms.pulse.masks import OUTWEIGHED
 from rillet.transforms.pulse.pulser import RULES, Course, Pulser
 from rillet.transforms.pulse.tracks import Held, Refusal, Track, earliest
 
@@ -142,17 +143,20 @@ def _build(pulser: Pulser, graph: Graph, outputs: Mapping[str, Track]) -> Graph:
     steps = where(length > 0, length - 1, position * pulser.size + FAR)
     running = Running(symbol, position, measure(steps), fed, survey.depths)
     results = _compute(running, pulser, outputs)
+    checks = running.checks(OUTWEIGHED)
     carried = [
         Carried(State(POSITION), position, position, position + 1),
         Carried(State(LENGTH), length, length, length),
-        *_needed(running.carried, results.values()),
+        *_needed(running.carried, [*results.values(), *(state.following for state in checks)]),
+        *checks,
     ]
     closed = Graph.close(
         [*fed.values(), *(state.input for state in carried)],
         results | {state.state.output_name: state.following for state in carried},
     )
     guards = tuple(dict.fromkeys(pulser.guards))
-    pulsing = Pulsing(symbol, pulser.size, _timelines(streamed), _timelines(outputs), guards)
+    checked = dict.fromkeys(Timeline(0, x.rate, max(-x.newest.start, 0), x.length) for x in pulser.checked)
+    pulsing = Pulsing(symbol, pulser.size, _timelines(streamed), _timelines(outputs), guards, tuple(checked))
     return replace(closed, states=tuple(state.state for state in carried), pulsing=pulsing)
 
 

@@ -6,16 +6,18 @@ import bisect
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, TypeAlias
 
-from rillet.graph import Node
+from rillet.graph import Fact, Node, dims
 from rillet.ops import Einsum, Reduce, Softmax, Wire
-from rillet.ops.functions import where
 from rillet.ops.reductions import identity_of
-from rillet.transforms.pulse.bounds import UNDERFLOW, Bounds, bounds_of
-from rillet.transforms.pulse.frames import Pulse, along
+from rillet.transforms.pulse.bounds import LARGEST_SCORE, UNDERFLOW, Bounds, bounds_of
+from rillet.transforms.pulse.frames import Pulse
 from rillet.transforms.pulse.framewise import WHOLE_CLIP, followed_axes, holds_indices, rebuilt, require_no_length
 from rillet.transforms.pulse.growth import steady
+from rillet.transforms.pulse.hosts import Run, calls_user, on_clip_frames
+from rillet.transforms.pulse.masks import Region, Unseen, within_clip
 from rillet.transforms.pulse.pulser import Pulser
 from rillet.transforms.pulse.tracks import ALWAYS, Held, Refusal, Span, Track, earliest
 
@@ -29,12 +31,19 @@ _ROUNDING = 2**-10
 
 @dataclass(frozen=True)
 class _Demand:
-    """For a sum along time to be local, `wire` must pass a test outside the band."""
+    """For a sum along time to be local, `wire` must be zero or negligible outside the band."""
 
     wire: Wire
     query: int
     key: int
-    is_met: Callable[[Bounds], bool]
+    negligible: Callable[[float], float] | None
+    """What it must stay under, given the largest score. None if it must be zero."""
+
+    def is_met(self, pulser: Pulser, region: Region, largest: float) -> bool:
+        x = bounds_of(pulser, self.wire, {self.query: region[0], self.key: region[1]}, largest)
+        if self.negligible is None:
+            return x.is_always(0)
+        return x.is_always(-math.inf) or x.at(0).high < self.negligible(largest)
 
 
 @dataclass(eq=False)
@@ -70,7 +79,22 @@ def blockwise(pulser: Pulser, node: Node[Any]) -> Grid | Track:
         def build() -> Wire:
             inputs = operands.fetch(pulse, block)
             if key is not None:
-                inputs[0] = _within_clip(pulser, pulse, node.inputs[0], inputs[0], {key: block[key]}, -math.inf)
+                inputs[0] = within_clip(pulser, pulse, node.inputs[0], inputs[0], {key: block[key]}, -math.inf)
+            if calls_user(node.op):
+                lengths = node.output.shape
+                runs = {
+                    axis: Run.within(pulse, pulser.rate(lengths[axis]), lengths[axis], span, operands.first)
+                    for axis, span in block.items()
+                }
+                given = [{own: runs[axis] for own, axis in axes.items()} for axes in operands.followed]
+                shape = tuple(block[i].frames if i in block else pulser.settled(n) for i, n in enumerate(lengths))
+                counts = {axis: run.count for axis, run in runs.items()}
+                return on_clip_frames(
+                    lambda cut: rebuilt(pulser, node.op, cut, counts),
+                    list(zip(inputs, given, strict=True)),
+                    [(Fact(node.output.dtype, shape), runs)],
+                    dims.product(counts.values()),
+                )[0]
             return rebuilt(pulser, node.op, inputs, {axis: span.frames for axis, span in block.items()})[0]
 
         return pulse.once((node, *sorted(block.items())), build)
@@ -113,26 +137,23 @@ class _Operands:
                     if isinstance(course, Track)
                     else course.compute(pulse, spans)
                 )
-            wires.append(_within_clip(self.pulser, pulse, wire, x, spans, 0) if holds_indices(self.node, i) else x)
+            wires.append(within_clip(self.pulser, pulse, wire, x, spans, 0) if holds_indices(self.node, i) else x)
         return wires
-
-
-def _within_clip(pulser: Pulser, pulse: Pulse, wire: Wire, x: Wire, block: Block, fill: float) -> Wire:
-    for axis, span in block.items():
-        inside = pulse.inside(pulser.rate(wire.shape[axis]), wire.shape[axis], span)
-        x = where(along(inside, axis, x.rank), x, fill)
-    return x
 
 
 def _vanishing(pulser: Pulser, scores: Wire, query: int, key: int) -> _Demand:
     """Scores vanish at minus infinity, or far under that of the query's own frame."""
-    own: float = -math.inf
-    if steady(scores.shape[query], pulser.symbol) == steady(scores.shape[key], pulser.symbol):
+
+    @cache
+    def negligible(largest: float) -> float:
+        if steady(scores.shape[query], pulser.symbol) != steady(scores.shape[key], pulser.symbol):
+            return -math.inf
         rate = pulser.rate(scores.shape[query])
         diagonal = (dict.fromkeys((query, key), Bounds(phase, phase, rate)) for phase in range(rate))
-        own = float(min(bounds_of(pulser, scores, positions).at(0).low for positions in diagonal))
-    negligible = own - abs(own) * _ROUNDING + UNDERFLOW
-    return _Demand(scores, query, key, lambda x: x.is_always(-math.inf) or x.at(0).high < negligible)
+        own = float(min(bounds_of(pulser, scores, positions, largest).at(0).low for positions in diagonal))
+        return own - abs(own) * _ROUNDING + UNDERFLOW
+
+    return _Demand(scores, query, key, negligible)
 
 
 def _sum_over_keys(pulser: Pulser, node: Node[Any], followed: list[dict[int, int | None]]) -> Track:
@@ -147,7 +168,7 @@ def _sum_over_keys(pulser: Pulser, node: Node[Any], followed: list[dict[int, int
     own_axis = {role: own for own, role in roles[squares[0]].items()}
     nothing = identity_of(op.combiner, weights.dtype) if isinstance(op, Reduce) else 0
     if nothing == 0:
-        demand = _Demand(weights, own_axis[query], own_axis[key], lambda x: x.is_always(0))
+        demand = _Demand(weights, own_axis[query], own_axis[key], None)
     else:
         demand = _vanishing(pulser, weights, own_axis[query], own_axis[key])
     if any(axis != key for axis, _ in operands.softmaxes):
@@ -166,10 +187,14 @@ def _sum_over_keys(pulser: Pulser, node: Node[Any], followed: list[dict[int, int
         for i, course in enumerate(operands.courses):
             keys = {own: block[key] for own, role in roles[i].items() if role == key}
             if not isinstance(course, Track):
-                inputs[i] = _within_clip(pulser, pulse, node.inputs[i], inputs[i], keys, nothing)
+                inputs[i] = within_clip(pulser, pulse, node.inputs[i], inputs[i], keys, nothing)
+        band.check(pulse, span)
         return rebuilt(pulser, op, inputs, span.frames)[0]
 
-    return pulser.keep(pulser.new_track(node.output, ready, compute, operands.first))
+    track = pulser.new_track(node.output, ready, compute, operands.first)
+    if band.unproved:
+        pulser.checked.append(track)
+    return pulser.keep(track)
 
 
 def _first_from(guess: int, holds: Callable[[int], bool]) -> float:
@@ -191,15 +216,37 @@ class _Band:
         self._queries, self._keys = (pulser.rate(demands[0].wire.shape[a]) for a in (demands[0].query, demands[0].key))
         self._key_ends = [self._end_of_sight(phase, of_query=True) for phase in range(self._queries)]
         self._query_ends = [self._end_of_sight(phase, of_query=False) for phase in range(self._keys)]
+        self._regions = [
+            self._region(phase, end, of_query=of_query)
+            for of_query, ends in ((True, self._key_ends), (False, self._query_ends))
+            for phase, end in enumerate(ends)
+        ]
+        self.unproved = [d for d in demands if not all(d.is_met(pulser, x, math.inf) for x in self._regions)]
+
+    def check(self, pulse: Pulse, queries: Span) -> None:
+        """Have the pulse check the demands that large scores would break."""
+        keys = self.keys_of(queries)
+        unseen = Unseen(self._pulser, pulse, (queries, keys), self._regions)
+        for demand in self.unproved:
+            wire, roles = demand.wire, {demand.query: 0, demand.key: 1}
+            if demand.negligible is None:
+                unseen.require_zero(wire, roles)
+            elif isinstance(grid := self._pulser[wire], Grid):
+                unseen.require_vanishing(wire, roles, grid.compute(pulse, {demand.query: queries, demand.key: keys}))
+
+    def _region(self, phase: int, end: int, *, of_query: bool) -> Region:
+        """A query and the keys from `end` on, or a key and the queries from there on."""
+        own_rate, other_rate = (self._queries, self._keys) if of_query else (self._keys, self._queries)
+        own, other = Bounds(phase, phase, own_rate), Bounds(end, math.inf, other_rate)
+        return (own, other) if of_query else (other, own)
 
     def _end_of_sight(self, phase: int, *, of_query: bool) -> int:
         """Where the keys end that a query sees, or the queries that see a key."""
         own_rate, other_rate = (self._queries, self._keys) if of_query else (self._keys, self._queries)
 
         def is_closed_from(end: int) -> bool:
-            own, other = Bounds(phase, phase, own_rate), Bounds(end, math.inf, other_rate)
-            query, key = (own, other) if of_query else (other, own)
-            return all(d.is_met(bounds_of(self._pulser, d.wire, {d.query: query, d.key: key})) for d in self._demands)
+            region = self._region(phase, end, of_query=of_query)
+            return all(demand.is_met(self._pulser, region, LARGEST_SCORE) for demand in self._demands)
 
         level = phase * other_rate // own_rate + 1
         found = _first_from(level, is_closed_from)

@@ -21,7 +21,7 @@ from rillet.transforms.pulse.tracks import Track
 Number: TypeAlias = Fraction | float
 
 LARGEST_SCORE = 4000
-"""What attention scores are taken to stay within. It matters only where a mask adds a finite number, like -1e4."""
+"""The scores for which the band of a finite mask, like -1e4, is found. `masks.py` checks the band on the real ones."""
 UNDERFLOW = -800
 """The exponential of anything less is exactly 0, in float64 too."""
 
@@ -148,6 +148,8 @@ _FORMULAS: dict[str, Callable[..., Bounds]] = {
     "where": lambda c, a, b: a if c.is_always(1) else b if c.is_always(0) else a.either(b),
     "exp": lambda x: FALSE if x.at(0).high < UNDERFLOW else Bounds(0),
     "tanh": lambda x: Bounds(-1, 1),
+    "sin": lambda x: Bounds(-1, 1),
+    "cos": lambda x: Bounds(-1, 1),
     "sigmoid": lambda x: UNDECIDED,
 }
 _LOGIC: dict[str, Callable[..., Bounds]] = {
@@ -158,8 +160,13 @@ _LOGIC: dict[str, Callable[..., Bounds]] = {
 }
 
 
+def name_of(op: Elementwise) -> str:
+    """Empty unless it is a primitive, since the user's mini-op may have any name."""
+    return "" if op.function.formula else op.function.name
+
+
 def _pointwise(wire: Wire, op: Elementwise, operands: list[Bounds]) -> Bounds:
-    name, x = op.function.name, operands[0]
+    name, x = name_of(op), operands[0]
     if name == "cast" and wire.dtype == BOOL:
         return TRUE - _equal(x, FALSE)
     if wire.dtype.kind in "iu" and (wire.dtype.kind == "u" or wire.dtype.itemsize < 4):
@@ -176,8 +183,8 @@ def _pointwise(wire: Wire, op: Elementwise, operands: list[Bounds]) -> Bounds:
     return formula(*operands) if formula else ANYTHING
 
 
-def bounds_of(pulser: Pulser, root: Wire, positions: Mapping[int, Bounds]) -> Bounds:
-    """Of the elements at these positions of the time axes, which lie outside the band of every softmax."""
+def bounds_of(pulser: Pulser, root: Wire, positions: Mapping[int, Bounds], largest: float) -> Bounds:
+    """Of the elements at these positions, outside the band of every softmax, if no score is past `largest`."""
 
     @cache
     def visit(wire: Wire, places: tuple[tuple[int, Bounds], ...]) -> Bounds:
@@ -192,9 +199,9 @@ def bounds_of(pulser: Pulser, root: Wire, positions: Mapping[int, Bounds]) -> Bo
             case Softmax(axis):
                 return FALSE if is_square and axis in where else UNDECIDED
             case Einsum() if is_square:
-                return Bounds(-LARGEST_SCORE, LARGEST_SCORE)
+                return Bounds(-largest, largest)
             case Reduce("max") if len(pulser.time_axes(node.inputs[0])) == 2:
-                return Bounds(-LARGEST_SCORE, LARGEST_SCORE)
+                return Bounds(-largest, largest)
             case Gather() if node.inputs[0].value is not None:
                 return visit(node.inputs[0], ())
             case Elementwise() | Transpose() | Reshape() | Broadcast():

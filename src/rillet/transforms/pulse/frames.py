@@ -5,17 +5,18 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Hashable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import reduce
 from typing import Any, TypeVar
 
 import numpy as np
 
-from rillet.graph import Array, Dim, Fact, Graph, Input, Validation, dims, scope
-from rillet.graph.facts import I64
+from rillet.graph import Array, Dim, Fact, Graph, Guard, Input, Validation, dims, scope
+from rillet.graph.facts import F64, I64
 from rillet.graph.node import ancestry
-from rillet.graph.streaming import State
-from rillet.ops import Delay, Iota, Sizes, Wire, constant, emit_all, from_sizes, placeholder
-from rillet.ops.functions import arange, full, measure, pad, where
+from rillet.graph.streaming import PEAKS, State
+from rillet.ops import Delay, Iota, Measure, Sizes, Wire, constant, emit, emit_all, from_sizes, placeholder
+from rillet.ops.functions import arange, concatenate, full, maximum, measure, pad, where
 from rillet.ops.layers.pointwise import clip
 from rillet.ops.views import with_dim
 from rillet.transforms.pulse.tracks import Held, Span, Track
@@ -36,6 +37,18 @@ class Carried:
     following: Wire
 
 
+@dataclass
+class Watch:
+    """What a pulse must check of the clip so far."""
+
+    samples: dict[Hashable, list[Wire]] = field(default_factory=dict)
+    """What this pulse adds to each running maximum."""
+    peaks: dict[Hashable, Wire] = field(default_factory=dict)
+    """The running maxima, once all samples are in."""
+    conditions: list[tuple[str, Callable[[], Wire]]] = field(default_factory=list)
+    """Each with the name of its node."""
+
+
 class Pulse(ABC):
     """The wires of the pulse whose number is in `counter`, in a clip of `steps`."""
 
@@ -43,6 +56,7 @@ class Pulse(ABC):
         self.symbol, self.number, self.steps, self.fed = symbol, measure(counter), steps, fed
         self._counter = counter
         self._built: dict[Hashable, Any] = {}
+        self.watch = Watch()
 
     def once(self, key: Hashable, build: Callable[[], T]) -> T:
         if key not in self._built:
@@ -78,6 +92,15 @@ class Pulse(ABC):
         """Add a state, which starts as zeros if there is no `initial`."""
         last = placeholder("", fact)
         return Carried(State(""), last, last, last)
+
+    def peak(self, key: Hashable, sample: Wire) -> Callable[[], Wire]:
+        """The largest of 0 and of the samples under `key`, in all pulses so far. Only a condition may ask for it."""
+        self.watch.samples.setdefault(key, []).append(sample)
+        return lambda: self.watch.peaks[key]
+
+    def require(self, condition: Callable[[], Wire]) -> None:
+        """The pulse fails unless all its elements are true."""
+        self.watch.conditions.append((scope.current_origin(), condition))
 
     def size(self, dim: Dim) -> Dim:
         """A size of the whole-clip graph."""
@@ -157,6 +180,7 @@ class Running(Pulse):
     ) -> None:
         super().__init__(symbol, counter, steps, fed)
         self._prelude = Prelude(symbol, fed)
+        self._prelude.watch = self.watch
         self.carried: list[Carried] = []
         self._depths = depths
         self._ordinals = Counter[str]()
@@ -192,6 +216,25 @@ class Running(Pulse):
         value = where(self.is_number(0), start, last) if start and known is None else last
         self.carried.append(Carried(state, last, value, value))
         return self.carried[-1]
+
+    def checks(self, reason: str) -> list[Carried]:
+        """Make guards of the conditions. Gives the state that holds the peaks, if there is one."""
+        watch = self.watch
+        if not watch.conditions:
+            return []
+        state = State(PEAKS)
+        samples = [reduce(maximum, wires) for wires in watch.samples.values()] or [full((1,), 0, F64)]
+        last = placeholder(state.input_name, Fact(F64, (len(samples),)))
+        with scope.origin(watch.conditions[0][0]):
+            following = maximum(last, concatenate(samples, 0))
+            watch.peaks.update({key: following.narrow(0, i, 1) for i, key in enumerate(watch.samples)})
+        for origin, condition in watch.conditions:
+            with scope.origin(origin):
+                name = scope.current_scope().fresh_name()
+                failures = emit(Measure(name), (~condition()).astype(I64).sum(0))
+                scope.current_scope().add_guard(Guard(0, dims.symbol(name, signed=True), True, origin, reason))
+                following += failures.astype(F64)  # 0 once the guard holds, but a guard lives only while it is read
+        return [Carried(state, last, last, following)]
 
 
 def along(vector: Wire, axis: int, rank: int) -> Wire:

@@ -25,6 +25,7 @@ from rillet.ops import (
 )
 from rillet.ops.views import reshape_groups
 from rillet.transforms.pulse.frames import Pulse
+from rillet.transforms.pulse.hosts import Run, calls_user, has_reached, on_clip_frames
 from rillet.transforms.pulse.pulser import Pulser
 from rillet.transforms.pulse.tracks import ALWAYS, Held, Refusal, Span, Track, common_lead, earliest
 
@@ -115,6 +116,7 @@ def framewise(pulser: Pulser, node: Node[Any]) -> list[Held | Track]:
     courses = [pulser[wire] for wire in node.inputs]
     tracks = [course for course in courses if isinstance(course, Track)]
     first = max((course.first for course in courses), default=ALWAYS)
+    lead = common_lead(course for course in courses if isinstance(course, Held | Track))
     if len({(track.rate, track.outer, track.inner) for track in tracks}) > 1:
         raise Refusal("its inputs have time merged with other axes in different ways")
 
@@ -130,7 +132,26 @@ def framewise(pulser: Pulser, node: Node[Any]) -> list[Held | Track]:
             x = pulse.fetch(course, span)
             return pulse.masked(course, span, x, 0) if holds_indices(node, index) else x
 
-        return pulse.once((node, span), lambda: rebuilt(pulser, node.op, list(map(operand, range(len(courses)))), size))
+        def build() -> Sequence[Wire]:
+            inputs = list(map(operand, range(len(courses))))
+            if not calls_user(node.op):
+                return rebuilt(pulser, node.op, inputs, size)
+            run = Run.of(pulse, tracks[0], span, first, lead) if span else Run(1, 0, 1)
+
+            def runs(wire: Wire) -> dict[int, Run]:
+                return dict.fromkeys(pulser.time_axes(wire), run)
+
+            def fact(wire: Wire) -> Fact:
+                return Fact(wire.dtype, tuple(size if pulser.mentions(n) else pulser.settled(n) for n in wire.shape))
+
+            return on_clip_frames(
+                lambda cut: rebuilt(pulser, node.op, cut, run.size(run.count)),
+                list(zip(inputs, map(runs, node.inputs), strict=True)),
+                [(fact(wire), runs(wire)) for wire in node.outputs],
+                run.count if span else has_reached(pulse, first),
+            )
+
+        return pulse.once((node, span), build)
 
     def output(slot: int, pulse: Pulse, span: Span | None = None) -> Wire:
         return outputs(pulse, span)[slot]
@@ -148,7 +169,6 @@ def framewise(pulser: Pulser, node: Node[Any]) -> list[Held | Track]:
             length = leader.length if leader.is_merged else wire.shape[axes[0]]
             ready = earliest(track.ready for track in tracks)
             track = Track(wire, axes[0], length, leader.rate, ready, compute, first, leader.outer, leader.inner)
-            lead = common_lead(course for course in courses if isinstance(course, Held | Track))
             results.append(_stored(pulser, node, replace(track, alike=min(x.alike for x in tracks), lead=lead), leader))
     return results
 

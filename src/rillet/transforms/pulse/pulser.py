@@ -45,6 +45,8 @@ class Pulser:
         """What each pulse computes once, in an order that can run."""
         self.guards = [guard for guard in guards if symbol in guard.symbols]
         """What the model and its streaming assume of the clip's length."""
+        self.checked: list[Track] = []
+        """Those that check their inputs as they are computed."""
         self._shortest = 0
         self.followed: dict[tuple[Node[Any], int], list[dict[int, int | None]]] = {}
         """What `followed_axes` has found, since proving a band asks for it many times."""

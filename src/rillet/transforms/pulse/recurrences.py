@@ -6,11 +6,12 @@ from collections.abc import Sequence
 from functools import partial
 
 from rillet.graph import Node
-from rillet.ops import Scan, Wire
-from rillet.ops.bodies import scan
-from rillet.ops.functions import where
+from rillet.ops import Scan, Wire, constant
+from rillet.ops.bodies import branch, scan
+from rillet.ops.functions import full, where
 from rillet.transforms.pulse.frames import Prelude, Pulse
 from rillet.transforms.pulse.framewise import WHOLE_CLIP, holds_indices
+from rillet.transforms.pulse.hosts import Run, calls_user
 from rillet.transforms.pulse.pulser import Course, Pulser, streams
 from rillet.transforms.pulse.tracks import ALWAYS, Held, Refusal, Span, Track, common_lead, earliest
 
@@ -37,9 +38,9 @@ class _Steps:
         held = [course for course in courses if isinstance(course, Held)]
         self.initial, self.fixed = held[: node.op.carried], held[node.op.carried :]
         ready = earliest(track.ready for track in self.tracks)
-        first = max((course.first for course in courses), default=ALWAYS)
+        first = self.first = max((course.first for course in courses), default=ALWAYS)
         stacked = enumerate(node.outputs[node.op.carried :])
-        lead = common_lead([*self.tracks, *held])
+        lead = self.lead = common_lead([*self.tracks, *held])
         self.results = [pulser.new_track(wire, ready, partial(self.stacked, i), first, lead) for i, wire in stacked]
 
     def stacked(self, slot: int, pulse: Pulse, span: Span) -> Wire:
@@ -85,11 +86,18 @@ class _Steps:
         elif resets:
             sequences.append(pulse.positions(self.rate, span).equal(0))
         fixed = list(map(pulse.held, self.fixed))
+        if skips := calls_user(op):
+            sequences.append(Run.within(pulse, self.rate, op.length, span, self.first, self.lead).mask)
 
         def step(values: list[Wire], items: list[Wire]) -> tuple[list[Wire], list[Wire]]:
+            is_in_clip = items.pop() if skips else constant(True)
             if len(items) > op.scanned:
                 values = restarted(values, items.pop())
-            outputs = op.body.replay([*values, *items, *fixed])
+            outputs = branch(
+                is_in_clip,
+                lambda: op.body.replay([*values, *items, *fixed]),
+                lambda: [*values, *(full(y.shape, 0, y.dtype) for y in op.body.outputs[op.carried :])],
+            )
             return outputs[: op.carried], outputs[op.carried :]
 
         return scan(step, carried, sequences, length=span.frames)
