@@ -27,7 +27,7 @@ class Loop:
     def write(self, module, name):
         with module.function(name, [I64, POINTER, *[POINTER] * len(self.dtypes)], public=True) as k:
             count, destination, *sources = k.arguments
-            mode = processor.flush_denormals(k)
+            mode = processor.enter_float_mode(k)
             with k.loop(count, step=self.lanes) as i:
                 operands = [self._read(k, *source, i) for source in zip(sources, self.dtypes, strict=True)]
                 if self.op.to is None:

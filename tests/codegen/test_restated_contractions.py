@@ -7,14 +7,14 @@ import pytest
 from sketches import BF16, F16, Sketch, agrees_with_numpy, assert_agree, assert_runs_as_evaluated, run_fenced
 
 from rillet import CompileError
-from rillet.codegen import dots, winograd
+from rillet.codegen import dots
 from rillet.codegen.contractions import SumByWords, restate_contractions
 from rillet.codegen.entry import Options
 from rillet.codegen.generate import generate
 from rillet.codegen.target import LEVELS, Target, host_target, runnable_targets
 from rillet.graph import dims
 from rillet.graph.facts import F32, I32
-from rillet.ops import Einsum, MixedEinsum, constant, emit
+from rillet.ops import MixedEinsum, constant, emit
 from rillet.ops import functions as f
 from rillet.runtime.executable import Context, Executable
 from rillet.runtime.linking import compile_assembly
@@ -31,41 +31,6 @@ def any_bytes(rng, shape, dtype):
     limits = np.iinfo(dtype)
     inside = rng.integers(limits.min, limits.max, shape, endpoint=True)
     return np.where(rng.random(shape) < 0.5, rng.choice([limits.min, limits.max], shape), inside)
-
-
-def wide_convolution(s):
-    rank = s.choice([1, 2])
-    taps = [s.choice([3, 3, 3, 2, 5][: 6 - rank]) for _ in range(rank)]
-    channels, filters = s.randint(16, 40), s.randint(16, 40)
-    lengths = [s.dim(13, 40) for _ in range(rank)]
-    x = s.input((s.choice([1, 2]), channels, *lengths), F32, normal)
-    weights = constant(normal(s.numbers, (filters, channels, *taps), F32), F32)
-    pads, dilations = [(s.randint(0, 2), s.randint(0, 2)) for _ in taps], [s.choice([1, 1, 2, 3]) for _ in taps]
-    strides = [s.choice([1, 2]) if axis else 1 for axis in range(rank)]
-    return f.maximum(f.convolve(x, weights, pads=pads, strides=strides, dilations=dilations), 0)
-
-
-@pytest.mark.parametrize("seed", range(10))
-def test_convolution_by_tiles(seed, monkeypatch):
-    s = Sketch(seed)
-    graph = s.graph(wide_convolution)
-    monkeypatch.setattr(winograd, "_cost", lambda plan, *_: s.random() + (max(plan.values(), default=1) == 1))
-    assert sum(isinstance(n.op, Einsum) for n in restate_contractions(graph, host_target(), "f32").nodes) >= 3
-    executable = Executable.compile(graph, Options(s.choice(list(runnable_targets().values())), s.choice([1, 2])))
-    for sizes in s.runs[:2]:
-        feeds = s.feeds(sizes)
-        assert_agree(*run_fenced(executable, feeds, at_end=True), *graph.evaluate(feeds), 2e-5)
-
-
-@pytest.mark.parametrize("length", [2, 3, 4, 9])
-def test_tiles_on_a_clip_shorter_than_a_tile(length):
-    s = Sketch(0)
-    weights = constant(normal(s.numbers, (256, 256, 3), F32), F32)
-    graph = s.graph(lambda s: f.convolve(s.input((16, 256, dims.symbol("T")), F32, normal), weights))
-    assert sum(isinstance(n.op, Einsum) for n in restate_contractions(graph, host_target(), "f32").nodes) == 3
-    feeds = s.feeds({"T": length})
-    got = run_fenced(Executable.compile(graph, Options(host_target())), feeds, at_end=True)
-    assert_agree(*got, *graph.evaluate(feeds), 2e-5)
 
 
 def byte_product(s):

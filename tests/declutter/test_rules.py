@@ -92,8 +92,8 @@ EXAMPLES = [
     ("scale_gate", "T,3", lambda x: x * (fn.erf(x / 1.4142135) + 1) * 0.5, "mul erf mul add mul"),
     ("scale_gate", "T,3", lambda x: x * fn.minimum(fn.maximum(x + 1, 0), 2) / 2, "mul add max min mul"),
     ("subtract_by_adding", "T,3", lambda x: x - w(3), "add"),
-    ("merge_scales", "T,3", lambda x: -(x * w(3) + 2) * 3, "mul add"),
-    ("merge_biases", "T,3", lambda x: (x + w(3)) * 2 + 1, "mul add"),
+    ("merge_scales", "T,3", lambda x: -(x * w(3)) * 3, "mul"),
+    ("merge_biases", "T,3", lambda x: (fn.matmul(x, w(3, 4)) + w(4)) * 3 + 1, "Einsum add"),
     ("fold_scale_after_einsum", "T,3", lambda x: fn.maximum(fn.matmul(x, w(3, 4)) + 1, 0) * w(4), "Einsum add max"),
     (
         "fold_scale_before_einsum",
@@ -155,6 +155,7 @@ EXAMPLES = [
     ),
     ("fold_into_table", "9,i64", lambda x: fn.tanh(w(4, 2).take(x, 0) * w(2)), "Reshape Gather"),
     ("sink_broadcasts", "T,1", lambda x: fn.exp(x.broadcast_to((x.shape[0], 4))), "exp Broadcast"),
+    ("scale_before_window", "T,3", lambda x: fn.pad(x, 0, 2, 0).windows(0, 3) * w(3, 1), "Pad mul Window"),
     ("sink_transposes", "T,3", lambda x: (x.transpose([1, 0]) * w(3, 1)).transpose([1, 0]), "mul"),
     ("sink_reshapes", "T,6", lambda x: (x.reshape((-1, 2, 3)) * w(2, 3)).reshape(x.shape), "mul"),
     ("reduce_before_arranging", "T,3", lambda x: x.transpose([1, 0]).sum(0), "Reduce Reshape"),

@@ -1,4 +1,4 @@
-"""Contractions with weights, restated for the processor: in tiles, in stages, or on narrower numbers."""
+"""Contractions with weights, restated for the processor: in stages, or on narrower numbers."""
 
 from __future__ import annotations
 
@@ -14,7 +14,6 @@ from rillet.codegen.dots import multiplies_bytes_in_pairs
 from rillet.codegen.rounding import converted, round_quickly
 from rillet.codegen.sizes import Guesses
 from rillet.codegen.target import Target
-from rillet.codegen.winograd import convolve_by_tiles
 from rillet.graph import Array, CompileError, DType, Graph, Node, Rules, dims, has_one_reader, scope
 from rillet.graph.facts import F32, I32, dtype_named
 from rillet.ops import Einsum, Elementwise, MixedEinsum, Pad, ViewOp, Wire, constant, emit
@@ -56,9 +55,7 @@ def restate_contractions(graph: Graph, target: Target, storage: str) -> Graph:
         layer = _Layer(node, guess)
         if isinstance(node.op, MixedEinsum):
             return layer.on_bytes(target) or layer.in_stages()
-        # A tile would mix a stream's warm-up frames, which may not be finite, with real ones.
-        tiled = None if graph.states or storage != "f32" else convolve_by_tiles(node, guess)
-        return tiled or layer.halved(storage, target) or layer.in_stages()
+        return layer.halved(storage, target) or layer.in_stages()
 
     rules(Elementwise)(_shorten_tail)
     return round_quickly(rules.apply(graph))

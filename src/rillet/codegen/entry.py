@@ -95,7 +95,7 @@ class Entry:
                 self._set(self.tables.slot_of(late_address(output)), self._address(view))
             k.finish(k.value(Status.DONE))
         with self.module.function(ENTRY, [POINTER, POINTER], I64, public=not self._options.is_wrapped) as k:
-            mode = processor.flush_denormals(k)
+            mode = processor.enter_float_mode(k)
             status = k.call_for(I64, k.address_of("body"), *k.arguments)
             processor.set_float_mode(k, mode)
             k.finish(status)

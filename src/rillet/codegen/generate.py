@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from rillet.codegen.buffers import Argument, View
 from rillet.codegen.builder import Module
 from rillet.codegen.contractions import restate_contractions
+from rillet.codegen.denormals import needs_denormals
 from rillet.codegen.draft import Drafting
 from rillet.codegen.entry import Entry, Options, Tables
 from rillet.codegen.lower import Lowering
@@ -73,6 +74,8 @@ def lower_model(graph: Graph, shared: Drafting, *, tick: Dim = 0, pulse: Dim = 0
 
 def generate(graph: Graph, options: Options) -> Generated:
     graph = prepare(restate_contractions(graph, options.target, options.weights))
+    if needs_denormals(graph):
+        options = replace(options, target=replace(options.target, flushes_denormals=False))
     guess, fed, results = Guesses(graph), graph.fed, graph.results
     # A band is too little work for threads to share.
     shared = Drafting(options.target, guess, uses_bands=options.threads == 1)

@@ -25,6 +25,8 @@ class Pool(IntEnum):
     TASK = 1
     ARGUMENTS = 2
     PARTS = 3
+    FLOAT_MODE = 4
+    """The caller's, in which workers run their parts too."""
     FINISHED = 8
     RUNNING = 16
     """Non-zero while a program uses the pool, so that workers stay awake and other programs keep out."""
@@ -41,6 +43,8 @@ def _try_part(k: Builder, pool: Value, *, from_front: bool) -> Value:
     first, end = word & 0xFFFFFFFF, word >> 32
     with k.when(first < end), k.when(k.exchange_shared(pool, word, word + 1 if from_front else word - (1 << 32))):
         task, arguments = (k.load(_slot(k, pool, slot), POINTER) for slot in (Pool.TASK, Pool.ARGUMENTS))
+        if not from_front:
+            processor.set_float_mode(k, k.load(_slot(k, pool, Pool.FLOAT_MODE), processor.float_mode(k).dtype))
         k.call(task, arguments, first if from_front else end - 1, k.load(_slot(k, pool, Pool.PARTS), I64))
         k.add_shared(_slot(k, pool, Pool.FINISHED), 1)
     return first < end
@@ -53,7 +57,8 @@ def define_fork(module: Module) -> None:
         with k.when(pool.equal(0) | (parts <= 1)):
             k.call(task, arguments, 0, 1)
             k.finish()
-        for slot, value in ((Pool.TASK, task), (Pool.ARGUMENTS, arguments), (Pool.PARTS, parts)):
+        job = {Pool.TASK: task, Pool.ARGUMENTS: arguments, Pool.PARTS: parts, Pool.FLOAT_MODE: processor.float_mode(k)}
+        for slot, value in job.items():
             k.store(_slot(k, pool, slot), value)
         finished = _slot(k, pool, Pool.FINISHED)
         k.store_shared(finished, 0)
@@ -69,7 +74,7 @@ def define_work(module: Module) -> None:
     """`work(pool)` does parts as they come, and returns once the pool has been idle for a while."""
     with module.function(WORK, [POINTER], public=True) as k:
         (pool,) = k.arguments
-        mode, idle = processor.flush_denormals(k), k.variable(0)
+        mode, idle = processor.float_mode(k), k.variable(0)
         with k.repeat() as leave_if:
             is_wanted = _try_part(k, pool, from_front=False) | (k.load_shared(_slot(k, pool, Pool.RUNNING)) > 0)
             idle.set(k.select(is_wanted, 0, idle.get() + 1))

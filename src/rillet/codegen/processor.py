@@ -11,14 +11,14 @@ _ARM_FLUSH = 1 << 24  # FZ, in FPCR and in FPSCR
 _COUNTERS = {"x86_64": "llvm.readcyclecounter", "aarch64": "llvm.readsteadycounter"}
 
 
-def flush_denormals(k: Builder) -> Value:
-    """Denormals can make arithmetic a hundred times slower. Gives the float mode to restore."""
-    mode = _float_mode(k)
-    set_float_mode(k, mode | (_X86_FLUSH if k.target.architecture == "x86_64" else _ARM_FLUSH))
+def enter_float_mode(k: Builder) -> Value:
+    """Flush denormals or keep them, as the target says and whatever the caller does. Gives the mode to restore."""
+    mode, flush = float_mode(k), _X86_FLUSH if k.target.architecture == "x86_64" else _ARM_FLUSH
+    set_float_mode(k, mode | flush if k.target.flushes_denormals else mode & ~flush)
     return mode
 
 
-def _float_mode(k: Builder) -> Value:
+def float_mode(k: Builder) -> Value:
     match k.target.architecture:
         case "x86_64":
             slot = k.scratch(1, I32)

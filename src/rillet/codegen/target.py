@@ -26,15 +26,13 @@ class Target:
     has_fma: bool
     triple: str = ""
     features: str = ""
+    flushes_denormals: bool = True
+    """Whether generated code runs in the processor's mode that counts them as zero."""
 
     @property
     def pointer_bytes(self) -> int:
         """Frames, records and tables of arrays give every pointer 8 bytes even so."""
         return 4 if self.architecture in ("wasm32", "arm") else 8
-
-    @property
-    def flushes_denormals(self) -> bool:
-        return self.architecture != "wasm32"
 
     def alignment(self, dtype: DType) -> int:
         """What loads and stores count on. Only 32-bit Arm cannot move a float at any address."""
@@ -70,7 +68,17 @@ LEVELS = (
     Target("neon", "aarch64", "generic", (), 16, 32, True),
 )
 """Those that rillet itself runs on."""
-WASM = Target("wasm", "wasm32", "mvp", (), 16, 16, False, features="+simd128,+sign-ext,+nontrapping-fptoint")
+WASM = Target(
+    "wasm",
+    "wasm32",
+    "mvp",
+    (),
+    16,
+    16,
+    False,
+    features="+simd128,+sign-ext,+nontrapping-fptoint",
+    flushes_denormals=False,
+)
 CORTEX_M7 = Target("cortex-m7", "arm", "cortex-m7", (), 4, 32, True)
 
 

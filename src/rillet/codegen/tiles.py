@@ -13,6 +13,7 @@ from rillet.codegen.cells import Cell, Cells, Known
 from rillet.codegen.dots import add_dots
 from rillet.codegen.kernel import Fold, Store
 from rillet.codegen.schedule import Schedule, for_pass, is_contiguous, slides
+from rillet.codegen.summation import LongSums
 from rillet.codegen.tails import Tail
 from rillet.codegen.values import Index, Value
 from rillet.graph import Dim, dims
@@ -137,16 +138,24 @@ class Nest:
         else:
             yield [_Piece(0, 1)]
 
-    def _steps(self, axis: int, lanes: int, count: int, share: Share | None = None) -> Iterator[list[_Piece]]:
+    def _steps(
+        self, axis: int, lanes: int, count: int, share: Share | None = None, long_sums: LongSums | None = None
+    ) -> Iterator[list[_Piece]]:
         """Cover an axis `count` vectors at a time. The caller's code is emitted once for each shape of step."""
         k, counters, size, width = self.k, self.cells.counters, self._size(axis), lanes * count
         whole = size // width * width
         first, end = (bound * width for bound in share.of((size + (width - 1)) // width)) if share else (0, whole)
-        if not isinstance(whole, int) or whole:
-            with k.loop(k.smaller(end, whole) if share else whole, first, width) as at:
-                backwards = self.cells.size(self.kernel.backwards) if axis < self.kernel.parallel and not share else 0
-                counters[axis] = at if isinstance(backwards, int) else k.select(backwards > 0, whole - width - at, at)
-                yield [_Piece(i * lanes, lanes) for i in range(count)]
+        span = nullcontext((k.smaller(end, whole) if share else whole, first))
+        with long_sums.blocks(whole, width) if long_sums else span as (stop, start):
+            if not isinstance(whole, int) or whole:
+                with k.loop(stop, start, width) as at:
+                    backwards = (
+                        self.cells.size(self.kernel.backwards) if axis < self.kernel.parallel and not share else 0
+                    )
+                    counters[axis] = (
+                        at if isinstance(backwards, int) else k.select(backwards > 0, whole - width - at, at)
+                    )
+                    yield [_Piece(i * lanes, lanes) for i in range(count)]
         if width == 1 or (isinstance(size, int) and size == whole):
             return
         with k.when((share.part + 1).equal(share.parts)) if share else nullcontext():
@@ -196,10 +205,12 @@ class Nest:
         parked, passes_left = kernel.parked, len(kernel.passes) - number - 1
         stores = [*stores, parked] if parked and passes_left == 1 else stores
         *outer, last = kernel.reduced_axes
+        long_sums = LongSums.of(k, kernel, schedule, totals)
         with ExitStack() as loops:
             for axis in outer:
                 cells.counters[axis] = loops.enter_context(k.loop(self._size(axis)))
-            for pieces in self._steps(last, 1 if self.is_across else schedule.lanes, schedule.unroll):
+            lanes = 1 if self.is_across else schedule.lanes
+            for pieces in self._steps(last, lanes, schedule.unroll, long_sums=long_sums):
                 self._start_trip(tile, len(pieces))
                 inner = dict(known)
                 running = {key: [total.get() for total in partials] for key, partials in totals.items()}
@@ -216,6 +227,8 @@ class Nest:
                 for key, partials in totals.items():
                     for total, value in zip(partials, running[key], strict=True):
                         total.set(value)
+        if long_sums:
+            long_sums.finish()
         for (fold, i), partials in totals.items():
             known[cells.key(fold, tile[i])] = self._conclude(fold, [total.get() for total in partials])
 

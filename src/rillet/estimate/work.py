@@ -79,7 +79,7 @@ class Lowered:
 
 
 def lower(graph: Graph, target: Target, values: Values, *, restates: bool) -> Lowered:
-    """It `restates` contractions as the compiler does for a CPU, in Winograd's form for one."""
+    """It `restates` contractions as the compiler does for a CPU."""
     graph = prepare(restate_contractions(graph, target, "f32") if restates else graph)
     guess = Guesses(graph)
     model = lower_model(graph, Drafting(target, guess))

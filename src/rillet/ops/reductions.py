@@ -56,9 +56,9 @@ class Reduce(Reduction):
 
     def eval(self, inputs: Sequence[Array]) -> Sequence[Array]:
         (x,) = inputs
-        dtype = working_dtype(x.dtype)
-        start = identity_of(self.combiner, dtype)
-        result = COMBINERS[self.combiner].reduce(np.asarray(x, dtype), self.over, dtype, keepdims=True, initial=start)
+        dtype = F64 if is_float(x.dtype) and self.combiner == "add" else working_dtype(x.dtype)  # long sums drift
+        terms, start = np.asarray(x, working_dtype(x.dtype)), identity_of(self.combiner, dtype)
+        result = COMBINERS[self.combiner].reduce(terms, self.over, dtype, keepdims=True, initial=start)
         return [np.asarray(result, x.dtype)]
 
     def eval_sizes(self, inputs: Sequence[Array]) -> Sequence[Array] | None:

@@ -211,8 +211,13 @@ class Wire(Outlet):
         return self.reduce("min", axes, keepdims)
 
     def mean(self, axes: AxisOrAxes | None = None, keepdims: bool = False) -> Wire:
+        """The mean of integers is exact, then rounded towards zero."""
         chosen = self.axes(axes)
-        mean = self.sum(chosen, keepdims=True) / dims.product(self.shape[axis] for axis in chosen)
+        count = dims.product(self.shape[axis] for axis in chosen)
+        if self.dtype.kind in "iu":
+            mean = _integer_mean(self, chosen, count)
+        else:
+            mean = self.sum(chosen, keepdims=True) / count
         return mean if keepdims else mean.squeeze(chosen)
 
     def astype(self, dtype: DTypeLike) -> Wire:
@@ -288,6 +293,17 @@ class Wire(Outlet):
 
     def __rshift__(self, other: Operand) -> Wire:
         return pointwise(mini.SHIFT_RIGHT, self, other)
+
+
+def _integer_mean(x: Wire, axes: tuple[int, ...], count: Dim) -> Wire:
+    """Nothing is wider than 64 bits, so there the quotients and the remainders by `count` are summed apart."""
+    if x.dtype.itemsize < I64.itemsize or (x.symbolic_value is not None and x.value is None):
+        return (x.astype(I64).sum(axes, keepdims=True) / count).astype(x.dtype)
+    quotients = x / count
+    remainders = (x - quotients * count).sum(axes, keepdims=True)
+    mean = quotients.sum(axes, keepdims=True) + remainders / count
+    rest = remainders - remainders / count * count
+    return mean - ((mean > 0) & (rest < 0)).astype(x.dtype) + ((mean < 0) & (rest > 0)).astype(x.dtype)
 
 
 def placeholder(name: str, fact: Fact) -> Wire:

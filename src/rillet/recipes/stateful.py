@@ -26,8 +26,10 @@ class Pulsed(Recipe):
     @cached_property
     def graph(self) -> Graph:
         from rillet.transforms.pulse import pulse
+        from rillet.transforms.pulse.scales import scales_after_windows
 
-        return decluttered(pulse(self._base.require_core_graph(StreamError, "stream"), self._symbol, self._size))
+        whole = scales_after_windows(self._base.require_core_graph(StreamError, "stream"))
+        return decluttered(pulse(whole, self._symbol, self._size))
 
     def forget_graphs(self) -> None:
         super().forget_graphs()

@@ -9,6 +9,7 @@ from fractions import Fraction
 
 from rillet.codegen.mathlib import coefficients
 from rillet.codegen.mathlib.floats import (
+    any_lane,
     bits_of,
     clamp,
     exponent_bias,
@@ -33,10 +34,16 @@ def exp(x: Value, correction: Value | None = None) -> Value:
     """Of `x + correction`, where the correction is what did not fit in `x`."""
     # The scale is halved and the polynomial doubled, since the largest results need 2^(bias + 1) times less than 1.
     bias = exponent_bias(x.dtype)
-    x = clamp(x, (1 - bias) * math.log(2), (bias + 2) * math.log(2))
+    lift = 0 if x.k.target.flushes_denormals else fraction_bits(x.dtype) + 4
+    x = clamp(x, (1 - bias - lift) * math.log(2), (bias + 2) * math.log(2))
     scale, rest = _reduce(x, LN2_TERMS[x.dtype], scale_by=-1)
     rest = rest if correction is None else rest + correction
-    return polynomial(rest, [2 * c for c in coefficients.EXP[x.dtype]]) * scale
+    result = polynomial(rest, [2 * c for c in coefficients.EXP[x.dtype]])
+    if not lift:
+        return result * scale
+    # A denormal result has no scale of its own, so it is made 2^lift times as large and then scaled down.
+    lifted = (bits_of(scale) + (lift << fraction_bits(x.dtype))).bits_as(x.dtype)
+    return result * x.k.select(x < 0, lifted, scale) * x.k.select(x < 0, x.k.value(2.0**-lift, x.dtype), 1)
 
 
 def sigmoid(x: Value) -> Value:
@@ -47,7 +54,13 @@ def sigmoid(x: Value) -> Value:
     # exp(rest) is (even + rest * odd) / (even - rest * odd), and that division merges with the sigmoid's own.
     odd, even = (polynomial(rest * rest, part) for part in coefficients.TANH_HALF[x.dtype])
     below = k.multiply_add(-rest, odd, even)
-    return below / k.multiply_add(scale, k.multiply_add(rest, odd, even), below)
+    result = below / k.multiply_add(scale, k.multiply_add(rest, odd, even), below)
+    if k.target.flushes_denormals:
+        return result
+    is_tiny, tail = x < (2 - bias) * math.log(2), k.variable(result)
+    with k.when(any_lane(is_tiny)):
+        tail.set(k.select(is_tiny, exp(x), result))
+    return tail.get()
 
 
 def tanh(x: Value) -> Value:

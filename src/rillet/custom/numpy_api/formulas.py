@@ -13,6 +13,7 @@ from rillet.ops import functions as f
 from rillet.ops.functions import cos, exp, fmod, log, maximum, minimum, sin, sqrt, where
 from rillet.ops.layers import trigonometry
 from rillet.ops.layers.pointwise import arctan, expm1, is_nan, is_negative, log1p
+from rillet.ops.layers.trigonometry import arctan2
 
 
 def _copy_sign(x: Wire, sign: Wire) -> Wire:
@@ -53,15 +54,6 @@ def hypot(a: Wire, b: Wire) -> Wire:
     large, small = maximum(abs(a), abs(b)), minimum(abs(a), abs(b))
     ratio = small / where(large.equal(0), 1, large)
     return where(_is_infinite(a) | _is_infinite(b), math.inf, large * sqrt(ratio * ratio + 1))
-
-
-def arctan2(y: Wire, x: Wire) -> Wire:
-    is_steep, is_diagonal = abs(y) > abs(x), _is_infinite(x) & _is_infinite(y)
-    large, small = maximum(abs(x), abs(y)), minimum(abs(x), abs(y))
-    angle = arctan(where(is_diagonal, 1, small / where(large.equal(0), 1, large)))
-    angle = where(is_steep, math.pi / 2 - angle, angle)
-    angle = where(is_negative(x), math.pi - angle, angle)
-    return where(is_negative(y), -angle, angle)
 
 
 def _log_add_exp(a: Wire, b: Wire) -> Wire:

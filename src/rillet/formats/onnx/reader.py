@@ -22,6 +22,7 @@ from rillet.formats.onnx.translation import Frame, translate
 from rillet.formats.operands import Unsettled
 from rillet.formats.reader import chosen_outputs, given_facts
 from rillet.formats.refusals import quoted, unknown_tensor
+from rillet.formats.widening import widen_halves
 from rillet.graph import Array, Dim, Fact, Graph, LoadError, PartialFact, Scope, ShapeError, dims, limits, scope
 from rillet.graph.streaming import State
 from rillet.ops import Wire, constant, placeholder
@@ -137,7 +138,7 @@ class OnnxReader:
                 if not isinstance(result, Wire):
                     raise LoadError(f'the output "{name}" is a sequence. Choose tensors instead with outputs=[...].')
                 outputs[name] = result
-            graph = Graph.close([*inputs.values(), *states.values()], outputs)
+            graph = widen_halves(Graph.close([*inputs.values(), *states.values()], outputs))
         if not (states or self._metadata.pulsing):
             return graph
         return stateful.with_states(graph, self._metadata, block.constants, sizes)

@@ -18,6 +18,7 @@ from rillet.formats.tensorflow.rules import implied_inputs
 from rillet.formats.tensorflow.translation import translate
 from rillet.formats.tensorflow.values import Value, Variable, current, describe
 from rillet.formats.tensorflow.weights import VARIABLES, InitialValues
+from rillet.formats.widening import widen_halves
 from rillet.graph import Array, DType, Fact, Graph, LoadError, PartialFact, Scope, ShapeError, limits, scope
 from rillet.graph.facts import BOOL, F32, I32, I64, unnamed_size
 from rillet.graph.streaming import State
@@ -100,7 +101,7 @@ class TensorFlowReader:
                 assigned = [variable for variable in variables if variable.is_assigned or variable.is_state]
                 if len(assigned) == len(states):
                     outputs |= {State(variable.name).output_name: variable.value for variable in assigned}
-                    graph = Graph.close([*inputs.values(), *before], outputs)
+                    graph = widen_halves(Graph.close([*inputs.values(), *before], outputs))
                     return replace(graph, states=tuple(State(name, self._variables[name][0]) for name in states))
             states = [variable.name for variable in assigned]
 

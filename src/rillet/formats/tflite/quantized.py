@@ -8,10 +8,11 @@ import numpy as np
 
 from rillet.formats.tensorflow.values import Variable
 from rillet.formats.tflite.contents import Quantization
+from rillet.graph import DType
 from rillet.graph.facts import F32, is_float
-from rillet.ops import Wire
+from rillet.ops import Wire, constant
 from rillet.ops.functions import maximum, minimum, rint
-from rillet.ops.layers.quantization import dequantize, on_own_scale, quantize
+from rillet.ops.layers.quantization import dequantize, on_own_scale, quantize, restored
 from rillet.ops.quantization import I8, U8
 
 _LEAST_RANGE = 1e-30
@@ -30,6 +31,11 @@ class Stored:
         if self.quantization is None:
             return self.wire
         return dequantize(self.wire, self.quantization.scale, self.quantization.zero)
+
+    def real_in(self, dtype: DType) -> Wire:
+        if self.quantization is None:
+            return self.wire.astype(dtype)
+        return restored(self.wire, constant(self.quantization.scale, dtype), constant(self.quantization.zero))
 
     def holding(self, real: Wire) -> Stored:
         """A tensor of the same kind, with the nearest to these values that it can hold."""

@@ -15,6 +15,7 @@ from rillet.formats.tflite.cutting import cut, everything_in, initialisers, refu
 from rillet.formats.tflite.naming import Names
 from rillet.formats.tflite.translation import Translation
 from rillet.formats.tflite.variables import Variables
+from rillet.formats.widening import widen_halves
 from rillet.graph import Array, Fact, Graph, LoadError, PartialFact, Scope, ShapeError, limits, scope
 from rillet.graph.facts import is_float, unnamed_size
 from rillet.graph.streaming import State
@@ -78,7 +79,7 @@ class TFLiteReader:
                 if len(assigned := variables.assigned) == len(before):
                     outputs |= {State(x.name).output_name: x.value for x in variables.states.values()}
                     carried = tuple(State(x.name, self._initial[key]) for key, x in variables.states.items())
-                    return replace(Graph.close([*inputs.values(), *before], outputs), states=carried)
+                    return replace(widen_halves(Graph.close([*inputs.values(), *before], outputs)), states=carried)
 
     def _outputs(
         self, inputs: Mapping[str, Wire], values: Mapping[str, Array], variables: Variables

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from numpy.typing import DTypeLike
 
-from rillet.graph.facts import F32, I32
+from rillet.graph.facts import F32, F64, I32
 from rillet.ops.functions import maximum, rint
 from rillet.ops.quantization import BYTES, I8, NEAREST, Dequantize, Quantize
 from rillet.ops.wire import Operand, Wire, as_wire, constant, emit
@@ -18,10 +18,11 @@ LEAST_RANGE = 1e-30
 
 
 def quantize(x: Wire, scale: Operand, zero: Operand, dtype: DTypeLike) -> Wire:
-    """Float32 as the nearest integers of `dtype`. Ties go to even, and what is out of range saturates."""
+    """Floats as the nearest integers of `dtype`. Ties go to even, and what is out of range saturates."""
     scale, zero = as_wire(scale, F32), as_wire(zero, I32).astype(dtype)
     if zero.dtype not in BYTES:
-        return rounded(x / scale, zero)
+        exact = F64 if zero.dtype.itemsize > 2 else F32  # float32 counts only up to 2^24
+        return rounded(x.astype(exact) / scale.astype(exact), zero)
     return emit(Quantize(), x, scale.with_rank(x.rank), zero.with_rank(x.rank))
 
 
@@ -46,7 +47,7 @@ def on_own_scale(x: Wire, axes: tuple[int, ...]) -> Wire:
 
 def rounded(steps: Wire, zero: Wire) -> Wire:
     """A real number of steps from `zero`, in its dtype."""
-    wide = zero.astype(F32)
+    wide = zero.astype(steps.dtype)
     return (NEAREST[zero.dtype](steps, wide) if zero.dtype in BYTES else rint(steps) + wide).astype(zero.dtype)
 
 

@@ -4,11 +4,36 @@ from __future__ import annotations
 
 import math
 
-from rillet.ops.functions import exp, log, sqrt, where
-from rillet.ops.layers.pointwise import arctan, expm1, log1p, with_sign_of
+import numpy as np
+
+from rillet.graph import Cost
+from rillet.ops.elementwise import MiniOp
+from rillet.ops.functions import exp, log, maximum, minimum, sqrt, where
+from rillet.ops.layers.pointwise import arctan, expm1, is_negative, log1p, with_sign_of
 from rillet.ops.wire import Wire
 
 _HUGE = 1e9  # past this, 1 is nothing beside a square
+
+
+ARCTAN = MiniOp(
+    "arctan",
+    np.arctan,
+    Cost(adds=28, muls=28, compares=7, divides=3),
+    "f",
+    formula=arctan,
+    exact=False,
+    derivative=lambda y, x: [1 / (x * x + 1)],
+)
+"""`arctan` as one node, by which a reader can recognise a spelled-out `arctan2`."""
+
+
+def arctan2(y: Wire, x: Wire) -> Wire:
+    is_steep, is_diagonal = abs(y) > abs(x), abs(x).equal(math.inf) & abs(y).equal(math.inf)
+    large, small = maximum(abs(x), abs(y)), minimum(abs(x), abs(y))
+    angle = arctan(where(is_diagonal, 1, small / where(large.equal(0), 1, large)))
+    angle = where(is_steep, math.pi / 2 - angle, angle)
+    angle = where(is_negative(x), math.pi - angle, angle)
+    return where(is_negative(y), -angle, angle)
 
 
 def arcsin(x: Wire) -> Wire:

@@ -10,7 +10,8 @@ from rillet.graph import Node, has_one_reader
 from rillet.ops import Elementwise, MiniOp, Wire, pointwise
 from rillet.ops import elementwise as mini
 from rillet.ops.functions import sigmoid
-from rillet.transforms.declutter.patterns import function_of, is_wide_float, last_bit_matters, scalar, with_constant
+from rillet.transforms.declutter.patterns import function_of, is_wide_float, scalar, with_constant
+from rillet.transforms.declutter.sensitivity import rounding_matters
 from rillet.transforms.declutter.table import rewrite
 
 _DEEPEST_PRODUCT = 3
@@ -44,7 +45,7 @@ def scale_gate(node: Node[Elementwise]) -> Wire | None:
     for i, gate in enumerate(product.factors):
         others = product.factors[:i] + product.factors[i + 1 :]
         scaled = _scaled_bell_gate(gate, product.scale) or _scaled_clip(gate, product.scale)
-        if scaled and gate not in others and not last_bit_matters(node.output):
+        if scaled and gate not in others and not rounding_matters(node.output):
             return functools.reduce(operator.mul, others, scaled)
     return None
 

@@ -1,4 +1,8 @@
-"""Scales and biases: merged with each other, and folded into the weights of a contraction."""
+"""Scales and biases: merged with each other, and folded into the weights of a contraction.
+
+Every rule here keeps an exact zero, and gives the same bits where a contraction's input is silent. So a scale never
+passes a bias that follows anything else: `(x * a + c) * b` is 0 where `x * a * b + c * b` may be just under it.
+"""
 
 from __future__ import annotations
 
@@ -7,18 +11,31 @@ from dataclasses import dataclass
 import numpy as np
 
 from rillet.graph import Array, Node, has_one_reader
-from rillet.ops import Einsum, Elementwise, Pad, Reshape, Slice, Transpose, Window, Wire, constant, emit, pointwise
+from rillet.ops import (
+    Einsum,
+    Elementwise,
+    MiniOp,
+    Pad,
+    Reshape,
+    Slice,
+    Transpose,
+    Window,
+    Wire,
+    constant,
+    emit,
+    pointwise,
+)
 from rillet.ops import elementwise as mini
 from rillet.transforms.declutter.axes import reshaped_constant
 from rillet.transforms.declutter.patterns import (
     REACH,
     function_of,
     is_wide_float,
-    last_bit_matters,
     made_by,
     product_in_range,
     with_constant,
 )
+from rillet.transforms.declutter.sensitivity import has_exact_weights, rounding_matters, scales_exactly
 from rillet.transforms.declutter.table import rewrite
 
 _MOST_CANCELLATION = 256  # how much larger than a sum its terms may be: about eight bits lost
@@ -60,40 +77,30 @@ def subtract_by_adding(node: Node[Elementwise]) -> Wire | None:
 
 @rewrite(Elementwise)
 def merge_scales(node: Node[Elementwise]) -> Wire | None:
-    """`x * a * b` and `(x * a + c) * b`."""
+    """`x * a * b`."""
     outer = _Step.of(node.output)
-    if not outer or outer.scale is None or not (inner := _Step.inside(outer.x)):
+    if not outer or outer.scale is None or not (inner := _Step.inside(outer.x)) or inner.scale is None:
         return None
-    first = inner if inner.bias is None else _Step.inside(inner.x)
-    if not first or first.scale is None or last_bit_matters(node.output):
-        return None
-    scale = _scaled(first.scale, outer.scale)
-    if scale is None or inner.bias is None:
-        return None if scale is None else first.x * scale
-    bias = _scaled(inner.bias, outer.scale)
-    return None if bias is None else first.x * scale + bias
+    scale = _scaled(inner.scale, outer.scale)
+    is_exact = scales_exactly(inner.scale) or scales_exactly(outer.scale)
+    return inner.x * scale if scale is not None and (is_exact or not rounding_matters(node.output)) else None
 
 
 @rewrite(Elementwise)
 def merge_biases(node: Node[Elementwise]) -> Wire | None:
-    """`x + a + b` and `(x + a) * c + b`."""
+    """`sums + a + b`, as a layer's own bias and a batch norm's leave it."""
     outer = _Step.of(node.output)
-    if not outer or outer.bias is None or not (inner := _Step.inside(outer.x)):
+    if not outer or outer.bias is None or not (inner := _Step.inside(outer.x)) or inner.bias is None:
         return None
-    first = inner if inner.scale is None else _Step.inside(inner.x)
-    if not first or first.bias is None:
-        return None
-    moved = first.bias if inner.scale is None else _scaled(first.bias, inner.scale)
-    if moved is None or not _stays_small(moved, outer.bias):
+    if not made_by(inner.x, Einsum) or not _stays_small(inner.bias, outer.bias):
         return None
     with np.errstate(all="ignore"):
-        bias = np.asarray(moved + outer.bias)
-    # `1 - p + 1e-10` must keep its epsilon, and `x + 2**23 - 2**23` must round. A sum has no such last bits.
-    earlier, later, merged = (float(np.abs(value).max(initial=0)) for value in (moved, outer.bias, bias))
-    is_delicate = earlier > _MOST_CANCELLATION * min(later, merged) or last_bit_matters(node.output)
-    if not np.isfinite(merged) or (is_delicate and not made_by(first.x, Einsum)):
+        bias = np.asarray(inner.bias + outer.bias)
+    # `sums + 1 + 1e-10` must keep its epsilon, and `sums + 2**23 - 2**23` must round.
+    earlier, later, merged = (float(np.abs(value).max(initial=0)) for value in (inner.bias, outer.bias, bias))
+    if not np.isfinite(merged) or earlier > _MOST_CANCELLATION * min(later, merged):
         return None
-    return (first.x if inner.scale is None else first.x * inner.scale) + bias
+    return None if rounding_matters(node.output) else inner.x + bias
 
 
 @rewrite(Elementwise)
@@ -101,7 +108,13 @@ def fold_scale_after_einsum(node: Node[Elementwise]) -> Wire | None:
     step = _Step.of(node.output)
     if not step or step.scale is None or step.x.shape != node.output.shape:
         return None
-    return _scaled_at_source(step.x, step.scale, REACH)
+    folded = _scaled_at_source(step.x, step.scale, REACH)
+    if folded is None or scales_exactly(step.scale):
+        return folded
+    source = step.x
+    while found := with_constant(source, mini.ADD, mini.MAX, mini.MIN):
+        source = found[0]
+    return None if has_exact_weights(source.producer) or rounding_matters(node.output) else folded
 
 
 def _scaled_at_source(x: Wire, scale: Array, reach: int) -> Wire | None:
@@ -124,24 +137,25 @@ def _scaled_at_source(x: Wire, scale: Array, reach: int) -> Wire | None:
 @rewrite(Einsum)
 def fold_scale_before_einsum(node: Node[Einsum]) -> Wire | None:
     for side, x in enumerate(node.inputs):
-        if node.inputs[1 - side].value is not None and (found := _without_scale(x, REACH)):
-            inputs = (found[0], node.inputs[1]) if side == 0 else (node.inputs[0], found[0])
-            return _with_scaled_weights(node.op, inputs, found[1], node.op.operands[side])
+        if node.inputs[1 - side].value is not None and (found := without_scale(x)):
+            unscaled, function, scale = found
+            if function is mini.DIV or (has_exact_weights(node) and not scales_exactly(scale)):
+                return None
+            inputs = (unscaled, node.inputs[1]) if side == 0 else (node.inputs[0], unscaled)
+            return _with_scaled_weights(node.op, inputs, scale, node.op.operands[side])
     return None
 
 
-def _without_scale(x: Wire, reach: int) -> tuple[Wire, Array] | None:
-    """`x` as a wire times a constant, if it is a view or a zero-padded copy of such a product."""
+def without_scale(x: Wire, reach: int = REACH) -> tuple[Wire, MiniOp, Array] | None:
+    """`x` as a wire times or over a constant, if it is a view or a zero-padded copy of such."""
     if not reach or not has_one_reader(x):
         return None
-    if step := _Step.of(x):
-        return (step.x, step.scale) if step.scale is not None and step.x.shape == x.shape else None
     node = x.producer
     if not isinstance(node.op, Transpose | Reshape | Window | Slice | Pad):
+        return _last_scale(x)
+    if not (found := without_scale(node.inputs[0], reach - 1)):
         return None
-    if not (found := _without_scale(node.inputs[0], reach - 1)):
-        return None
-    source, scale = found
+    source, function, scale = found
     moved: Array | None = None
     match node.op:
         case Transpose(order):
@@ -152,7 +166,24 @@ def _without_scale(x: Wire, reach: int) -> tuple[Wire, Array] | None:
             moved = scale[..., None]
         case Slice(axis) | Pad(axis, value=0) if scale.shape[axis] == 1:
             moved = scale
-    return None if moved is None else (emit(node.op, source), moved)
+    return None if moved is None else (emit(node.op, source), function, moved)
+
+
+def _last_scale(x: Wire) -> tuple[Wire, MiniOp, Array] | None:
+    """Not one that ends an earlier layer or affine map: a stream's history, and so a snapshot, holds that whole."""
+    if function_of(x) is mini.DIV and is_wide_float(x.dtype):
+        source, function, scale = x.producer.inputs[0], mini.DIV, x.producer.inputs[1].value
+    elif step := _Step.of(x):
+        source, function, scale = step.x, mini.MUL, step.scale
+    else:
+        return None
+    if scale is None or source.shape != x.shape or not np.isfinite(scale).all():
+        return None
+    unshifted = source
+    while (inner := _Step.inside(unshifted)) and inner.bias is not None:
+        unshifted = inner.x
+    ends_earlier = (inner and unshifted is not source) or _scaled_at_source(source, scale, REACH)
+    return None if ends_earlier else (source, function, scale)
 
 
 def _with_scaled_weights(op: Einsum, inputs: tuple[Wire, ...], scale: Array, labels: tuple[int, ...]) -> Wire | None:

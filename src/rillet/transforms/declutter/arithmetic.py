@@ -11,7 +11,8 @@ from rillet.graph.facts import BOOL, is_float
 from rillet.ops import Elementwise, Wire
 from rillet.ops import elementwise as mini
 from rillet.ops.functions import full, sqrt, where
-from rillet.transforms.declutter.patterns import function_of, is_wide_float, last_bit_matters, scalar
+from rillet.transforms.declutter.patterns import function_of, is_wide_float, scalar
+from rillet.transforms.declutter.sensitivity import rounding_matters, scales_exactly
 from rillet.transforms.declutter.table import rewrite
 
 _LARGEST_POWER = 8
@@ -58,8 +59,7 @@ def multiply_by_reciprocal(node: Node[Elementwise]) -> Wire | None:
     tiny, size = np.finfo(x.dtype).tiny, np.abs(divisor)
     if not ((size >= tiny) & (size <= 1 / tiny)).all():
         return None
-    is_exact = (np.frexp(size)[0] == 0.5).all()
-    return x * (1 / divisor) if is_exact or not last_bit_matters(node.output) else None
+    return x * (1 / divisor) if scales_exactly(divisor) or not rounding_matters(node.output) else None
 
 
 @rewrite(Elementwise)

@@ -6,18 +6,14 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from rillet.graph import Array, DType, Node, Op, Validation, readers_of
-from rillet.graph.facts import F32, F64, is_float
+from rillet.graph import Array, DType, Node, Op
+from rillet.graph.facts import F32, F64
 from rillet.ops import Elementwise, MiniOp, Wire
-from rillet.ops import elementwise as mini
 
 OpT = TypeVar("OpT", bound=Op)
 
 REACH = 12
 """How many nodes a rule may look back through. A bound keeps the pass linear."""
-
-_LOOKAHEAD = 32
-_STEP_FUNCTIONS = (mini.FLOOR, mini.CEIL, mini.ROUND, mini.FMOD)
 
 
 def made_by(wire: Wire, op_type: type[OpT]) -> Node[OpT] | None:
@@ -53,23 +49,13 @@ def is_wide_float(dtype: DType) -> bool:
 
 
 def product_in_range(a: Array, b: Array) -> Array | None:
-    """`a * b`, unless it is not finite, or so small as a whole that underflow would cost it digits."""
+    """`a * b`, unless it is not finite, or a factor's digits are lost to underflow."""
     with np.errstate(all="ignore"):
         product: Array = np.asarray(a * b)
-    limits, largest = np.finfo(product.dtype), np.abs(product).max(initial=0)
-    return product if limits.tiny / limits.eps <= largest <= limits.max else None
-
-
-def last_bit_matters(wire: Wire) -> bool:
-    """Whether `wire` soon meets a step, as in `floor(x / 49)`, that would blow a rounding error up to a whole unit."""
-    seen: list[Wire] = [wire]
-    for reached in seen:
-        for reader in readers_of(reached):
-            if reader is None or reader.op.validation is not Validation.EXACT:
-                continue
-            op = reader.op
-            if isinstance(op, Elementwise) and (op.function in _STEP_FUNCTIONS or not is_float(reader.output.dtype)):
-                return True
-            if len(seen) < _LOOKAHEAD:
-                seen += [output for output in reader.outputs if output not in seen]
-    return False
+    limits, size = np.finfo(product.dtype), np.abs(product)
+    if not limits.tiny / limits.eps <= size.max(initial=0) <= limits.max:
+        return None
+    if (small := size < limits.tiny).any():  # unless a factor is as good as zero itself, as in a dead channel
+        factors = (np.abs(np.broadcast_to(factor, size.shape)[small]) for factor in (a, b))
+        return None if (np.minimum(*factors) >= limits.tiny / limits.eps).any() else product
+    return product

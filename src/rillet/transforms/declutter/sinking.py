@@ -5,7 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from rillet.graph import Array, Node, has_one_reader
-from rillet.ops import Broadcast, Elementwise, Reduce, Reshape, Transpose, Wire, constant, emit
+from rillet.ops import Broadcast, Elementwise, Reduce, Reshape, Transpose, Window, Wire, constant, emit
+from rillet.ops.elementwise import DIV, MUL
 from rillet.transforms.declutter.axes import Arrangement, reshaped_constant
 from rillet.transforms.declutter.patterns import made_by, variables
 from rillet.transforms.declutter.table import rewrite
@@ -65,6 +66,18 @@ def sink_reshapes(node: Node[Elementwise]) -> Wire | None:
         else:
             return None
     return emit(node.op, *operands).reshape(shape)
+
+
+@rewrite(Elementwise)
+def scale_before_window(node: Node[Elementwise]) -> Wire | None:
+    """Windows overlap, so scaling them would scale each element once for every tap."""
+    match variables(node):
+        case [x] if (window := made_by(x, Window)) and has_one_reader(x) and x.shape == node.output.shape:
+            constants = [wire for wire in node.inputs if wire is not x]
+            if node.op.function in (MUL, DIV) and all(c.shape[window.op.axis] == c.shape[-1] == 1 for c in constants):
+                operands = (window.inputs[0] if wire is x else wire.squeeze(-1) for wire in node.inputs)
+                return emit(window.op, emit(node.op, *operands))
+    return None
 
 
 @rewrite(Reduce)

@@ -9,6 +9,7 @@ from functools import reduce
 
 import numpy as np
 
+from rillet.formats.onnx.idioms import spelled_arctan2
 from rillet.formats.onnx.registry import importer
 from rillet.formats.operands import scalar
 from rillet.formats.refusals import choose
@@ -17,7 +18,7 @@ from rillet.ops import Wire
 from rillet.ops import functions as f
 from rillet.ops.functions import exp, sqrt, where
 from rillet.ops.layers import trigonometry
-from rillet.ops.layers.pointwise import arctan, expm1, is_nan, log1p, widened, with_sign_of
+from rillet.ops.layers.pointwise import expm1, is_nan, log1p, widened, with_sign_of
 
 _LARGEST_FLOAT = float(np.finfo(np.float32).max)
 
@@ -75,7 +76,7 @@ unary("Sign", lambda x: where(x > 0, 1, x if x.dtype.kind == "u" else where(x < 
 formula("Expm1", expm1)
 formula("Log1p", log1p)
 formula("Tan", lambda x: f.sin(x) / f.cos(x))
-formula("Atan", arctan)
+unary("Atan", trigonometry.ARCTAN)
 formula("Asin", trigonometry.arcsin)
 formula("Acos", trigonometry.arccos)
 formula("Sinh", trigonometry.sinh)
@@ -132,7 +133,7 @@ def is_infinite(x: Wire, *, detect_negative: int = 1, detect_positive: int = 1) 
 
 @importer("Where")
 def select(condition: Wire, a: Wire, b: Wire) -> Wire:
-    return where(condition, a, b)
+    return spelled_arctan2(condition, a, b) or where(condition, a, b)
 
 
 @importer("Clip")

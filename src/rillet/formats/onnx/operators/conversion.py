@@ -13,6 +13,7 @@ from rillet.formats.onnx.registry import importer
 from rillet.formats.onnx.tensors import element_type
 from rillet.formats.refusals import choose, malformed
 from rillet.formats.size_tracing import Unknown, trace_sizes
+from rillet.formats.widening import file_cast
 from rillet.graph import DType
 from rillet.graph.facts import BOOL, F32, F64, I32, I64, is_float
 from rillet.ops import Wire, from_sizes
@@ -49,7 +50,7 @@ def converted(x: Wire, dtype: DType, saturate: int, round_mode: str = "up") -> W
         return where((whole >= limits.min) & (whole <= limits.max), whole, 0).astype(dtype)
     if _is_sub_byte(x.dtype) or _is_sub_byte(dtype):
         return x.astype(I32).astype(dtype)  # the narrow types do not all convert to each other
-    y = x.astype(dtype)
+    y = file_cast(x, dtype)
     if is_float(x.dtype) and dtype in (I32, I64) and y.value is None:
         traced = trace_sizes(y)
         found = [dim for dim in traced if not isinstance(dim, Unknown)]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from rillet.formats.onnx.registry import importer
 from rillet.formats.onnx.tensors import element_type
@@ -99,6 +99,13 @@ def group_normalization(
     _, centred, variance = _moments(groups, range(2, groups.rank))
     scale, bias = (_per_channel(parameter.reshape((num_groups, -1)), groups) for parameter in (scale, bias))
     return (centred * (scale / sqrt(variance + epsilon)) + bias).reshape(x.shape).astype(x.dtype)
+
+
+@importer("MeanVarianceNormalization")
+def mean_variance_normalization(x: Wire, *, axes: Sequence[int] = (0, 2, 3), epsilon: float = 1e-9) -> Wire:
+    """Before opset 29 the standard's body takes `E[x^2] - E[x]^2`, which has no digits left where the mean is large."""
+    _, centred, variance = _moments(widened(x), x.axes(axes or None))
+    return (centred / (sqrt(variance) + epsilon)).astype(x.dtype)
 
 
 @importer("LpNormalization")

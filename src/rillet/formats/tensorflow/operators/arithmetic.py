@@ -11,6 +11,7 @@ from rillet.formats.onnx.operators import arithmetic
 from rillet.formats.refusals import unsupported
 from rillet.formats.tensorflow.registry import ALL, FIRST, importer
 from rillet.formats.tensorflow.values import Complex, describe
+from rillet.formats.widening import file_cast
 from rillet.graph import DType, scope
 from rillet.graph.facts import F32, is_float
 from rillet.ops import Wire
@@ -18,7 +19,7 @@ from rillet.ops import functions as f
 from rillet.ops.functions import full, sqrt, where
 from rillet.ops.layers import activations, trigonometry
 from rillet.ops.layers.bits import reinterpreted
-from rillet.ops.layers.pointwise import arctan, clip, expm1, is_nan, is_negative, log1p, softplus, widened
+from rillet.ops.layers.pointwise import arctan, clip, expm1, is_nan, log1p, softplus, widened
 
 
 def unary(names: str, function: Callable[[Wire], Wire]) -> None:
@@ -44,12 +45,6 @@ def floor_divide(a: Wire, b: Wire) -> Wire:
 
 def truncated(x: Wire) -> Wire:
     return where(x < 0, f.ceil(x), f.floor(x)) if is_float(x.dtype) else x
-
-
-def angle_of(y: Wire, x: Wire) -> Wire:
-    slope = where(y.equal(0) & x.equal(0), 0, where(abs(y).equal(abs(x)), 1, abs(y / x)))
-    angle = where(is_negative(x), math.pi - arctan(slope), arctan(slope))
-    return where(is_negative(y), -angle, angle)
 
 
 def complementary_erf(x: Wire) -> Wire:
@@ -114,7 +109,7 @@ binary("MulNoNan", lambda a, b: where(b.equal(0), 0, a * b))
 binary("Xdivy", lambda a, b: where(a.equal(0), 0, a / b))
 binary("Xlogy", lambda a, b: where(a.equal(0), 0, a * f.log(b)))
 binary("Xlog1py", lambda a, b: where(a.equal(0), 0, a * log1p(b)))
-binary("Atan2", lambda y, x: angle_of(widened(y), widened(x)).astype(x.dtype))
+binary("Atan2", lambda y, x: trigonometry.arctan2(widened(y), widened(x)).astype(x.dtype))
 binary("Less", operator.lt)
 binary("LessEqual", operator.le)
 binary("Greater", operator.gt)
@@ -194,7 +189,7 @@ def magnitude(x: Complex) -> Wire:
 
 @importer("Angle")
 def phase(x: Complex) -> Wire:
-    return angle_of(x.imaginary, x.real)
+    return trigonometry.arctan2(x.imaginary, x.real)
 
 
 @importer("Cast")
@@ -203,7 +198,7 @@ def cast(x: Wire | Complex, *, DstT: DType, Truncate: bool = False) -> Wire | Co
     if DstT.hasobject or (Truncate and is_float(DstT) and DstT.itemsize < real.dtype.itemsize):
         raise unsupported("it casts to a type that is not a plain number, or by truncating")
     if DstT.kind != "c":
-        return real.astype(DstT)
+        return file_cast(real, DstT)
     real = real.astype(f"f{DstT.itemsize // 2}")
     return Complex(real, full(real.shape, 0, real.dtype) if isinstance(x, Wire) else x.imaginary.astype(real.dtype))
 

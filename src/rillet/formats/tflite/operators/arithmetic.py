@@ -9,9 +9,10 @@ from rillet.formats.refusals import malformed
 from rillet.formats.tensorflow.operators import ordering
 from rillet.formats.tensorflow.operators.layers import fake_quantize_fixed, local_response
 from rillet.formats.tensorflow.values import Value
+from rillet.formats.tflite.quantized import Stored
 from rillet.formats.tflite.registry import Takes, alike, as_tensorflow, importer, namesakes
 from rillet.graph import DType
-from rillet.graph.facts import I32
+from rillet.graph.facts import F64, I32
 from rillet.ops import Wire, from_sizes
 from rillet.ops.functions import maximum, measure, pad, softmax, sqrt, where
 from rillet.ops.layers import activations
@@ -41,10 +42,10 @@ importer("RELU_N1_TO_1")(lambda x: clip(x, -1, 1))
 importer("RELU_0_TO_1")(lambda x: clip(x, 0, 1))
 
 
-@importer("QUANTIZE")
-def quantized(x: Wire) -> Wire:
-    """Any operator's inputs are dequantized and its outputs quantized, which leaves nothing to do."""
-    return x
+@importer("QUANTIZE", takes=Takes.STORED)
+def quantized(x: Stored, *, dtype: DType) -> Wire:
+    """Any operator's outputs are quantized for it, which leaves only the choice of a float that holds their steps."""
+    return x.real_in(F64) if dtype.itemsize > 2 else x.real
 
 
 @importer("DEQUANTIZE")

@@ -65,6 +65,7 @@ def quantize(
     if output_dtype and dtype != element_type(output_dtype):
         raise malformed(f"its zero point is {dtype}, unlike its output_dtype")
     exact = element_type(precision) if precision else scale.dtype if scale.dtype.itemsize > 1 else F32
+    exact = F64 if dtype.itemsize > 2 and not precision else exact  # float32 counts only up to 2^24
     x, scale = x.astype(exact), _spread(scale.astype(exact), x, axis, block_size)
     zero_point = zero_point and _spread(zero_point, x, axis, block_size)
     if exact == F32 and dtype in BYTES:
