@@ -107,11 +107,11 @@ def test_math_functions_are_within_the_documented_bounds(name, dtype, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["neon", "wasm", "cortex-m7"])
-def test_only_webassembly_keeps_denormals(name, tmp_path):
+@pytest.mark.parametrize("function", [np.sqrt, np.log])
+def test_denormals_are_flushed_only_where_that_is_harmless(name, function, tmp_path):
     toolchain, x = TOOLCHAINS[name].require(), np.float32([1e-40, 1e-45, 1e-30])
-    model = rillet.trace(lambda x: {"sum": x + x, "log": np.log(x)}, {"x": "3,f32"})
+    model = rillet.trace(lambda x: {"sum": x + x, "y": function(x)}, {"x": "3,f32"})
     model.export(tmp_path, target=toolchain.target)
     _, (_, results) = toolchain.play(tmp_path, "model", [("init",), ("run", x, *[Output((3,), F32)] * 2)])
-    seen = x if name == "wasm" else x * np.float32([0, 0, 1])
-    with np.errstate(divide="ignore"):
-        np.testing.assert_allclose(results, [seen + seen, np.log(seen)], rtol=1e-6)
+    seen = x if name == "wasm" or function is np.log else x * np.float32([0, 0, 1])
+    np.testing.assert_allclose(results, [seen + seen, function(seen)], rtol=1e-6)
