@@ -18,7 +18,7 @@ from rillet.codegen.values import Index
 from rillet.graph import dims
 from rillet.graph.facts import is_float
 
-_BLOCK = 128
+_BLOCK = 64
 """Terms that one accumulator takes before it is emptied."""
 _LONGEST_PLAIN_PRODUCT = 2048
 """A product's tile has no registers to spare, and the rounding errors of its terms seldom share a sign."""
@@ -44,7 +44,7 @@ class LongSums:
         sums = [partials for (term, _), partials in accumulators.items() if _is_float_sum(kernel.terms[term])]
         if not sums or not terms_each > (_LONGEST_PLAIN_PRODUCT if kernel.factors else _BLOCK):
             return None
-        return cls(k, sums, _BLOCK * (4 if kernel.factors else 1) * schedule.partials // schedule.unroll)
+        return cls(k, sums, _BLOCK * (8 if kernel.factors else 1) * schedule.partials // schedule.unroll)
 
     @contextmanager
     def blocks(self, length: Index, step: int) -> Iterator[tuple[Index, Index]]:

@@ -11,6 +11,7 @@ import numpy as np
 from rillet.codegen.frame import Frame
 from rillet.codegen.state import PULSES, TICK
 from rillet.graph import Array, InputError
+from rillet.graph.facts import F32, is_float
 from rillet.graph.streaming import PEAKS
 from rillet.runtime.bridge import WRITABLE, bridge
 from rillet.runtime.executable import Context, Executable, Sizing
@@ -80,7 +81,9 @@ class Instance:
             raise InputError(f'the state "{name}" is {"unknown" if name in states else "missing"}.')
         for name, value in states.items():
             own = self.state(name)
-            if (own.shape, own.dtype) != (value.shape, value.dtype.newbyteorder("=")):
+            # Older snapshots hold the histories of a float16 or bfloat16 model in that dtype.
+            widens = own.dtype == F32 and is_float(value.dtype) and value.itemsize == 2
+            if own.shape != value.shape or not (widens or own.dtype == value.dtype.newbyteorder("=")):
                 given, needed = (f"{x.dtype} {list(x.shape)}" for x in (value, own))
                 raise InputError(f'the state "{name}" is {given}, not {needed}.')
             own[...] = value
