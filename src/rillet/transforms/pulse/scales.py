@@ -23,8 +23,13 @@ def scales_after_windows(graph: Graph) -> Graph:
 def scale_after_window(node: Node[Einsum]) -> Wire | None:
     for x in node.inputs if has_exact_weights(node) else ():
         views = ancestry([x], lambda step: isinstance(step.op, ViewOp | Pad))
-        if any(isinstance(step.op, Window) for step in views) and (found := without_scale(x)):
-            unscaled, function, scale = found
-            scaled = pointwise(function, unscaled, scale)
+        if any(isinstance(step.op, Window) for step in views) and (scaled := _scaled_last(x)) is not x:
             return emit(node.op, *(scaled if wire is x else wire for wire in node.inputs))
     return None
+
+
+def _scaled_last(x: Wire) -> Wire:
+    if not (found := without_scale(x)):
+        return x
+    unscaled, function, scale = found
+    return pointwise(function, _scaled_last(unscaled), scale)
