@@ -25,7 +25,6 @@ UNSUPPORTED = {
 
 MISSED = {
     r"dft_inverse(_opset19)?$": (2e-7, "it expects 1.9e-7, the rounding noise of one FFT, where the answer is 0"),
-    r"attention_4d_causal_fp16_expanded$": (2**-11, "it expects a Softmax that rounds to float16 at each inner step"),
 }
 """Each of these must miss the standard's tolerance, by no more than this absolute error."""
 
