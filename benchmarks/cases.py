@@ -11,8 +11,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 import rillet
+from rillet.formats.common.locations import resolve
 from rillet.formats.detection import format_of
-from rillet.formats.locations import resolve
 from rillet.graph import Array
 
 Tensors: TypeAlias = Mapping[str, Array]

@@ -12,10 +12,10 @@ import rillet
 from benchmarks import report
 from benchmarks.cases import Case, find_cases
 from benchmarks.streaming import Clip, stepper
-from rillet.calibration import QUANTILE, Calibration
 from rillet.cli.timing import measure
+from rillet.estimate.cpu.calibration import QUANTILE, Calibration
+from rillet.estimate.platforms import Platform
 from rillet.graph.facts import solve_sizes
-from rillet.platforms import Platform
 
 _TURN_SECONDS = 0.02
 

@@ -21,7 +21,7 @@ from benchmarks import report
 from benchmarks.cases import Tensors
 from benchmarks.rounds import interleaved
 from benchmarks.streaming import stepper
-from rillet.formats.locations import resolve
+from rillet.formats.common.locations import resolve
 from rillet.graph import Array
 
 MINILM = "hf://Xenova/all-MiniLM-L6-v2"

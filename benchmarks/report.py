@@ -8,8 +8,8 @@ from collections.abc import Iterable, Sequence
 from importlib.metadata import packages_distributions, version
 from pathlib import Path
 
-from rillet.codegen.target import host_target
 from rillet.runtime.threads import usable_cores
+from rillet.target.processors import host_target
 
 
 def command_line(description: str) -> argparse.ArgumentParser:

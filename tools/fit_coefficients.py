@@ -1,4 +1,4 @@
-"""Fits the approximations of `rillet.codegen.mathlib` and rewrites its `coefficients.py`.
+"""Fits the approximations of `rillet.codegen.cpu.mathlib` and rewrites its `coefficients.py`.
 
 Each is a near-minimax P(t) / Q(t) in relative error: linearised least squares on Chebyshev nodes, reweighted by
 the previous round's denominator and error (Lawson's iteration), in 80-digit arithmetic.
@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 from mpmath import mp
 
-DESTINATION = Path(__file__).parents[1] / "src/rillet/codegen/mathlib/coefficients.py"
+DESTINATION = Path(__file__).parents[1] / "src/rillet/codegen/cpu/mathlib/coefficients.py"
 NODES, ROUNDS = 96, 14
 TURN_BITS = 1200
 

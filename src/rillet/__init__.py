@@ -11,11 +11,11 @@ from rillet.runtime.stream import Stream
 if TYPE_CHECKING:
     from rillet import extend as extend
     from rillet import onnx_backend as onnx_backend
-    from rillet.custom.decorator import op
-    from rillet.custom.loops import scan
-    from rillet.custom.signals import conv, istft, stft
-    from rillet.platforms import Platform
-    from rillet.testing import check_op
+    from rillet.estimate.platforms import Platform
+    from rillet.inspection.checking import check_op
+    from rillet.tracing.decorator import op
+    from rillet.tracing.loops import scan
+    from rillet.tracing.signals import conv, istft, stft
 
 __all__ = [
     "CompileError",
@@ -40,13 +40,13 @@ __all__ = [
 ]
 
 _HOMES = {
-    "Platform": "platforms",
-    "check_op": "testing",
-    "conv": "custom.signals",
-    "istft": "custom.signals",
-    "op": "custom.decorator",
-    "scan": "custom.loops",
-    "stft": "custom.signals",
+    "Platform": "estimate.platforms",
+    "check_op": "inspection.checking",
+    "conv": "tracing.signals",
+    "istft": "tracing.signals",
+    "op": "tracing.decorator",
+    "scan": "tracing.loops",
+    "stft": "tracing.signals",
 }
 """Imported on first use, so that running a cached model does without them."""
 _MODULES = ("extend", "onnx_backend")

@@ -10,10 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from rillet.custom.calling import on_wires
-from rillet.custom.conversions import cast, common_dtype, holds_tracer
-from rillet.custom.opaque import Context
-from rillet.custom.operators import Operator
+from rillet.driver.recipes.traced import Rewritten
 from rillet.graph import (
     Cost,
     Dim,
@@ -33,7 +30,10 @@ from rillet.model import Model
 from rillet.ops import Elementwise, MiniOp, Wire, constant, emit, emit_all, pointwise
 from rillet.ops.bodies import closure
 from rillet.ops.functions import concatenate, cos, erf, exp, log, matmul, maximum, minimum, sin, sqrt, tanh, where
-from rillet.recipes.traced import Rewritten
+from rillet.tracing.calling import on_wires
+from rillet.tracing.conversions import cast, common_dtype, holds_tracer
+from rillet.tracing.opaque import Context
+from rillet.tracing.operators import Operator
 from rillet.transforms.gradients import pull_back
 
 __all__ = [

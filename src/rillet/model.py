@@ -10,26 +10,26 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
-from rillet import display
-from rillet.codegen.entry import Options
-from rillet.codegen.target import host_target
-from rillet.formats.locations import Source
+from rillet.codegen.cpu.entry import Options
+from rillet.driver import display
+from rillet.driver.compiler import Compiler
+from rillet.driver.recipes import FedBack, FromFile, Pulsed, Recipe
+from rillet.driver.recipes.gradients import Differentiated
+from rillet.driver.recipes.quantized import Quantized
+from rillet.driver.recipes.weights import weights_as_inputs, with_weights
+from rillet.formats.common.locations import Source
 from rillet.graph import Array, CompileError, Error, Fact, Graph, LoadError, PartialFact, StreamError
 from rillet.graph.graph import initial_state
-from rillet.recipes import FedBack, FromFile, Pulsed, Recipe
-from rillet.recipes.gradients import Differentiated
-from rillet.recipes.quantized import Quantized
-from rillet.recipes.weights import weights_as_inputs, with_weights
-from rillet.runtime.compiler import Compiler
 from rillet.runtime.feeds import conform
 from rillet.runtime.program import Program
 from rillet.runtime.threads import usable_cores
+from rillet.target.processors import host_target
 
 if TYPE_CHECKING:
-    from rillet.custom.operators import Operator
     from rillet.estimate.cost import ModelCost
-    from rillet.estimate.results import Estimate
-    from rillet.platforms import Platform
+    from rillet.estimate.platforms import Platform
+    from rillet.estimate.simulator.results import Estimate
+    from rillet.tracing.operators import Operator
     from rillet.transforms.quantize.report import Report
 
 
@@ -48,8 +48,8 @@ def load(
     """
     if ops is None or (isinstance(ops, list | tuple) and not ops):
         return Model(FromFile(source, inputs, outputs))
-    from rillet.custom.operators import by_name
-    from rillet.recipes.traced import WithOperators
+    from rillet.driver.recipes.traced import WithOperators
+    from rillet.tracing.operators import by_name
 
     return Model(WithOperators(source, inputs, outputs, by_name(ops)))
 
@@ -59,8 +59,8 @@ def trace(function: Callable[..., Any], inputs: Mapping[str, str | Fact]) -> Mod
 
     `inputs` maps names to facts such as `"B,T,80,f32"`. The function returns a dict of the outputs.
     """
-    from rillet.custom.tracing import trace_graph
-    from rillet.recipes.traced import FromGraph
+    from rillet.driver.recipes.traced import FromGraph
+    from rillet.tracing.functions import trace_graph
 
     return Model(FromGraph(trace_graph(function, inputs)))
 
@@ -89,7 +89,7 @@ class Model:
     @property
     def outputs(self) -> Mapping[str, Fact | PartialFact]:
         """Each output's dtype and symbolic shape. Both are None if only the feeds settle them."""
-        return MappingProxyType(self._recipe.outline.outputs)
+        return MappingProxyType(self._recipe.signature.outputs)
 
     @property
     def weights(self) -> Mapping[str, Array]:
@@ -99,25 +99,25 @@ class Model:
     @property
     def pulse_size(self) -> int | None:
         """The steps of the streamed symbol in one pulse. None if the model is not pulsed."""
-        pulsing = self._recipe.outline.pulsing
+        pulsing = self._recipe.signature.pulsing
         return pulsing.size if pulsing else None
 
     @property
     def delays(self) -> Mapping[str, int]:
         """How many frames of warm-up `Stream.step` gives of each output, in that output's own frames."""
-        pulsing = self._recipe.outline.pulsing
+        pulsing = self._recipe.signature.pulsing
         return {name: line.delay for name, line in pulsing.outputs.items()} if pulsing else {}
 
     def __repr__(self) -> str:
-        return display.as_text(self._recipe.outline)
+        return display.as_text(self._recipe.signature)
 
     def _repr_html_(self) -> str:
-        return display.as_html(self._recipe.outline)
+        return display.as_html(self._recipe.signature)
 
     def __call__(self, /, *arrays: Any, **named: Any) -> dict[str, Any]:
         """The outputs by name, for inputs in order, by name or in a dict. Inside `trace`, the model is traced too."""
-        from rillet.custom.conversions import holds_tracer
-        from rillet.custom.embedding import call_model, gathered_feeds
+        from rillet.tracing.conversions import holds_tracer
+        from rillet.tracing.embedding import call_model, gathered_feeds
 
         feeds = gathered_feeds(list(self.inputs), arrays, named)
         if holds_tracer(list(feeds.values())):
@@ -178,20 +178,20 @@ class Model:
         _check_storage(weights)
         recipe = self._recipe
         compiler = Compiler(recipe.key, Options(host_target(), min(threads, usable_cores()), weights=weights))
-        general = compiler.general(recipe.graph_to_compile) if recipe.outline.has_graph else None
+        general = compiler.general(recipe.graph_to_compile) if recipe.signature.has_graph else None
         specialise = partial(compiler.specialised, build=recipe.core_graph_for)
         recompile = partial(Model(recipe).compile, threads=threads, weights=weights)  # `self` may hold the program
         return Program(self.inputs, general, specialise, recipe.fingerprint, recompile)
 
     def cost(self, /, **sizes: int) -> ModelCost:
         """Arithmetic, parameters and memory, by node and in total. Sizes that are not given stay symbolic."""
-        from rillet import platforms
+        from rillet.estimate import platforms
 
         return platforms.cost(self._recipe, sizes)
 
     def estimate(self, platform: Platform | str | os.PathLike[str], /, **sizes: int) -> Estimate:
         """How long one run, or one step of a stream, would take on `platform`. The model is not run."""
-        from rillet import platforms
+        from rillet.estimate import platforms
 
         return platforms.estimate(self._recipe, platform, sizes)
 
@@ -214,7 +214,7 @@ class Model:
 
         `bounds` gives the most that each symbolic size may be. `weights` is as for `compile`.
         """
-        from rillet.runtime.export import export
+        from rillet.export import export
 
         _check_storage(weights)
         graph = self._recipe.require_core_graph(CompileError, "export")

@@ -15,7 +15,7 @@ import pytest
 from cache_harness import WEIGHTS, X, assert_right, printed, start
 
 import rillet
-from rillet.runtime import cache
+from rillet.driver import cache
 
 RUN = 'print(rillet.load("m.onnx").compile().run({"x": np.arange(24.0).reshape(3, 8)})["y"].tolist())'
 DIE_WHILE_WRITING = """
@@ -175,7 +175,7 @@ def test_processes_share_one_cache_even_if_one_is_killed(folder, compiled):
 
 
 def test_a_reader_never_sees_half_of_a_write():
-    script = "from rillet.runtime import cache\nfor i in range(100): cache.store(['key'], np.full(1 << 16, i))"
+    script = "from rillet.driver import cache\nfor i in range(100): cache.store(['key'], np.full(1 << 16, i))"
     cache.store(["key"], np.zeros(1 << 16))
     with start(script) as writer:
         while writer.poll() is None:

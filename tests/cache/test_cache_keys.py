@@ -13,9 +13,10 @@ from cache_harness import WEIGHTS, X, assert_right, printed, save_model, start
 from onnx import TensorProto, helper
 
 import rillet
-from rillet.codegen.target import host_target
-from rillet.formats import held, sources
-from rillet.runtime import cache, provenance
+from rillet.driver import cache, provenance
+from rillet.formats import sources
+from rillet.formats.common import held
+from rillet.target.processors import host_target
 
 VISIT = """
 x = np.arange(24, dtype=np.float32).reshape(3, 8)

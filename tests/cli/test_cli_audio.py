@@ -10,7 +10,7 @@ import onnx
 import pytest
 import soundfile
 
-from rillet.cli import containers, mpeg
+from rillet.cli.io import containers, mpeg
 
 STREAM = ("stream", "m.onnx", "--along", "T", "--pulse", "64", "--save", "y.npy")
 SOUND = np.random.default_rng(0).uniform(-0.5, 0.5, 40_000) * (np.arange(40_000) < 15_000)

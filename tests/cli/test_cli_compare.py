@@ -9,7 +9,8 @@ import onnx
 import pytest
 
 from rillet.cli import options
-from rillet.codegen import prepare, primitives
+from rillet.codegen.cpu import primitives
+from rillet.codegen.passes import prepare
 from rillet.inspection.tolerances import measure_gap
 from rillet.ops import Elementwise
 from rillet.ops.functions import where

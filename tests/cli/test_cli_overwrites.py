@@ -10,7 +10,7 @@ import pytest
 import soundfile
 
 import rillet
-from rillet.cli.export import _ENDINGS
+from rillet.cli.commands.export import _ENDINGS
 
 SAVED = Path(__file__).parents[1] / "tensorflow" / "recorded" / "two_signatures"
 OPS = "import rillet, {helper}\n@rillet.op('local::Twice')\ndef twice(x):\n    return 2 * x\n"

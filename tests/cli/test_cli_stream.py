@@ -76,7 +76,7 @@ def test_audio_comes_back_in_its_own_format(cli, smoothing, name, subtype, chann
 
 def test_the_real_time_factor_is_time_spent_over_time_heard(cli, smoothing, monkeypatch):
     ticks = iter(range(100))
-    monkeypatch.setattr("rillet.cli.stream.time", type("Clock", (), {"perf_counter": lambda: next(ticks)}))
+    monkeypatch.setattr("rillet.cli.commands.stream.time", type("Clock", (), {"perf_counter": lambda: next(ticks)}))
     np.save("x.npy", np.ones((1, 1, 800)))
     assert cli(*STREAM, "x.npy", "--rate", "100").rows[-1][-1] == "0.25"  # a push and a flush, in 8 s
     assert "unknown without --rate" in cli(*STREAM, "x.npy").out

@@ -7,10 +7,10 @@ import numpy as np
 from mpmath import mp
 from pointwise import Compiled, Loop
 
-from rillet.codegen.target import runnable_targets
 from rillet.graph.facts import F32, F64
 from rillet.ops import Elementwise
 from rillet.ops import elementwise as mini
+from rillet.target.processors import runnable_targets
 
 EXACTLY = {
     mini.EXP: mp.exp,

@@ -6,8 +6,8 @@ import mmap
 
 import numpy as np
 
-from rillet.codegen.frame import Frame, Status
 from rillet.runtime.executable import Context
+from rillet.target.abi import Frame, Status
 
 _PROT_NONE = 0
 _POISON = 0xFF  # NaN in every float type, and no valid bool

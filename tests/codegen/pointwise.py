@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rillet.codegen import primitives, processor
-from rillet.codegen.builder import Module
-from rillet.codegen.values import POINTER
+from rillet.codegen.cpu import primitives, processor
+from rillet.codegen.llvm.builder import Module
+from rillet.codegen.llvm.values import POINTER
 from rillet.graph import Fact
 from rillet.graph.facts import I64
 from rillet.ops.elementwise import Elementwise

@@ -17,10 +17,13 @@ from fenced import run_fenced
 from hypothesis import HealthCheck, Phase, given, note, settings
 from hypothesis import strategies as st
 
-from rillet.codegen import bands, contractions, draft, entry, loops, schedule
-from rillet.codegen.entry import Options
+from rillet.codegen.cpu import entry, loops
+from rillet.codegen.cpu.entry import Options
 from rillet.codegen.generate import generate
-from rillet.codegen.target import LEVELS, runnable_targets
+from rillet.codegen.ir import nests as draft
+from rillet.codegen.passes import contractions
+from rillet.codegen.schedule import bands
+from rillet.codegen.schedule import choice as schedule
 from rillet.graph import Fact, Graph, InputError, Scope, dims
 from rillet.graph.facts import BOOL, F32, F64, I64, dtype_named, is_float
 from rillet.ops import Constant, Elementwise, Fourier, Softmax, Wire, constant, placeholder
@@ -29,6 +32,7 @@ from rillet.ops.functions import arange, maximum
 from rillet.ops.views import with_dim
 from rillet.runtime.executable import Executable
 from rillet.runtime.linking import compile_object
+from rillet.target.processors import LEVELS, runnable_targets
 
 F16, BF16 = dtype_named("f16"), dtype_named("bf16")
 FLOATS = [F32, F64, F16, BF16]

@@ -5,12 +5,12 @@ import pytest
 from fenced import run_fenced
 from sketches import Sketch
 
-from rillet.codegen.entry import Options
-from rillet.codegen.target import host_target
+from rillet.codegen.cpu.entry import Options
 from rillet.graph import InputError
 from rillet.graph.facts import F32, I64
 from rillet.ops.functions import measure
 from rillet.runtime.executable import Executable
+from rillet.target.processors import host_target
 
 X = np.arange(4, dtype=F32)
 

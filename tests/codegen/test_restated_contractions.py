@@ -7,17 +7,17 @@ import pytest
 from sketches import BF16, F16, Sketch, agrees_with_numpy, assert_agree, assert_runs_as_evaluated, run_fenced
 
 from rillet import CompileError
-from rillet.codegen import dots
-from rillet.codegen.contractions import SumByWords, restate_contractions
-from rillet.codegen.entry import Options
+from rillet.codegen.cpu import dots
+from rillet.codegen.cpu.entry import Options
 from rillet.codegen.generate import generate
-from rillet.codegen.target import LEVELS, Target, host_target, runnable_targets
+from rillet.codegen.passes.contractions import SumByWords, specialize_contractions
 from rillet.graph import dims
 from rillet.graph.facts import F32, I32
 from rillet.ops import MixedEinsum, constant, emit
 from rillet.ops import functions as f
 from rillet.runtime.executable import Context, Executable
 from rillet.runtime.linking import compile_assembly
+from rillet.target.processors import LEVELS, Target, host_target, runnable_targets
 
 I8, U8 = np.dtype(np.int8), np.dtype(np.uint8)
 
@@ -87,7 +87,7 @@ def test_dot_instructions_are_used(name, features, instruction):
     target = replace(level, triple=f"{level.architecture}-unknown-linux-gnu", features=features)
     op = MixedEinsum((0, 1), (1, 2), (0, 2), I32)
     graph = Sketch(0).graph(lambda s: emit(op, s.input((9, 64), U8), s.weights((64, 71), I8)))
-    assert any(isinstance(node.op, SumByWords) for node in restate_contractions(graph, target, "f32").nodes)
+    assert any(isinstance(node.op, SumByWords) for node in specialize_contractions(graph, target, "f32").nodes)
     assert instruction in compile_assembly(generate(graph, Options(target)).module)
 
 

@@ -1,7 +1,7 @@
 import pytest
 from estimate_files import write
 
-from rillet.platforms import Platform
+from rillet.estimate.platforms import Platform
 
 
 @pytest.fixture

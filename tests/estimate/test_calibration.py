@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 import rillet
-from rillet import calibration
 from rillet.cli import main
-from rillet.codegen.target import host_target
-from rillet.estimate.fitting import fit_capacities, fit_paces
-from rillet.platforms import Platform
+from rillet.estimate.cpu import calibration
+from rillet.estimate.cpu.fitting import fit_capacities, fit_paces
+from rillet.estimate.platforms import Platform
+from rillet.target.processors import host_target
 
 
 def test_a_staircase_gives_its_caches():

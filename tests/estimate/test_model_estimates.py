@@ -11,9 +11,9 @@ from estimate_files import custom, one_operator, row_of, single, unit_rates, wri
 
 import rillet
 from rillet.cli import main
-from rillet.codegen.builder import Module
-from rillet.estimate.timetable import Timetable
-from rillet.platforms import Platform
+from rillet.codegen.llvm.builder import Module
+from rillet.estimate.platforms import Platform
+from rillet.estimate.simulator.timetable import Timetable
 
 rng = np.random.default_rng(0)
 

@@ -9,8 +9,8 @@ from onnx.reference import ReferenceEvaluator
 
 from rillet import ops
 from rillet.estimate.boxes import Box
-from rillet.estimate.operators import Add, Gemm, MaxPool
-from rillet.estimate.partition import partition
+from rillet.estimate.simulator.operators import Add, Gemm, MaxPool
+from rillet.estimate.simulator.partition import partition
 from rillet.graph import Fact
 from rillet.ops.elementwise import MUL
 

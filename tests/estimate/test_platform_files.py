@@ -6,8 +6,8 @@ import pytest
 from estimate_files import compute, custom, edges, one_operator, single, tensor, write
 
 import rillet
-from rillet.estimate.timetable import Timetable
-from rillet.platforms import Platform
+from rillet.estimate.platforms import Platform
+from rillet.estimate.simulator.timetable import Timetable
 
 PLATFORM = """\
 # Café

@@ -13,10 +13,10 @@ from toolchains import STRICT, TOOLCHAINS, Output, require, run_call, shell
 
 import rillet
 from rillet.cli import main
+from rillet.export.bounds import largest
+from rillet.export.signature import Outcome
 from rillet.graph import dims
-from rillet.runtime.export.bounds import largest
-from rillet.runtime.export.signature import Outcome
-from rillet.runtime.export.targets import TARGETS
+from rillet.target.systems import TARGETS
 
 HOST = TOOLCHAINS["host"]
 WEIGHTS = np.random.default_rng(0).standard_normal((24, 40), np.float32)

@@ -15,11 +15,11 @@ import pytest
 from toolchains import TOOLCHAINS, Output, sizes_of
 
 import rillet
+from rillet.export import export
+from rillet.export.signature import Outcome
 from rillet.graph import CompileError, Fact, Graph, InputError, Scope, dims
 from rillet.graph.facts import F32, F64
 from rillet.ops import Elementwise, emit, placeholder
-from rillet.runtime.export import export
-from rillet.runtime.export.signature import Outcome
 
 sys.path.append(str(Path(__file__).parents[1] / "codegen"))
 

@@ -5,12 +5,12 @@ import pytest
 from toolchains import TOOLCHAINS, Output, clip_calls, run_call
 
 import rillet
+from rillet.export import export
+from rillet.export.signature import Outcome
 from rillet.graph import Fact, Graph, Scope, dims
 from rillet.graph.facts import F32
 from rillet.graph.streaming import State
 from rillet.ops import placeholder
-from rillet.runtime.export import export
-from rillet.runtime.export.signature import Outcome
 
 HOST = TOOLCHAINS["host"]
 RNG = np.random.default_rng(0)

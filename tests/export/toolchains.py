@@ -14,9 +14,9 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 
-from rillet.codegen.target import runnable_targets
 from rillet.graph import dims
 from rillet.graph.facts import solve_sizes
+from rillet.target.processors import runnable_targets
 
 DRIVERS = Path(__file__).parent / "drivers"
 STRICT = ["-Wall", "-Wextra", "-Werror"]

@@ -5,10 +5,10 @@ import onnx.parser
 from onnx import numpy_helper
 
 import rillet
+from rillet.driver.recipes.traced import FromGraph
 from rillet.graph import Fact, Graph, Scope, dims
 from rillet.model import Model
 from rillet.ops import Wire, placeholder
-from rillet.recipes.traced import FromGraph
 
 STEP = 1e-6
 MOST_PROBES = 2

@@ -13,10 +13,10 @@ from gradient_harness import built, check, gradients, node, noise, parse
 
 import rillet
 from benchmarks import gradients as benchmark
+from rillet.driver.recipes import FromFile
 from rillet.graph import Cost, Op
 from rillet.ops import MiniOp, emit, pointwise
 from rillet.ops import functions as f
-from rillet.recipes import FromFile
 
 ROOT = Path(__file__).parents[2]
 WEIGHTS = {"w": noise(3, 2, 3), "scale": noise(3), "shift": noise(3, seed=1), "spread": noise(3) ** 2 + 1}

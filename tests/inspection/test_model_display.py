@@ -3,7 +3,7 @@ import pytest
 from onnx import TensorProto, helper
 
 import rillet
-from rillet.recipes import Pulsed
+from rillet.driver.recipes import Pulsed
 
 
 def negation(name, shape):

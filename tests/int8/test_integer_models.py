@@ -16,11 +16,11 @@ from int8_harness import (
 from onnxruntime import quantization as tools
 
 import rillet
-from rillet.codegen import dots
-from rillet.codegen.entry import Options
-from rillet.codegen.target import Target, host_target, runnable_targets
+from rillet.codegen.cpu import dots
+from rillet.codegen.cpu.entry import Options
 from rillet.ops import Elementwise, Gather, Reduce
 from rillet.runtime.executable import Executable
+from rillet.target.processors import Target, host_target, runnable_targets
 
 
 def on_every_target(model, feeds, monkeypatch):

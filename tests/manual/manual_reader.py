@@ -20,7 +20,7 @@ from manual_pages import PROJECT, ROOT
 
 import rillet
 from rillet import cli, extend
-from rillet.codegen import lower
+from rillet.codegen.lower import lowering as lower
 
 
 class Reader:

@@ -12,7 +12,7 @@ from onnx import helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
 import rillet
-from rillet.formats.reader import NeedsInputs
+from rillet.formats.common.reader import NeedsInputs
 from rillet.formats.sources import ModelFile
 from rillet.graph import Fact, dims
 

@@ -9,7 +9,7 @@ import pytest
 from onnx_harness import by_onnxruntime, check, fed, noise, parse
 
 import rillet
-from rillet.codegen.target import runnable_targets
+from rillet.target.processors import runnable_targets
 
 
 def run(model, feeds, **options):

@@ -5,7 +5,7 @@ import pytest
 from onnx_harness import check, check_node, floats, ints, noise, parse, runs, single, typed
 
 import rillet
-from rillet.formats.reader import NeedsInputs
+from rillet.formats.common.reader import NeedsInputs
 
 MAGNITUDES = np.geomspace(1e-20, 80, 200)
 

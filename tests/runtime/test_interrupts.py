@@ -15,9 +15,9 @@ import pytest
 from programs import whole_numbers
 
 import rillet
-from rillet.codegen import interrupts
-from rillet.codegen.parallel import Pool
+from rillet.codegen.cpu.parallel import Pool
 from rillet.runtime import threads
+from rillet.support import interrupts
 
 WEIGHTS = whole_numbers(64, 64, 3)
 CLIP = whole_numbers(1, 64, 200)

@@ -11,11 +11,11 @@ import pytest
 from programs import compiled, whole_numbers
 
 from rillet import CompileError, InputError
-from rillet.codegen.parallel import Pool
-from rillet.codegen.target import host_target, runnable_targets
+from rillet.codegen.cpu.parallel import Pool
 from rillet.runtime import program as program_module
 from rillet.runtime.executable import Executable
 from rillet.runtime.threads import usable_cores, workers_for
+from rillet.target.processors import host_target, runnable_targets
 
 WEIGHTS = whole_numbers(96, 96)
 LAYERS = "g (float[n,96] x) => (y) { a = MatMul(x, w)  b = Relu(a)  y = MatMul(b, w) }"

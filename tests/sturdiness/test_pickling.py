@@ -13,8 +13,8 @@ import pytest
 from sturdy_harness import LAYER, WEIGHTS, in_new_process, layer, parsed, rows
 
 import rillet
-from rillet.codegen.target import runnable_targets
-from rillet.recipes import pickling
+from rillet.driver.recipes import pickling
+from rillet.target.processors import runnable_targets
 
 X = {"x": rows(6)}
 

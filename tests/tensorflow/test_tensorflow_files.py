@@ -11,7 +11,7 @@ import pytest
 from graph_builder import FLOAT, STRING, Builder, normal
 
 import rillet
-from rillet.formats.solver import Facts, Solver
+from rillet.formats.common.solver import Facts, Solver
 from rillet.formats.tensorflow import operators  # noqa: F401  (fills the table of importers)
 from rillet.formats.tensorflow.registry import IMPORTERS
 

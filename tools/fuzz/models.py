@@ -15,8 +15,8 @@ from onnx import ModelProto
 from tensorboard.compat.proto.graph_pb2 import GraphDef
 
 import rillet
-from rillet.custom.digests import Digest
 from rillet.graph import dims
+from rillet.tracing.digests import Digest
 from tools.fuzz import mutations
 from tools.fuzz.findings import Target
 

@@ -1,14 +1,15 @@
 """The `rillet` command, with a file for each subcommand."""
 
-import io
 import sys
 from collections.abc import Sequence
+from io import TextIOWrapper
 from typing import Annotated
 
 import typer
 
 import rillet
-from rillet.cli import (
+from rillet.cli import terminal
+from rillet.cli.commands import (
     bench,
     calibrate,
     compare,
@@ -21,7 +22,6 @@ from rillet.cli import (
     run,
     simulate,
     stream,
-    terminal,
 )
 from rillet.graph import Error
 
@@ -70,7 +70,7 @@ def _with_options(message: str) -> str:
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    if isinstance(sys.stdout, io.TextIOWrapper):
+    if isinstance(sys.stdout, TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a model's names may be beyond the terminal's encoding
     try:
         app(arguments, prog_name="rillet")

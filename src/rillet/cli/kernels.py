@@ -6,12 +6,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from rillet.cli import terminal
-from rillet.codegen.entry import Options
-from rillet.codegen.target import host_target
+from rillet.codegen.cpu.entry import Options
 from rillet.graph import Array
+from rillet.inspection.profile import KernelTime, Peak, measure_peak, profile
 from rillet.model import Model
-from rillet.runtime.profile import KernelTime, Peak, measure_peak, profile
 from rillet.runtime.program import Program
+from rillet.target.processors import host_target
 
 _GIGA = 1e9
 

@@ -9,8 +9,8 @@ from contextlib import redirect_stdout
 from pathlib import Path
 from types import ModuleType
 
-from rillet.custom.operators import Operator
 from rillet.graph import Error, LoadError
+from rillet.tracing.operators import Operator
 
 
 def read_operators(paths: Sequence[str]) -> list[Operator]:

@@ -8,10 +8,11 @@ from typing import Annotated
 
 import typer
 
-from rillet.cli import arrays, overwrites, terminal
+from rillet.cli import terminal
+from rillet.cli.io import arrays, overwrites
+from rillet.driver.recipes import FromFile
 from rillet.graph import InputError, StreamError
 from rillet.model import Model, load
-from rillet.recipes import FromFile
 from rillet.runtime.program import Program
 
 ModelSource = Annotated[
@@ -111,7 +112,7 @@ def file_of(loaded: Model) -> FromFile:
 
 def with_state(model: Model, along: str | None, size: int | None, feedback: Sequence[str] | None) -> Model:
     """The model as `--along`, `--pulse` and `--feedback` make it. One that is pulsed already must agree with them."""
-    pairs, pulsing = assignments(feedback, "--feedback", "cache_out=cache"), model._recipe.outline.pulsing
+    pairs, pulsing = assignments(feedback, "--feedback", "cache_out=cache"), model._recipe.signature.pulsing
     if pairs and along is not None:
         raise InputError("--along streams a whole-clip model, and --feedback one streamed by hand. Keep one.")
     if pulsing and (along not in (None, pulsing.symbol) or size not in (None, pulsing.size)):

@@ -4,18 +4,18 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from rillet.codegen.buffers import Argument, View
-from rillet.codegen.builder import Module
-from rillet.codegen.contractions import restate_contractions
-from rillet.codegen.denormals import needs_denormals
-from rillet.codegen.draft import Drafting
-from rillet.codegen.entry import Entry, Options, Tables
-from rillet.codegen.lower import Lowering
-from rillet.codegen.memory import Slot, gather_weights, plan_arena
-from rillet.codegen.prepare import prepare
-from rillet.codegen.sizes import Guesses
-from rillet.codegen.state import PULSES, TICK, StateBlock, StateLayout
-from rillet.codegen.steps import Assign, Repeat, Step, views_of, walk
+from rillet.codegen.cpu.entry import Entry, Options, Tables
+from rillet.codegen.ir.buffers import Argument, View
+from rillet.codegen.ir.hints import SizeHints
+from rillet.codegen.ir.nests import Drafting
+from rillet.codegen.ir.steps import Assign, Repeat, Step, views_of, walk
+from rillet.codegen.llvm.builder import Module
+from rillet.codegen.lower.lowering import Lowering
+from rillet.codegen.lower.state import PULSES, TICK, StateBlock, StateLayout
+from rillet.codegen.passes.contractions import specialize_contractions
+from rillet.codegen.passes.denormals import needs_denormals
+from rillet.codegen.passes.prepare import prepare
+from rillet.codegen.schedule.arena import Slot, gather_weights, plan_arena
 from rillet.graph import Array, Dim, Fact, Graph, Guard, dims
 from rillet.graph.streaming import Pulsing
 
@@ -73,10 +73,10 @@ def lower_model(graph: Graph, shared: Drafting, *, tick: Dim = 0, pulse: Dim = 0
 
 
 def generate(graph: Graph, options: Options) -> Generated:
-    graph = prepare(restate_contractions(graph, options.target, options.weights))
+    graph = prepare(specialize_contractions(graph, options.target, options.weights))
     if needs_denormals(graph):
         options = replace(options, target=replace(options.target, flushes_denormals=False))
-    guess, fed, results = Guesses(graph), graph.fed, graph.results
+    guess, fed, results = SizeHints(graph), graph.fed, graph.results
     # A band is too little work for threads to share.
     shared = Drafting(options.target, guess, uses_bands=options.threads == 1)
     lowered = lower_model(graph, shared, tick=dims.symbol(TICK), pulse=dims.symbol(_PULSE) if graph.pulsing else 0)

@@ -12,8 +12,8 @@ from typing import Annotated, Any, ClassVar, Self, TypeAlias
 import yaml
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
-from rillet.files import replacing
 from rillet.graph import Error, LoadError
+from rillet.support.files import replacing
 
 FilePath: TypeAlias = str | os.PathLike[str]
 

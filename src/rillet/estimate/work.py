@@ -7,22 +7,22 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from rillet.codegen.buffers import Buffer, Positions, Temporary, View, Weights
-from rillet.codegen.contractions import restate_contractions
-from rillet.codegen.draft import Call, Drafting
 from rillet.codegen.generate import lower_model
-from rillet.codegen.kernel import Apply, Fold, Load
-from rillet.codegen.memory import plan_arena
-from rillet.codegen.prepare import prepare
-from rillet.codegen.sizes import Guesses
-from rillet.codegen.steps import Branch, HostFetch, HostRun, Repeat, Step, While
-from rillet.codegen.target import Target
+from rillet.codegen.ir.buffers import Buffer, Positions, Temporary, View, Weights
+from rillet.codegen.ir.hints import SizeHints
+from rillet.codegen.ir.kernel import Apply, Load, Reduction
+from rillet.codegen.ir.nests import Call, Drafting
+from rillet.codegen.ir.steps import Branch, HostFetch, HostRun, Repeat, Step, While
+from rillet.codegen.passes.contractions import specialize_contractions
+from rillet.codegen.passes.prepare import prepare
+from rillet.codegen.schedule.arena import plan_arena
 from rillet.estimate.boxes import Sizes
 from rillet.estimate.hardware import MachineOps
 from rillet.estimate.sizes import TRIPS, Values
 from rillet.graph import Cost, DType, Graph, Scope, dims
 from rillet.ops import MiniOp, elementwise
 from rillet.ops.views import known
+from rillet.target.processors import Target
 
 _COSTS = {op.name: op.cost for op in vars(elementwise).values() if isinstance(op, MiniOp)}
 _COMBINING = {"add": Cost(adds=1), "mul": Cost(muls=1), "max": Cost(compares=1), "min": Cost(compares=1)}
@@ -64,7 +64,7 @@ class Work:
         for term, varies in zip(kernel.terms, kernel.varies, strict=True):
             if isinstance(term, Apply):
                 total += _COSTS.get(term.function, Cost(adds=1)) * math.prod(sizes[axis] for axis in varies)
-            elif isinstance(term, Fold):
+            elif isinstance(term, Reduction):
                 values = math.prod(sizes) * (term.dtype.itemsize if term.by_words else 1)
                 total += _COMBINING[term.combiner] * max(values - results, 0)
                 total += Cost(muls=values * (len(term.operands) - 1))
@@ -80,8 +80,8 @@ class Lowered:
 
 def lower(graph: Graph, target: Target, values: Values, *, restates: bool) -> Lowered:
     """It `restates` contractions as the compiler does for a CPU."""
-    graph = prepare(restate_contractions(graph, target, "f32") if restates else graph)
-    guess = Guesses(graph)
+    graph = prepare(specialize_contractions(graph, target, "f32") if restates else graph)
+    guess = SizeHints(graph)
     model = lower_model(graph, Drafting(target, guess))
     arena = plan_arena(model.steps, list(model.late.values()), guess)
     slots = [slot for segment in arena.values() for slot in segment]

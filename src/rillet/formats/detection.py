@@ -6,7 +6,7 @@ import codecs
 import re
 from enum import Enum, auto
 
-from rillet.formats.lookalikes import lookalike
+from rillet.formats.common.lookalikes import lookalike
 
 _LOOKED_AT = 1 << 16
 

@@ -7,10 +7,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any, cast
 
+from rillet.formats.common.held import HeldFile, Memo, MemoryFile, hold
+from rillet.formats.common.locations import Source, file_beside, files_of, resolve
+from rillet.formats.common.reader import Reader
 from rillet.formats.detection import Format, format_of
-from rillet.formats.held import HeldFile, Memo, MemoryFile, hold
-from rillet.formats.locations import Source, file_beside, files_of, resolve
-from rillet.formats.reader import Reader
 from rillet.graph import LoadError
 
 _LARGEST_KEPT = 16 << 20

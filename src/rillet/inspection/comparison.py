@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
 
-from rillet.codegen.entry import Options
+from rillet.codegen.cpu.entry import Options
 from rillet.graph import Graph
 from rillet.inspection import engines
 from rillet.inspection.diagnosis import Finding, Symptom, blame_import, diagnose, wrong_kernel
@@ -92,7 +92,7 @@ class Comparison:
     def _route(self, *, seeding: bool) -> _Route:
         whole, graph = self._model, imported(self._model._recipe, None if self._pulsed else self._feeds)
         if seeding and (fixed := seeded(graph)) is not graph:
-            from rillet.recipes.traced import FromGraph  # imports the tracer, which is slow
+            from rillet.driver.recipes.traced import FromGraph  # imports the tracer, which is slow
 
             whole, graph = Model(FromGraph(fixed)), fixed
         return _Route(whole.pulse(*self._pulsed) if self._pulsed else whole, whole, graph, self._feeds, self._options)
@@ -136,7 +136,7 @@ class _Route:
 
     @property
     def passes(self) -> list[Pass]:
-        pulsing = None if self.model is self.whole else self.model._recipe.outline.pulsing
+        pulsing = None if self.model is self.whole else self.model._recipe.signature.pulsing
         return passes(self.options, (pulsing.symbol, pulsing.size) if pulsing else None)
 
     @cached_property
@@ -144,7 +144,7 @@ class _Route:
         return self.model.compile(threads=self.options.threads, weights=self.options.weights)
 
     def _run(self) -> Tensors:
-        return engines.run(self._program, self.model._recipe.outline.pulsing, self.feeds)
+        return engines.run(self._program, self.model._recipe.signature.pulsing, self.feeds)
 
     @cached_property
     def outputs(self) -> Tensors:

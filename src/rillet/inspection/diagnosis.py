@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from rillet.codegen.entry import Options
+from rillet.codegen.cpu.entry import Options
 from rillet.graph import Error, Graph, Input, Journal, Node, StreamError
 from rillet.graph.node import ancestry
 from rillet.graph.patches import Patch, journalling

@@ -7,7 +7,7 @@ from typing import NoReturn, TypeAlias
 
 import numpy as np
 
-from rillet.codegen.entry import Options
+from rillet.codegen.cpu.entry import Options
 from rillet.graph import Array, Graph, InputError, dims
 from rillet.graph.facts import I64, solve_sizes
 from rillet.graph.graph import initial_state

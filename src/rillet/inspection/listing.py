@@ -8,12 +8,12 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from rillet.codegen.fusion import fuse
-from rillet.codegen.lower import computes_natively
+from rillet.codegen.lower.fusion import fuse
+from rillet.codegen.lower.lowering import computes_natively
 from rillet.estimate.sizes import TRIPS
 from rillet.graph import Dim, Fact, Graph, Input, Node, dims
+from rillet.inspection.profile import KernelTime
 from rillet.ops import Constant, Loop, Scan, ViewOp, Wire
-from rillet.runtime.profile import KernelTime
 
 _MOST_NAMED = 3
 

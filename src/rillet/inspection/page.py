@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from importlib import resources
 from string import Template
 
-from rillet.display import printable
+from rillet.driver.display import printable
 
 _SCRIPTS = "graph.js", "layout.js", "canvas.js", "panel.js", "main.js"
 

@@ -9,14 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from rillet.codegen.contractions import restate_contractions
-from rillet.codegen.entry import Options
-from rillet.codegen.prepare import prepare
+from rillet.codegen.cpu.entry import Options
+from rillet.codegen.passes.contractions import specialize_contractions
+from rillet.codegen.passes.prepare import prepare
+from rillet.driver.recipes import FromFile, Recipe, general_graph
 from rillet.graph import Array, Graph, InputError, Journal, Node, scope
 from rillet.graph.facts import U64, solve_sizes
 from rillet.graph.patches import journalling
 from rillet.ops import Entropy, Wire, constant
-from rillet.recipes import FromFile, Recipe, general_graph
 from rillet.transforms.declutter import declutter
 from rillet.transforms.expansion import expanded
 from rillet.transforms.pulse import pulse
@@ -63,7 +63,7 @@ def passes(options: Options, pulsed: tuple[str, int] | None) -> list[Pass]:
 
 def prepared(graph: Graph, options: Options) -> Graph:
     """What `generate` lowers."""
-    return prepare(restate_contractions(graph, options.target, options.weights))
+    return prepare(specialize_contractions(graph, options.target, options.weights))
 
 
 def seeded(graph: Graph) -> Graph:

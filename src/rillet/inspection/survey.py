@@ -6,18 +6,18 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
-from rillet.codegen.entry import Options
-from rillet.codegen.sizes import Guesses
-from rillet.codegen.target import host_target
+from rillet.codegen.cpu.entry import Options
+from rillet.codegen.ir.hints import SizeHints
 from rillet.estimate.cost import ModelCost, cost_of
 from rillet.estimate.sizes import TRIPS, Values
 from rillet.graph import Array, Error, Graph, dims
 from rillet.graph.facts import solve_sizes
 from rillet.inspection import stages
 from rillet.inspection.listing import Listing, list_graph, share_out_times
+from rillet.inspection.profile import profile
 from rillet.model import Model
 from rillet.runtime.executable import Executable
-from rillet.runtime.profile import profile
+from rillet.target.processors import host_target
 from rillet.transforms.expansion import expanded
 from rillet.transforms.pulse import pulse
 
@@ -63,7 +63,7 @@ class Survey:
     @cached_property
     def _values(self) -> dict[str, int]:
         """Of every symbol: as given, or else a guess."""
-        graph, guess = self.graph, Guesses(self.graph)
+        graph, guess = self.graph, SizeHints(self.graph)
         shapes = [fact.shape or () for fact in self.model.inputs.values()] + [wire.shape for wire in graph.inputs]
         own = dims.symbols_of(*(dim for shape in shapes for dim in shape))
         symbols = own.union(*(node.op.binds for node in graph.walk()))
@@ -125,7 +125,7 @@ class Survey:
         return {state.name: str(wire.fact) for state, wire, _ in self.graph.carried}
 
     def as_json(self) -> dict[str, object]:
-        model, pulsing = self.model, self.model._recipe.outline.pulsing
+        model, pulsing = self.model, self.model._recipe.signature.pulsing
         outputs = {name: wire.fact for name, wire in self.graph.results.items()} if self.has_graph else model.outputs
         report: dict[str, object] = {
             "format": _JSON_FORMAT,

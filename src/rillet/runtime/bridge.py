@@ -13,17 +13,17 @@ from typing import TypeAlias
 
 import numpy as np
 
-from rillet.codegen import parallel
-from rillet.codegen.builder import Builder, Module
-from rillet.codegen.frame import Frame, Status
-from rillet.codegen.target import runnable_targets
-from rillet.codegen.values import POINTER, Index, Value
+from rillet.codegen.cpu import parallel
+from rillet.codegen.llvm.builder import Builder, Module
+from rillet.codegen.llvm.values import POINTER, Index, Value
 from rillet.graph import Array, CompileError, DType
 from rillet.graph.facts import I32, I64
 from rillet.runtime.building import building
 from rillet.runtime.linking import Library, compile_object
+from rillet.target.abi import Frame, Status
+from rillet.target.processors import runnable_targets
 
-Signature: TypeAlias = tuple[tuple[str, DType, tuple[int, ...]], ...]
+ArraySpecs: TypeAlias = tuple[tuple[str, DType, tuple[int, ...]], ...]
 """The name, dtype and shape of each of some arrays."""
 
 READABLE, WRITABLE = 0x1, 0x401
@@ -57,8 +57,8 @@ class Bridge:
     Each of the last `written` arrays is first checked against all before it, and `OVERLAP` is the answer if it shares
     an address with one.
     """
-    match: Callable[[object, Signature, int], list[Array] | None]
-    """`match(arrays, signature, flags)` gives a dict's arrays in the signature's order, if they are just as it says."""
+    match: Callable[[object, ArraySpecs, int], list[Array] | None]
+    """`match(arrays, specs, flags)` gives a dict's arrays in the specs's order, if they are just as it says."""
     host: int
     """The address for `Frame.HOST`. It calls the Python object in `Frame.HOST_DATA`; `call` raises what that raises."""
     work: Callable[[int], None]
@@ -142,9 +142,9 @@ def _run(k: Builder, frame: Value, arrays: Value) -> Value:
 
 def _define_match(module: Module) -> None:
     with module.function("match", [POINTER, POINTER, I64], POINTER, public=True) as k:
-        given, signature, flags = (k.load(k.offset(k.arguments[1], i, POINTER), POINTER) for i in range(3))
+        given, specs, flags = (k.load(k.offset(k.arguments[1], i, POINTER), POINTER) for i in range(3))
         needed = _python(k, "PyLong_AsLongLong", flags, result=I64)
-        count = _python(k, "PyTuple_Size", signature, result=I64)
+        count = _python(k, "PyTuple_Size", specs, result=I64)
         found = _python(k, "PyList_New", count, result=POINTER)
         with k.when(found.equal(0)):
             k.finish(found)
@@ -159,7 +159,7 @@ def _define_match(module: Module) -> None:
         require(k.load(k.offset(given, _TYPE), I64).equal(id(dict)))
         require(_python(k, "PyDict_Size", given, result=I64).equal(count))
         with k.loop(count) as i:
-            entry = item(signature, i)
+            entry = item(specs, i)
             name, dtype, shape = (item(entry, field) for field in range(3))
             array = _python(k, "PyDict_GetItem", given, name, result=POINTER)
             require(~array.equal(0))

@@ -6,9 +6,9 @@ from collections.abc import Callable
 from contextvars import copy_context
 from typing import TypeVar
 
-from rillet.codegen.interrupts import delaying_forks
 from rillet.graph import Error
 from rillet.graph.limits import within_room
+from rillet.support.interrupts import delaying_forks
 
 T = TypeVar("T")
 

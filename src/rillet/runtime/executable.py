@@ -11,13 +11,12 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from rillet.codegen.buffers import Persistent, View, strided
-from rillet.codegen.entry import Options, late_address
-from rillet.codegen.frame import ENTRY, Frame, Status
+from rillet.codegen.cpu.entry import Options, late_address
 from rillet.codegen.generate import Interface, generate
-from rillet.codegen.memory import aligned_empty
-from rillet.codegen.state import PULSES, TICK
-from rillet.codegen.steps import HostRun
+from rillet.codegen.ir.buffers import Persistent, View, strided
+from rillet.codegen.ir.steps import HostRun
+from rillet.codegen.lower.state import PULSES, TICK
+from rillet.codegen.schedule.arena import aligned_empty
 from rillet.graph import Array, DType, Graph, InputError, dims
 from rillet.graph.facts import solve_sizes
 from rillet.graph.graph import evaluate_node
@@ -25,6 +24,7 @@ from rillet.runtime.bridge import OVERLAP, bridge
 from rillet.runtime.linking import Library, compile_object
 from rillet.runtime.reclaiming import LARGE_BYTES, Reclaimer
 from rillet.runtime.threads import workers_for
+from rillet.target.abi import ENTRY, Frame, Status
 
 Shapes: TypeAlias = tuple[tuple[int, ...], ...]
 

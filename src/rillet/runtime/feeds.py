@@ -11,7 +11,7 @@ import numpy as np
 
 from rillet.graph import Array, DType, Fact, InputError, PartialFact
 from rillet.graph.facts import Name, is_float
-from rillet.runtime.bridge import Signature
+from rillet.runtime.bridge import ArraySpecs
 
 
 def conform(feeds: Mapping[str, Any], inputs: Mapping[str, Fact | PartialFact]) -> list[Array]:
@@ -38,7 +38,7 @@ def _is_ready(x: object, dtype: DType | None) -> TypeGuard[Array]:
     return type(x) is np.ndarray and x.dtype is dtype and x.flags.c_contiguous
 
 
-def signature_of(arrays: Iterable[tuple[str, Array]]) -> Signature:
+def specs_of(arrays: Iterable[tuple[str, Array]]) -> ArraySpecs:
     return tuple([(name, x.dtype, x.shape) for name, x in arrays])
 
 

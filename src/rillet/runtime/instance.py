@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from rillet.codegen.frame import Frame
-from rillet.codegen.state import PULSES, TICK
+from rillet.codegen.lower.state import PULSES, TICK
 from rillet.graph import Array, InputError
 from rillet.graph.facts import F32, is_float
 from rillet.graph.streaming import PEAKS
@@ -17,6 +16,7 @@ from rillet.runtime.bridge import WRITABLE, bridge
 from rillet.runtime.executable import Context, Executable, Sizing
 from rillet.runtime.feeds import deliver, destinations
 from rillet.runtime.reclaiming import LARGE_BYTES, Reclaimer
+from rillet.target.abi import Frame
 
 
 class Instance:
@@ -33,7 +33,7 @@ class Instance:
         self._tick, self._pulses = tables.symbols[TICK], tables.symbols[PULSES]
         self.may_fail = bool(tables.guards or tables.indexing_origins or tables.host_steps)
         pairs = zip(executable.early_outputs, sizing.outputs, strict=True)
-        self._signature = tuple((name, dtype, shape) for name, (shape, dtype) in pairs)
+        self._output_specs = tuple((name, dtype, shape) for name, (shape, dtype) in pairs)
         self._match, self._reclaimer = bridge().match, Reclaimer()
         self._was_loaded = False
         self._first_tick = 0
@@ -94,7 +94,7 @@ class Instance:
         context, results = self._context, out
         if out is None:
             results = {}
-            for name, dtype, shape in self._signature:
+            for name, dtype, shape in self._output_specs:
                 results[name] = np.empty(shape, dtype)
             context.invoke([*arrays, *results.values()], 0)
             if self.interface.late:
@@ -102,7 +102,7 @@ class Instance:
                 results = {name: results[name] for name in self.interface.outputs}
         elif (
             self.interface.late
-            or (outputs := self._match(out, self._signature, WRITABLE)) is None
+            or (outputs := self._match(out, self._output_specs, WRITABLE)) is None
             or not context.invoke(arrays + outputs, len(outputs))
         ):
             results = destinations(out, self.interface.outputs)
@@ -115,11 +115,11 @@ class Instance:
     @cached_property
     def _staging(self) -> dict[str, Array]:
         """Where outputs go first when the caller's arrays cannot be written directly, as when they overlap a feed."""
-        return {name: np.empty(shape, dtype) for name, dtype, shape in self._signature}
+        return {name: np.empty(shape, dtype) for name, dtype, shape in self._output_specs}
 
     def run(self, pulses: int, arrays: Sequence[Array]) -> dict[str, Array]:
         """Many pulses in one native call. What is streamed has them as an extra first axis."""
-        results = {name: np.empty((pulses, *shape), dtype) for name, dtype, shape in self._signature}
+        results = {name: np.empty((pulses, *shape), dtype) for name, dtype, shape in self._output_specs}
         if pulses > 1:
             self.back_up()
         self._frame[self._pulses] = pulses

@@ -12,10 +12,10 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
-from rillet.codegen.builder import Module
-from rillet.codegen.interrupts import shielded
-from rillet.codegen.target import Target
+from rillet.codegen.llvm.builder import Module
 from rillet.graph import CompileError
+from rillet.support.interrupts import shielded
+from rillet.target.processors import Target
 
 
 def _machine(target: Target) -> Any:

@@ -6,14 +6,14 @@ import threading
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any, TypeAlias, TypeVar
 
-from rillet.codegen.interrupts import holding
 from rillet.graph import Array, CompileError, Error, Fact, InputError, PartialFact, ShapeError
-from rillet.runtime.bridge import READABLE, Signature, bridge
+from rillet.runtime.bridge import READABLE, ArraySpecs, bridge
 from rillet.runtime.building import building
 from rillet.runtime.executable import Executable, Sizing, UnsuitedSizes
-from rillet.runtime.feeds import conform, signature_of
+from rillet.runtime.feeds import conform, specs_of
 from rillet.runtime.reclaiming import Reclaimer
 from rillet.runtime.stream import Stream
+from rillet.support.interrupts import holding
 
 Specialiser: TypeAlias = Callable[[dict[str, Array]], tuple[Executable, frozenset[str]]]
 """Compiles for just the shapes of these feeds, and says whose values it took as constants too."""
@@ -42,7 +42,7 @@ class Program:
         self._value_inputs: list[str] = []
         self._compiling = threading.RLock()
         self._reclaimer = general.reclaimer if general else Reclaimer()
-        self._latest: tuple[Signature, Executable, Sizing] | None = None
+        self._latest: tuple[ArraySpecs, Executable, Sizing] | None = None
         """The shapes and dtypes of the last run's feeds, and their code. Feeds that match them skip validation."""
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -67,7 +67,7 @@ class Program:
         arrays = conform(feeds, self._inputs)
         executable, sizing = self._choose(arrays)
         if executable is self._general or not self._value_inputs:
-            self._latest = signature_of(zip(self._names, arrays, strict=True)), executable, sizing
+            self._latest = specs_of(zip(self._names, arrays, strict=True)), executable, sizing
         return executable.run(arrays, sizing)
 
     def stream(self) -> Stream:

@@ -11,9 +11,9 @@ import numpy as np
 
 from rillet.graph import Array, Fact, InputError, PartialFact, StreamError, dims
 from rillet.graph.streaming import LENGTH, POSITION, Pulsing
-from rillet.runtime.bridge import READABLE, Signature, bridge
+from rillet.runtime.bridge import READABLE, ArraySpecs, bridge
 from rillet.runtime.executable import Executable, Shapes, Sizing
-from rillet.runtime.feeds import conform, signature_of
+from rillet.runtime.feeds import conform, specs_of
 from rillet.runtime.instance import Instance
 from rillet.runtime.pulses import Backlog
 from rillet.runtime.snapshots import Snapshot
@@ -30,7 +30,7 @@ class _State:
     restored: dict[str, Array] = field(default_factory=dict)
     """States from a snapshot, until feeds tell the shapes of an instance to hold them."""
     has_ended: bool = False
-    signature: Signature | None = None
+    specs: ArraySpecs | None = None
     """The shapes and dtypes of the feeds, if the last call was a step. Feeds that match them skip validation."""
 
 
@@ -109,7 +109,7 @@ class Stream:
         The outputs are new arrays, unless `out` gives an array for each. Then the step allocates none.
         """
         state = self._state
-        if state.signature is None or (arrays := self._match(feeds, state.signature, READABLE)) is None:
+        if state.specs is None or (arrays := self._match(feeds, state.specs, READABLE)) is None:
             return self._careful_step(feeds, out)
         if self._unstreamed:
             spare = self._spare
@@ -132,7 +132,7 @@ class Stream:
         else:
             instance = self._carried_over(*self._choose(list(arrays.values())))
         is_general = instance.executable is self._general  # other code may depend on the values fed
-        self._state = _State(instance, backlog, signature=signature_of(arrays.items()) if is_general else None)
+        self._state = _State(instance, backlog, specs=specs_of(arrays.items()) if is_general else None)
         self._spare = replace(self._state, backlog=backlog.without(0)) if backlog and self._unstreamed else _State(None)
         return instance.step(list(arrays.values()), out)
 
@@ -157,7 +157,7 @@ class Stream:
             results = self._no_frames(pulsing, sizes) if broken else self._backlog.finish(self._instance, sizes)
         else:
             results = self._no_frames(pulsing, {})
-        self._state = replace(self._state, has_ended=True, signature=None)
+        self._state = replace(self._state, has_ended=True, specs=None)
         return results
 
     @_transaction
@@ -181,7 +181,7 @@ class Stream:
     def _roll_back(self, before: _State) -> None:
         if before.instance:
             before.instance.roll_back()
-        self._state = replace(before, signature=None)  # `_spare` may be the failed call's
+        self._state = replace(before, specs=None)  # `_spare` may be the failed call's
         self._unfinished = None
 
     @property

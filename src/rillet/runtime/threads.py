@@ -9,10 +9,10 @@ from queue import SimpleQueue
 
 import numpy as np
 
-from rillet.codegen.interrupts import shielded
-from rillet.codegen.memory import aligned_empty
-from rillet.codegen.parallel import Pool
+from rillet.codegen.cpu.parallel import Pool
+from rillet.codegen.schedule.arena import aligned_empty
 from rillet.runtime.bridge import bridge
+from rillet.support.interrupts import shielded
 
 
 class Workers:

@@ -10,10 +10,10 @@ from typing import Any
 
 from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, OperatorSetIdProto, defs, helper
 
+from rillet.formats.common.refusals import malformed
 from rillet.formats.onnx.lookup import find_importer
 from rillet.formats.onnx.registry import qualified
 from rillet.formats.onnx.tensors import TensorStore
-from rillet.formats.refusals import malformed
 from rillet.graph import Array, LoadError, scope
 
 _MEANINGLESS = "consumed_inputs"  # the first opset's hint that a buffer may be reused

@@ -9,8 +9,12 @@ from functools import cache, partial
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
 from onnx import GraphProto, ModelProto, ValueInfoProto, checker, shape_inference
 
-from rillet.formats.held import Locate
-from rillet.formats.lookalikes import lookalike
+from rillet.formats.common.held import Locate
+from rillet.formats.common.lookalikes import lookalike
+from rillet.formats.common.operands import Unsettled
+from rillet.formats.common.reader import chosen_outputs, given_facts
+from rillet.formats.common.refusals import quoted, unknown_tensor
+from rillet.formats.common.widening import widen_halves
 from rillet.formats.onnx import stateful
 from rillet.formats.onnx.blocks import Block, opsets_of
 from rillet.formats.onnx.metadata import Metadata, damaged
@@ -19,10 +23,6 @@ from rillet.formats.onnx.saved_sizes import SavedSizes
 from rillet.formats.onnx.supplied import SupplyingDecoder
 from rillet.formats.onnx.tensors import TensorStore, declared_fact, element_type, external_locations
 from rillet.formats.onnx.translation import Frame, translate
-from rillet.formats.operands import Unsettled
-from rillet.formats.reader import chosen_outputs, given_facts
-from rillet.formats.refusals import quoted, unknown_tensor
-from rillet.formats.widening import widen_halves
 from rillet.graph import Array, Dim, Fact, Graph, LoadError, PartialFact, Scope, ShapeError, dims, limits, scope
 from rillet.graph.streaming import State
 from rillet.ops import Wire, constant, placeholder

@@ -15,7 +15,7 @@ from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Any, TypeAlias, TypeVar
 
-from rillet.formats.refusals import malformed, unsupported
+from rillet.formats.common.refusals import malformed, unsupported
 from rillet.graph import DType
 from rillet.ops import Wire
 

@@ -9,10 +9,10 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 
+from rillet.formats.common.operands import Unsettled
+from rillet.formats.common.solver import Facts, Solver
 from rillet.formats.onnx.blocks import Block, Call
 from rillet.formats.onnx.translation import Frame, translate
-from rillet.formats.operands import Unsettled
-from rillet.formats.solver import Facts, Solver
 from rillet.graph import PartialFact, scope
 from rillet.ops import Wire
 

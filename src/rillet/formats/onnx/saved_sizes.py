@@ -9,11 +9,11 @@ from collections.abc import Callable, Iterable, Iterator, Sequence, Set
 from dataclasses import dataclass, replace
 from functools import partial
 
+from rillet.formats.common.operands import integer, size, sizes
+from rillet.formats.common.refusals import malformed
 from rillet.formats.onnx.blocks import Block, Call
 from rillet.formats.onnx.metadata import MAIN_GRAPH, Binding, Metadata
 from rillet.formats.onnx.registry import importer
-from rillet.formats.operands import integer, size, sizes
-from rillet.formats.refusals import malformed
 from rillet.graph import Dim, Guard, Shape, dims, scope
 from rillet.ops import Wire, from_sizes
 from rillet.ops.functions import measure

@@ -8,10 +8,10 @@ from typing import Any
 
 from onnx import NodeProto
 
+from rillet.formats.common.refusals import unsupported
+from rillet.formats.common.supplied import find_supplied
 from rillet.formats.onnx.blocks import Call, Decoder, without_blank_tail
 from rillet.formats.onnx.registry import Importer, Value, add_importer
-from rillet.formats.refusals import unsupported
-from rillet.formats.supplied import find_supplied
 from rillet.graph import scope
 from rillet.ops import Wire
 

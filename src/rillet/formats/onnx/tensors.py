@@ -8,8 +8,8 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 from onnx import GraphProto, ModelProto, NodeProto, SparseTensorProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
-from rillet.formats.held import Locate
-from rillet.formats.refusals import unsupported
+from rillet.formats.common.held import Locate
+from rillet.formats.common.refusals import unsupported
 from rillet.graph import Array, Dim, DType, Fact, LoadError, PartialFact, dims, limits
 from rillet.graph.facts import unnamed_size
 from rillet.ops import Wire, constant

@@ -9,12 +9,12 @@ from typing import Any
 
 from onnx import FunctionProto, TypeProto, checker, helper, shape_inference
 
+from rillet.formats.common.operands import Unsettled
+from rillet.formats.common.refusals import SYMPTOMS_OF_MALFORMED_NODES, malformed, unsupported
 from rillet.formats.onnx.blocks import Block, Call, Decoder, Reference, find_schema
 from rillet.formats.onnx.lookup import find_importer
 from rillet.formats.onnx.registry import Value, WireSequence, qualified
 from rillet.formats.onnx.tensors import TensorStore, stored
-from rillet.formats.operands import Unsettled
-from rillet.formats.refusals import SYMPTOMS_OF_MALFORMED_NODES, malformed, unsupported
 from rillet.graph import scope
 from rillet.ops import Wire, from_sizes
 

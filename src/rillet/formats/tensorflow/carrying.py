@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from itertools import zip_longest
 
-from rillet.formats.refusals import unsupported
+from rillet.formats.common.refusals import unsupported
 from rillet.formats.tensorflow.calls import Function
 from rillet.formats.tensorflow.translation import translate
 from rillet.formats.tensorflow.values import TensorList, Value, Variable, current, describe, settled

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rillet.formats.held import HeldFile, Locate
+from rillet.formats.common.held import HeldFile, Locate
 from rillet.formats.tensorflow.calls import Calls, Tensor, needed, source_of
 from rillet.formats.tensorflow.decoding import CALLS, attributes_of, outline
 from rillet.formats.tensorflow.messages import (

@@ -6,8 +6,8 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 
-from rillet.formats.operands import size
-from rillet.formats.refusals import malformed, unsupported
+from rillet.formats.common.operands import size
+from rillet.formats.common.refusals import malformed, unsupported
 from rillet.formats.tensorflow.calls import Function
 from rillet.formats.tensorflow.carrying import Arguments, allocated_like, conformed, truth
 from rillet.formats.tensorflow.growth import bounded_loop

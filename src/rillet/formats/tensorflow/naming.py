@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Collection, Sequence
 
-from rillet.formats.refusals import quoted, unknown_tensor
+from rillet.formats.common.refusals import quoted, unknown_tensor
 from rillet.formats.tensorflow.calls import ASSIGNMENTS, Call, Calls, Tensor, in_running_order
 from rillet.formats.tensorflow.messages import Message
 from rillet.graph import LoadError

@@ -7,9 +7,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from rillet.formats.held import Locate
-from rillet.formats.operands import Unsettled
-from rillet.formats.reader import chosen_outputs, given_facts
+from rillet.formats.common.held import Locate
+from rillet.formats.common.operands import Unsettled
+from rillet.formats.common.reader import chosen_outputs, given_facts
+from rillet.formats.common.widening import widen_halves
 from rillet.formats.tensorflow.calls import Call, Function, Tensor, malformed_at, needed
 from rillet.formats.tensorflow.decoding import Decoder, attributes_of, outline
 from rillet.formats.tensorflow.messages import Message
@@ -18,7 +19,6 @@ from rillet.formats.tensorflow.rules import implied_inputs
 from rillet.formats.tensorflow.translation import translate
 from rillet.formats.tensorflow.values import Value, Variable, current, describe
 from rillet.formats.tensorflow.weights import VARIABLES, InitialValues
-from rillet.formats.widening import widen_halves
 from rillet.graph import Array, DType, Fact, Graph, LoadError, PartialFact, Scope, ShapeError, limits, scope
 from rillet.graph.facts import BOOL, F32, I32, I64, unnamed_size
 from rillet.graph.streaming import State

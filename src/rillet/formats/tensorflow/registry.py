@@ -14,7 +14,7 @@ from dataclasses import dataclass, fields, is_dataclass
 from functools import cached_property
 from typing import Any, TypeVar, get_type_hints
 
-from rillet.formats.refusals import malformed, unsupported
+from rillet.formats.common.refusals import malformed, unsupported
 from rillet.formats.tensorflow.calls import Function
 from rillet.formats.tensorflow.values import Complex, Value, current, describe
 from rillet.ops import Wire

@@ -10,8 +10,8 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, TypeAlias
 
-from rillet.formats.operands import Unsettled
-from rillet.formats.solver import Facts, Solver
+from rillet.formats.common.operands import Unsettled
+from rillet.formats.common.solver import Facts, Solver
 from rillet.formats.tensorflow.calls import Call, Function, Tensor
 from rillet.formats.tensorflow.translation import translate_call
 from rillet.formats.tensorflow.values import Variable

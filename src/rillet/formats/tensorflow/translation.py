@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from rillet.formats.refusals import SYMPTOMS_OF_MALFORMED_NODES, malformed
+from rillet.formats.common.refusals import SYMPTOMS_OF_MALFORMED_NODES, malformed
 from rillet.formats.tensorflow.calls import Call, Function, Tensor
 from rillet.formats.tensorflow.registry import IMPORTERS
 from rillet.formats.tensorflow.values import Opaque, Value, Variable, describe

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
-from rillet.formats.operands import size
-from rillet.formats.refusals import unsupported
+from rillet.formats.common.operands import size
+from rillet.formats.common.refusals import unsupported
 from rillet.graph import Array, Dim, DType, Shape, scope
 from rillet.graph.facts import I64
 from rillet.ops import Elementwise, Wire, constant

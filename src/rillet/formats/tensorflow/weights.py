@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from functools import cached_property
 
-from rillet.formats.held import Locate
-from rillet.formats.operands import Unsettled, known
+from rillet.formats.common.held import Locate
+from rillet.formats.common.operands import Unsettled, known
 from rillet.formats.tensorflow.calls import Calls, Tensor, needed
 from rillet.formats.tensorflow.checkpoint import Checkpoint, Key, restored_keys
 from rillet.formats.tensorflow.decoding import Decoder

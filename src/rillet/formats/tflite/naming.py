@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from rillet.formats.refusals import quoted, unknown_tensor
+from rillet.formats.common.refusals import quoted, unknown_tensor
 from rillet.formats.tflite.contents import Contents, Subgraph, Tensor
 from rillet.graph import LoadError
 from rillet.graph.facts import Name

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from rillet.formats.held import Locate
-from rillet.formats.operands import Unsettled, known
-from rillet.formats.reader import chosen_outputs, given_facts
+from rillet.formats.common.held import Locate
+from rillet.formats.common.operands import Unsettled, known
+from rillet.formats.common.reader import chosen_outputs, given_facts
+from rillet.formats.common.widening import widen_halves
 from rillet.formats.tensorflow.values import Value, describe
 from rillet.formats.tflite import operators  # noqa: F401  (registers the importers)
 from rillet.formats.tflite.contents import Contents, Subgraph, Tensor
@@ -15,7 +16,6 @@ from rillet.formats.tflite.cutting import cut, everything_in, initialisers, refu
 from rillet.formats.tflite.naming import Names
 from rillet.formats.tflite.translation import Translation
 from rillet.formats.tflite.variables import Variables
-from rillet.formats.widening import widen_halves
 from rillet.graph import Array, Fact, Graph, LoadError, PartialFact, Scope, ShapeError, limits, scope
 from rillet.graph.facts import is_float, unnamed_size
 from rillet.graph.streaming import State

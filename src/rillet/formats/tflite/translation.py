@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from rillet.formats.refusals import SYMPTOMS_OF_MALFORMED_NODES, choose, malformed
+from rillet.formats.common.refusals import SYMPTOMS_OF_MALFORMED_NODES, choose, malformed
 from rillet.formats.tensorflow.values import TensorList, Value, Variable, describe, stored
 from rillet.formats.tflite.contents import Operation, Subgraph, Tensor, on_one_scale
 from rillet.formats.tflite.quantized import Stored

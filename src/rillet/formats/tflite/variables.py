@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
-from rillet.formats.refusals import malformed, unsupported
+from rillet.formats.common.refusals import malformed, unsupported
 from rillet.formats.tensorflow.values import Opaque, Variable
 from rillet.formats.tflite.contents import Operation, Tensor
 from rillet.graph import Array, scope

@@ -15,12 +15,12 @@ from rillet.ops import Wire, placeholder
 from rillet.ops.functions import measure, where
 from rillet.transforms.pulse import edges, recurrences, reindexing
 from rillet.transforms.pulse.attention import blockwise, involves_grid
-from rillet.transforms.pulse.frames import FAR, Carried, Pulse, Running, Survey
+from rillet.transforms.pulse.frames import FAR, Carried, HistoryAnalysis, Pulse, Running
 from rillet.transforms.pulse.framewise import framewise
 from rillet.transforms.pulse.growth import fails_when_long, slope
 from rillet.transforms.pulse.masks import OUTWEIGHED
-from rillet.transforms.pulse.pulser import RULES, Course, Pulser
-from rillet.transforms.pulse.tracks import Held, Refusal, Track, earliest
+from rillet.transforms.pulse.pulser import RULES, Pulser, StreamValue
+from rillet.transforms.pulse.tracks import Refusal, TimeInvariant, Track, earliest
 
 __all__ = ["FAMILIES", "pulse"]
 
@@ -81,7 +81,7 @@ def _smallest_pulse(graph: Graph, symbol: str) -> int:
 def _analyse(pulser: Pulser, graph: Graph) -> dict[str, Track]:
     """Give every wire its course, and return those of the outputs."""
     culprits: dict[Refusal, Node[Any]] = {}
-    courses: list[Course]
+    courses: list[StreamValue]
     for node in graph.nodes:
         with scope.origin(node.origin):
             try:
@@ -109,14 +109,14 @@ def _analyse(pulser: Pulser, graph: Graph) -> dict[str, Track]:
     return outputs
 
 
-def _entering(pulser: Pulser, wire: Wire) -> Held | Track:
+def _entering(pulser: Pulser, wire: Wire) -> TimeInvariant | Track:
     if not pulser.time_axes(wire):
         return pulser.hold(lambda pulse: pulse.fed[wire])
     track = pulser.new_track(wire, None, lambda pulse, span: pulse.fed[wire])
     return pulser.keep(replace(track, ready=track.rate))
 
 
-def _follow(pulser: Pulser, node: Node[Any]) -> list[Course]:
+def _follow(pulser: Pulser, node: Node[Any]) -> list[StreamValue]:
     if involves_grid(pulser, node):
         return [blockwise(pulser, node)]
     rule = RULES.get(type(node.op))
@@ -136,7 +136,7 @@ def _build(pulser: Pulser, graph: Graph, outputs: Mapping[str, Track]) -> Graph:
         for name, wire in graph.fed.items()
     }
     with Scope(nested=True):
-        _compute(survey := Survey(symbol, fed), pulser, outputs)
+        _compute(survey := HistoryAnalysis(symbol, fed), pulser, outputs)
     _check_sizes(symbol, {track: track.rate for track in streamed.values()} | survey.depths)
 
     position, length = (placeholder(State(name).input_name, Fact(I64, ())) for name in (POSITION, LENGTH))
@@ -171,7 +171,7 @@ def _needed(carried: Sequence[Carried], results: Iterable[Wire]) -> list[Carried
 
 def _compute(pulse: Pulse, pulser: Pulser, outputs: Mapping[str, Track]) -> dict[str, Wire]:
     for item in pulser.schedule:  # in order, so that no fetch recurses far
-        pulse.held(item) if isinstance(item, Held) else pulse.compute(item)
+        pulse.held(item) if isinstance(item, TimeInvariant) else pulse.compute(item)
     return {
         name: pulse.masked(track, track.newest, pulse.fetch(track, track.newest), 0, end=False)
         for name, track in outputs.items()

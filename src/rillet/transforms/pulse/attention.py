@@ -19,7 +19,7 @@ from rillet.transforms.pulse.growth import steady
 from rillet.transforms.pulse.hosts import Run, calls_user, on_clip_frames
 from rillet.transforms.pulse.masks import Region, Unseen, within_clip
 from rillet.transforms.pulse.pulser import Pulser
-from rillet.transforms.pulse.tracks import ALWAYS, Held, Refusal, Span, Track, earliest
+from rillet.transforms.pulse.tracks import ALWAYS, Refusal, Span, TimeInvariant, Track, earliest
 
 Block: TypeAlias = Mapping[int, Span]
 """A span of each time axis."""
@@ -110,7 +110,9 @@ class _Operands:
             raise Refusal(WHOLE_CLIP)
         self.pulser, self.node = pulser, node
         self.followed = [{own: axis for own, axis in axes.items() if axis is not None} for axes in followed]
-        self.courses = [pulser[w] if isinstance(pulser[w], Held | Grid) else pulser.track(w) for w in node.inputs]
+        self.courses = [
+            pulser[w] if isinstance(pulser[w], TimeInvariant | Grid) else pulser.track(w) for w in node.inputs
+        ]
         self.first = max((course.first for course in self.courses), default=ALWAYS)
         grids = [(c, axes) for c, axes in zip(self.courses, self.followed, strict=True) if isinstance(c, Grid)]
         self.softmaxes = tuple((axes[axis], demand) for grid, axes in grids for axis, demand in grid.softmaxes)
@@ -120,14 +122,14 @@ class _Operands:
             course.ready if isinstance(course, Track) else course.ready[own]
             for course, axes in zip(self.courses, self.followed, strict=True)
             for own, axis in axes.items()
-            if axis == along_axis and not isinstance(course, Held)
+            if axis == along_axis and not isinstance(course, TimeInvariant)
         )
 
     def fetch(self, pulse: Pulse, block: Block) -> list[Wire]:
         wires = []
         for i, (wire, course) in enumerate(zip(self.node.inputs, self.courses, strict=True)):
             spans = {own: block[axis] for own, axis in self.followed[i].items()}
-            if isinstance(course, Held):
+            if isinstance(course, TimeInvariant):
                 x = pulse.held(course).broadcast_to(
                     spans[a].frames if a in spans else n for a, n in enumerate(wire.shape)
                 )

@@ -14,7 +14,7 @@ from rillet.ops.layers.pointwise import clip
 from rillet.transforms.pulse.frames import Pulse, along
 from rillet.transforms.pulse.growth import slope, steady
 from rillet.transforms.pulse.pulser import Pulser, streams
-from rillet.transforms.pulse.tracks import ALWAYS, Held, Refusal, Span, Track, earliest
+from rillet.transforms.pulse.tracks import ALWAYS, Refusal, Span, TimeInvariant, Track, earliest
 
 
 @streams(Pad)
@@ -129,7 +129,7 @@ def _margin(pulser: Pulser, wire: Wire, axis: int, start: Dim, rate: int, body: 
             first = pulser.fixed(op.start, "the start of its slice")
             return _head(pulser.track(whole), first, step, count, pulser.fixed(start, "its place"))
     held = pulser[wire]
-    assert isinstance(held, Held)
+    assert isinstance(held, TimeInvariant)
 
     def compute(pulse: Pulse, span: Span) -> Wire:
         frames = pulse.held(held)

@@ -19,7 +19,7 @@ from rillet.ops import Delay, Iota, Measure, Sizes, Wire, constant, emit, emit_a
 from rillet.ops.functions import arange, concatenate, full, maximum, measure, pad, where
 from rillet.ops.layers.pointwise import clip
 from rillet.ops.views import with_dim
-from rillet.transforms.pulse.tracks import Held, Span, Track
+from rillet.transforms.pulse.tracks import Span, TimeInvariant, Track
 
 T = TypeVar("T")
 
@@ -64,7 +64,7 @@ class Pulse(ABC):
         built: T = self._built[key]
         return built
 
-    def held(self, held: Held) -> Wire:
+    def held(self, held: TimeInvariant) -> Wire:
         return self.once(held, lambda: held.compute(self))
 
     def fetch(self, track: Track, span: Span) -> Wire:
@@ -159,7 +159,7 @@ class Prelude(Pulse):
         return x.reshape(track.shape(span.frames))
 
 
-class Survey(Pulse):
+class HistoryAnalysis(Pulse):
     """A dry run, which finds how many past frames each kept track must remember."""
 
     def __init__(self, symbol: str, fed: Mapping[Wire, Wire]) -> None:

@@ -27,7 +27,7 @@ from rillet.ops.views import reshape_groups
 from rillet.transforms.pulse.frames import Pulse
 from rillet.transforms.pulse.hosts import Run, calls_user, has_reached, on_clip_frames
 from rillet.transforms.pulse.pulser import Pulser
-from rillet.transforms.pulse.tracks import ALWAYS, Held, Refusal, Span, Track, common_lead, earliest
+from rillet.transforms.pulse.tracks import ALWAYS, Refusal, Span, TimeInvariant, Track, common_lead, earliest
 
 WHOLE_CLIP = "it reads the whole clip at once"
 
@@ -111,12 +111,12 @@ def holds_indices(node: Node[Any], index: int) -> bool:
     return node.inputs[index].dtype.kind in "iu" and any(isinstance(op, Gather | Scatter) for op in inner)
 
 
-def framewise(pulser: Pulser, node: Node[Any]) -> list[Held | Track]:
+def framewise(pulser: Pulser, node: Node[Any]) -> list[TimeInvariant | Track]:
     _require_framewise(pulser, node)
     courses = [pulser[wire] for wire in node.inputs]
     tracks = [course for course in courses if isinstance(course, Track)]
     first = max((course.first for course in courses), default=ALWAYS)
-    lead = common_lead(course for course in courses if isinstance(course, Held | Track))
+    lead = common_lead(course for course in courses if isinstance(course, TimeInvariant | Track))
     if len({(track.rate, track.outer, track.inner) for track in tracks}) > 1:
         raise Refusal("its inputs have time merged with other axes in different ways")
 
@@ -125,7 +125,7 @@ def framewise(pulser: Pulser, node: Node[Any]) -> list[Held | Track]:
 
         def operand(index: int) -> Wire:
             course = courses[index]
-            if isinstance(course, Held):
+            if isinstance(course, TimeInvariant):
                 shape = (size if pulser.mentions(dim) else pulser.settled(dim) for dim in node.inputs[index].shape)
                 return pulse.held(course).broadcast_to(shape)
             assert isinstance(course, Track) and span
@@ -156,7 +156,7 @@ def framewise(pulser: Pulser, node: Node[Any]) -> list[Held | Track]:
     def output(slot: int, pulse: Pulse, span: Span | None = None) -> Wire:
         return outputs(pulse, span)[slot]
 
-    results: list[Held | Track] = []
+    results: list[TimeInvariant | Track] = []
     for wire in node.outputs:
         axes, compute = pulser.time_axes(wire), partial(output, wire.slot)
         if not tracks:

@@ -21,7 +21,7 @@ from rillet.transforms.pulse.bounds import UNDERFLOW, Bounds, bounds_of, name_of
 from rillet.transforms.pulse.frames import Pulse, along
 from rillet.transforms.pulse.framewise import followed_axes
 from rillet.transforms.pulse.pulser import Pulser
-from rillet.transforms.pulse.tracks import Held, Span, Track
+from rillet.transforms.pulse.tracks import Span, TimeInvariant, Track
 
 Region: TypeAlias = tuple[Bounds, Bounds]
 """Positions of queries and of keys that the stream does not pair."""
@@ -85,7 +85,7 @@ class Unseen:
     def _frames(self, wire: Wire, roles: Roles) -> tuple[Wire, Roles] | None:
         """The values of a wire that is not made of pairs of frames, and that positions alone do not decide."""
         course = self._pulser.courses[wire]
-        if isinstance(course, Held):
+        if isinstance(course, TimeInvariant):
             return _wide(self._pulse.held(course)), {}
         if isinstance(course, Track) and course.ready is not None:
             return _wide(self._pulse.fetch(course, self._spans[roles[course.axis]])), roles

@@ -11,13 +11,13 @@ from rillet.ops import Wire
 from rillet.ops.functions import maximum
 from rillet.transforms.pulse.frames import Pulse
 from rillet.transforms.pulse.growth import least_excess, slope, steady
-from rillet.transforms.pulse.tracks import ALWAYS, Held, Refusal, Span, Track, earliest
+from rillet.transforms.pulse.tracks import ALWAYS, Refusal, Span, TimeInvariant, Track, earliest
 
 if TYPE_CHECKING:
     from rillet.transforms.pulse.attention import Grid
 
-Course: TypeAlias = "Held | Track | Grid | Refusal"
-Rule: TypeAlias = Callable[["Pulser", Node[Any]], "Course | Sequence[Course] | None"]
+StreamValue: TypeAlias = "TimeInvariant | Track | Grid | Refusal"
+Rule: TypeAlias = Callable[["Pulser", Node[Any]], "StreamValue | Sequence[StreamValue] | None"]
 """Gives None for a node that is not its business, such as a slice of another axis."""
 
 RULES: dict[type, Rule] = {}
@@ -40,8 +40,8 @@ def streams(*op_types: type) -> Callable[[Rule], Rule]:
 class Pulser:
     def __init__(self, symbol: str, size: int, guards: Iterable[Guard]) -> None:
         self.symbol, self.size = symbol, size
-        self.courses: dict[Wire, Course] = {}
-        self.schedule: list[Held | Track] = []
+        self.courses: dict[Wire, StreamValue] = {}
+        self.schedule: list[TimeInvariant | Track] = []
         """What each pulse computes once, in an order that can run."""
         self.guards = [guard for guard in guards if symbol in guard.symbols]
         """What the model and its streaming assume of the clip's length."""
@@ -52,7 +52,7 @@ class Pulser:
         """What `followed_axes` has found, since proving a band asks for it many times."""
         self._filled: dict[tuple[Track, str, int | None], Track] = {}
 
-    def __getitem__(self, wire: Wire) -> Held | Track | Grid:
+    def __getitem__(self, wire: Wire) -> TimeInvariant | Track | Grid:
         course = self.courses[wire]
         if isinstance(course, Refusal):
             raise course
@@ -107,7 +107,7 @@ class Pulser:
     def track(self, wire: Wire) -> Track:
         """For an operator that works along time, which needs time on an axis of its own."""
         course, axes = self[wire], self.time_axes(wire)
-        if isinstance(course, Held) and len(axes) == 1:
+        if isinstance(course, TimeInvariant) and len(axes) == 1:
 
             def repeated(pulse: Pulse, span: Span) -> Wire:
                 return pulse.held(course).broadcast_to(spread.shape(span.frames))
@@ -134,14 +134,14 @@ class Pulser:
         if any(self.symbol in dims.symbols_of(dim) and not self.mentions(dim) for dim in wire.shape):
             raise Refusal("the size of its frames depends on the clip's length")
 
-    def hold(self, compute: Callable[[Pulse], Wire], first: int = ALWAYS) -> Held:
+    def hold(self, compute: Callable[[Pulse], Wire], first: int = ALWAYS) -> TimeInvariant:
         origin = scope.current_origin()
 
         def named(pulse: Pulse) -> Wire:
             with scope.origin(origin):
                 return compute(pulse)
 
-        self.schedule.append(held := Held(named, first))
+        self.schedule.append(held := TimeInvariant(named, first))
         return held
 
     def keep(self, track: Track) -> Track:

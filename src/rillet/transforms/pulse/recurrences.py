@@ -12,12 +12,12 @@ from rillet.ops.functions import full, where
 from rillet.transforms.pulse.frames import Prelude, Pulse
 from rillet.transforms.pulse.framewise import WHOLE_CLIP, holds_indices
 from rillet.transforms.pulse.hosts import Run, calls_user
-from rillet.transforms.pulse.pulser import Course, Pulser, streams
-from rillet.transforms.pulse.tracks import ALWAYS, Held, Refusal, Span, Track, common_lead, earliest
+from rillet.transforms.pulse.pulser import Pulser, StreamValue, streams
+from rillet.transforms.pulse.tracks import ALWAYS, Refusal, Span, TimeInvariant, Track, common_lead, earliest
 
 
 @streams(Scan)
-def recurrence(pulser: Pulser, node: Node[Scan]) -> list[Course] | None:
+def recurrence(pulser: Pulser, node: Node[Scan]) -> list[StreamValue] | None:
     op = node.op
     if not pulser.mentions(op.length):
         return None
@@ -26,7 +26,7 @@ def recurrence(pulser: Pulser, node: Node[Scan]) -> list[Course] | None:
     if pulser.symbol in op.body.free_symbols:
         raise Refusal(WHOLE_CLIP)
     steps = _Steps(pulser, node)
-    last: Course = Refusal("its last state is known only at the end of the clip")
+    last: StreamValue = Refusal("its last state is known only at the end of the clip")
     return [last] * op.carried + [pulser.keep(track) for track in steps.results]
 
 
@@ -35,7 +35,7 @@ class _Steps:
         self.node, self.rate = node, pulser.rate(node.op.length)
         courses = [pulser.track(w) if node.op.is_scanned(i) else pulser[w] for i, w in enumerate(node.inputs)]
         self.tracks = [course for course in courses if isinstance(course, Track)]
-        held = [course for course in courses if isinstance(course, Held)]
+        held = [course for course in courses if isinstance(course, TimeInvariant)]
         self.initial, self.fixed = held[: node.op.carried], held[node.op.carried :]
         ready = earliest(track.ready for track in self.tracks)
         first = self.first = max((course.first for course in courses), default=ALWAYS)

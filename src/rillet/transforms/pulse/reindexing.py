@@ -14,7 +14,7 @@ from rillet.transforms.pulse.frames import Pulse
 from rillet.transforms.pulse.framewise import followed_axes
 from rillet.transforms.pulse.growth import slope
 from rillet.transforms.pulse.pulser import Pulser, streams
-from rillet.transforms.pulse.tracks import Held, Refusal, Span, Track, earliest
+from rillet.transforms.pulse.tracks import Refusal, Span, TimeInvariant, Track, earliest
 
 _LEAST_GAP = 4
 """Taps that lie this many times their own length apart are computed one by one, and the frames between them never."""
@@ -29,7 +29,7 @@ def positions(pulser: Pulser, node: Node[Iota]) -> Track | None:
 
 
 @streams(Entropy)
-def one_draw_a_clip(pulser: Pulser, node: Node[Entropy]) -> Held:
+def one_draw_a_clip(pulser: Pulser, node: Node[Entropy]) -> TimeInvariant:
     return pulser.hold(lambda pulse: _latched(pulse, 0, emit(node.op)), 0)
 
 
@@ -67,7 +67,7 @@ def _reindexed(
 
 
 @streams(Slice)
-def slices(pulser: Pulser, node: Node[Slice]) -> Held | Track | None:
+def slices(pulser: Pulser, node: Node[Slice]) -> TimeInvariant | Track | None:
     op, (source,) = node.op, node.inputs
     if not pulser.mentions(source.shape[op.axis]):
         if pulser.mentions(op.count):
@@ -87,7 +87,7 @@ def slices(pulser: Pulser, node: Node[Slice]) -> Held | Track | None:
     return _reindexed(pulser, node.output, x, compute, lambda n: -((start - n) // op.step))
 
 
-def _head(pulser: Pulser, x: Track, start: int, count: int, op: Slice) -> Held:
+def _head(pulser: Pulser, x: Track, start: int, count: int, op: Slice) -> TimeInvariant:
     """Some frames near the start, which are held from the pulse that brings the last of them."""
     low, high = sorted((start, start + max(count - 1, 0) * op.step))
     number = max(x.pulse_with(high), 0)

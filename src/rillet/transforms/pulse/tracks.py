@@ -39,7 +39,7 @@ class Span(NamedTuple):
 
 
 @dataclass(eq=False)
-class Held:
+class TimeInvariant:
     """A value that is the same at all times. Where its wire has a time axis, it has size 1."""
 
     compute: Callable[[Pulse], Wire]
@@ -138,7 +138,7 @@ def earliest(readies: Iterable[int | None]) -> int | None:
     return min((ready for ready in readies if ready is not None), default=None)
 
 
-def common_lead(courses: Iterable[Held | Track]) -> int:
+def common_lead(courses: Iterable[TimeInvariant | Track]) -> int:
     """The `lead` of what is computed frame by frame from these."""
     late = (course for course in courses if course.first != ALWAYS)
     return min((course.lead if isinstance(course, Track) else 0 for course in late), default=0)

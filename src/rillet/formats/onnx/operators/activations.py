@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from functools import partial
 
+from rillet.formats.common.refusals import choose
 from rillet.formats.onnx.operators.arithmetic import formula
 from rillet.formats.onnx.registry import importer
-from rillet.formats.refusals import choose
 from rillet.graph import Op, dims
 from rillet.graph.facts import is_float
 from rillet.ops import Elementwise, Reduce, Wire

@@ -9,10 +9,10 @@ from functools import reduce
 
 import numpy as np
 
+from rillet.formats.common.operands import scalar
+from rillet.formats.common.refusals import choose
 from rillet.formats.onnx.idioms import spelled_arctan2
 from rillet.formats.onnx.registry import importer
-from rillet.formats.operands import scalar
-from rillet.formats.refusals import choose
 from rillet.graph.facts import F64, is_float
 from rillet.ops import Wire
 from rillet.ops import functions as f

@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 from functools import reduce
 
+from rillet.formats.common.refusals import malformed, require_rank
 from rillet.formats.onnx.operators.sequences import tensors
 from rillet.formats.onnx.registry import Subgraph, importer
 from rillet.formats.onnx.tensors import element_type
-from rillet.formats.refusals import malformed, require_rank
 from rillet.graph import Dim, scope
 from rillet.graph.facts import BOOL, F64
 from rillet.ops import Wire, from_sizes

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from rillet.formats.common.operands import Unsettled, known, scalar
+from rillet.formats.common.refusals import malformed, unsupported
 from rillet.formats.onnx.operators.sequences import tensors
 from rillet.formats.onnx.registry import Subgraph, Value, importer
-from rillet.formats.operands import Unsettled, known, scalar
-from rillet.formats.refusals import malformed, unsupported
 from rillet.graph import Dim, Fact, Scope, Validation, dims, scope
 from rillet.graph.facts import BOOL, I64
 from rillet.graph.node import ancestry, next_serial

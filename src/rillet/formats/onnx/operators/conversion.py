@@ -9,11 +9,11 @@ import ml_dtypes
 import numpy as np
 from onnx import TensorProto
 
+from rillet.formats.common.refusals import choose, malformed
+from rillet.formats.common.size_tracing import Unknown, trace_sizes
+from rillet.formats.common.widening import file_cast
 from rillet.formats.onnx.registry import importer
 from rillet.formats.onnx.tensors import element_type
-from rillet.formats.refusals import choose, malformed
-from rillet.formats.size_tracing import Unknown, trace_sizes
-from rillet.formats.widening import file_cast
 from rillet.graph import DType
 from rillet.graph.facts import BOOL, F32, F64, I32, I64, is_float
 from rillet.ops import Wire, from_sizes

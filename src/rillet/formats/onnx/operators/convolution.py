@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from rillet.formats.common.operands import fixed
+from rillet.formats.common.refusals import choose, malformed
 from rillet.formats.onnx.registry import importer
-from rillet.formats.operands import fixed
-from rillet.formats.refusals import choose, malformed
 from rillet.graph import Dim, scope
 from rillet.graph.facts import I64
 from rillet.ops import Wire

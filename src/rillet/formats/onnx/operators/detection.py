@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 
+from rillet.formats.common.operands import scalar
+from rillet.formats.common.refusals import choose, malformed, require_rank
 from rillet.formats.onnx.registry import importer
-from rillet.formats.operands import scalar
-from rillet.formats.refusals import choose, malformed, require_rank
 from rillet.graph import dims, scope
 from rillet.graph.facts import BOOL, I64
 from rillet.ops import Wire, constant, from_sizes

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from rillet.formats.common.operands import integer, known, scalar, sizes
+from rillet.formats.common.ranges import progression
+from rillet.formats.common.refusals import malformed, require_rank
 from rillet.formats.onnx.registry import importer
 from rillet.formats.onnx.tensors import element_type, stored
-from rillet.formats.operands import integer, known, scalar, sizes
-from rillet.formats.ranges import progression
-from rillet.formats.refusals import malformed, require_rank
 from rillet.graph import Array, DType, Shape, limits, scope
 from rillet.graph.facts import F32, F64, I64, is_float
 from rillet.ops import Wire, constant

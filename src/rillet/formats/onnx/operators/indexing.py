@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from rillet.formats.common.operands import fixed, remembered, scalar, size
+from rillet.formats.common.refusals import choose, malformed, require_rank
 from rillet.formats.onnx.registry import importer
-from rillet.formats.operands import fixed, remembered, scalar, size
-from rillet.formats.refusals import choose, malformed, require_rank
 from rillet.graph import scope
 from rillet.graph.facts import F64, I64, U64, is_float
 from rillet.ops import Wire

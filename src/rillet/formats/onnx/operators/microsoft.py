@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
+from rillet.formats.common.refusals import choose, require_rank
 from rillet.formats.onnx.operators.convolution import Convolution, convolution
 from rillet.formats.onnx.operators.normalization import layer_normalization, root_mean_square_normalization
 from rillet.formats.onnx.operators.products import general_product
 from rillet.formats.onnx.registry import importer
-from rillet.formats.refusals import choose, require_rank
 from rillet.graph.facts import F32, I32
 from rillet.ops import Wire
 from rillet.ops.functions import arange, full, matmul, sigmoid, tanh

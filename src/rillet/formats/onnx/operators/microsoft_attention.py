@@ -6,11 +6,11 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from rillet.formats.common.operands import Unsettled
+from rillet.formats.common.refusals import malformed, require_rank, unsupported
 from rillet.formats.onnx.operators.attention import join_heads, lags, mix, rotated, scaled_scores, split_heads
 from rillet.formats.onnx.operators.shapes import split_into
 from rillet.formats.onnx.registry import importer
-from rillet.formats.operands import Unsettled
-from rillet.formats.refusals import malformed, require_rank, unsupported
 from rillet.graph import Dim, dims, scope
 from rillet.ops import Wire, from_sizes
 from rillet.ops.functions import arange, concatenate, matmul, softmax, stack, where

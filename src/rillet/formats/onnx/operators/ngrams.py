@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from rillet.formats.common.refusals import choose, malformed, unsupported
 from rillet.formats.onnx.registry import importer
-from rillet.formats.refusals import choose, malformed, unsupported
 from rillet.graph import limits, scope
 from rillet.graph.facts import F32, I64
 from rillet.ops import Wire, constant

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
+from rillet.formats.common.operands import scalar
+from rillet.formats.common.refusals import malformed
 from rillet.formats.onnx.registry import importer
 from rillet.formats.onnx.tensors import element_type
-from rillet.formats.operands import scalar
-from rillet.formats.refusals import malformed
 from rillet.graph.facts import BOOL, F32, F64
 from rillet.ops import Wire, constant
 from rillet.ops.functions import full, pad, sqrt, where

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+from rillet.formats.common.operands import size
+from rillet.formats.common.refusals import malformed
 from rillet.formats.onnx.registry import importer
-from rillet.formats.operands import size
-from rillet.formats.refusals import malformed
 from rillet.graph import dims, scope
 from rillet.graph.facts import BOOL, I64
 from rillet.ops import Wire

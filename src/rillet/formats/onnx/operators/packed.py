@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from rillet.formats.common.refusals import choose, malformed, require_rank
 from rillet.formats.onnx.registry import importer
 from rillet.formats.onnx.tensors import element_type
-from rillet.formats.refusals import choose, malformed, require_rank
 from rillet.graph import dims, scope
 from rillet.graph.facts import F32, I32
 from rillet.ops import Wire, constant

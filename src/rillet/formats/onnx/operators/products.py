@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from collections import Counter
 
+from rillet.formats.common.refusals import malformed, require_rank
 from rillet.formats.onnx.registry import importer
-from rillet.formats.refusals import malformed, require_rank
 from rillet.graph import scope
 from rillet.graph.facts import F64, is_float
 from rillet.ops import Wire

@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
+from rillet.formats.common.refusals import choose, malformed, require_rank
 from rillet.formats.onnx.registry import importer
-from rillet.formats.refusals import choose, malformed, require_rank
 from rillet.graph import Shape, scope
 from rillet.ops import Wire
 from rillet.ops.functions import full, sigmoid, stack, tanh

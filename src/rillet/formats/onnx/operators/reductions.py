@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 
+from rillet.formats.common.operands import integer, integers
 from rillet.formats.onnx.registry import importer
-from rillet.formats.operands import integer, integers
 from rillet.graph.facts import F64, is_float
 from rillet.ops import Wire
 from rillet.ops.functions import exp, log, maximum, sqrt, where

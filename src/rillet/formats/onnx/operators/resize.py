@@ -10,9 +10,9 @@ from functools import partial
 
 import numpy as np
 
+from rillet.formats.common.operands import fixed, known, sizes
+from rillet.formats.common.refusals import choose, malformed
 from rillet.formats.onnx.registry import importer
-from rillet.formats.operands import fixed, known, sizes
-from rillet.formats.refusals import choose, malformed
 from rillet.graph import Dim, dims, scope
 from rillet.graph.facts import BOOL, F32, F64, I64, is_float
 from rillet.ops import Wire, constant, from_sizes

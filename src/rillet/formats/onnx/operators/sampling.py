@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from rillet.formats.common.operands import integers, sizes
+from rillet.formats.common.refusals import choose, malformed, require_rank
 from rillet.formats.onnx.operators.convolution import Convolution, explicit_slidings
 from rillet.formats.onnx.registry import importer
-from rillet.formats.operands import integers, sizes
-from rillet.formats.refusals import choose, malformed, require_rank
 from rillet.graph import Dim, dims, scope
 from rillet.graph.facts import F64, is_float
 from rillet.ops import Wire

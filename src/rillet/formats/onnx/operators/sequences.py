@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+from rillet.formats.common.operands import fixed, integer, scalar, sizes
+from rillet.formats.common.refusals import malformed
 from rillet.formats.onnx.operators.shapes import split_into
 from rillet.formats.onnx.registry import Absent, Subgraph, Value, WireSequence, importer
 from rillet.formats.onnx.tensors import element_type
-from rillet.formats.operands import fixed, integer, scalar, sizes
-from rillet.formats.refusals import malformed
 from rillet.graph import scope
 from rillet.graph.facts import F32
 from rillet.ops import Wire, constant, from_sizes

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from rillet.formats.onnx.registry import Value, importer
-from rillet.formats.operands import (
+from rillet.formats.common.operands import (
     FARTHEST,
     Unsettled,
     follows_small_inputs,
@@ -17,8 +16,9 @@ from rillet.formats.operands import (
     size,
     sizes,
 )
-from rillet.formats.refusals import choose, malformed, require_rank
-from rillet.formats.size_tracing import Unknown
+from rillet.formats.common.refusals import choose, malformed, require_rank
+from rillet.formats.common.size_tracing import Unknown
+from rillet.formats.onnx.registry import Value, importer
 from rillet.graph import Dim, dims, scope
 from rillet.graph.facts import BOOL, I64
 from rillet.ops import Wire, from_sizes

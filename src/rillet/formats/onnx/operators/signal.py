@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
+from rillet.formats.common.operands import fixed, integer
+from rillet.formats.common.refusals import malformed, require_rank
 from rillet.formats.onnx.registry import importer
-from rillet.formats.operands import fixed, integer
-from rillet.formats.refusals import malformed, require_rank
 from rillet.graph import scope
 from rillet.ops import Fourier, Wire, emit
 from rillet.ops.functions import concatenate, pad

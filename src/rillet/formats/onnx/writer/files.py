@@ -11,9 +11,9 @@ from typing import BinaryIO
 import numpy as np
 from onnx import ModelProto, TensorProto, helper, numpy_helper
 
-from rillet.files import replacing
 from rillet.formats.onnx.writer.model import to_skeleton
 from rillet.graph import Array, Error, Graph
+from rillet.support.files import replacing
 
 LARGEST_FILE = (1 << 31) - (1 << 20)  # what protobuf can parse, less a margin
 _SMALLEST_EXTERNAL = 1 << 10  # shape inference must be able to read shapes and axes

@@ -7,11 +7,11 @@ import operator
 from collections.abc import Callable
 from functools import reduce
 
+from rillet.formats.common.refusals import unsupported
+from rillet.formats.common.widening import file_cast
 from rillet.formats.onnx.operators import arithmetic
-from rillet.formats.refusals import unsupported
 from rillet.formats.tensorflow.registry import ALL, FIRST, importer
 from rillet.formats.tensorflow.values import Complex, describe
-from rillet.formats.widening import file_cast
 from rillet.graph import DType, scope
 from rillet.graph.facts import F32, is_float
 from rillet.ops import Wire

@@ -7,8 +7,8 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
-from rillet.formats.operands import Unsettled, known, scalar
-from rillet.formats.refusals import malformed
+from rillet.formats.common.operands import Unsettled, known, scalar
+from rillet.formats.common.refusals import malformed
 from rillet.formats.tensorflow.calls import Function
 from rillet.formats.tensorflow.carrying import Arguments, allocated_like, conformed, truth
 from rillet.formats.tensorflow.loops import WhileLoop

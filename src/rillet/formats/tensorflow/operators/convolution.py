@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from rillet.formats.operands import fixed, integer, integers, sizes
-from rillet.formats.refusals import choose, malformed, require_rank, unsupported
+from rillet.formats.common.operands import fixed, integer, integers, sizes
+from rillet.formats.common.refusals import choose, malformed, require_rank, unsupported
 from rillet.formats.tensorflow.operators.shapes import batch_to_space, mirror_pad, pairs_of, space_to_batch, squeeze
 from rillet.formats.tensorflow.registry import importer
 from rillet.graph import Dim, dims, scope

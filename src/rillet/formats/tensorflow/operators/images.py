@@ -5,10 +5,10 @@ from __future__ import annotations
 import itertools
 from functools import partial, reduce
 
+from rillet.formats.common.operands import fixed, sizes
+from rillet.formats.common.refusals import choose, malformed, require_rank
 from rillet.formats.onnx.operators import shapes
 from rillet.formats.onnx.operators.resize import Interpolation, resize
-from rillet.formats.operands import fixed, sizes
-from rillet.formats.refusals import choose, malformed, require_rank
 from rillet.formats.tensorflow.operators.convolution import channels_first
 from rillet.formats.tensorflow.registry import importer
 from rillet.formats.tensorflow.values import as_index

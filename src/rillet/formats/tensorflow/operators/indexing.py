@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from rillet.formats.onnx.operators import indexing as common
-from rillet.formats.operands import (
+from rillet.formats.common.operands import (
     fixed,
     integer,
     integers,
@@ -15,8 +14,9 @@ from rillet.formats.operands import (
     size,
     sizes,
 )
-from rillet.formats.refusals import choose, malformed, unsupported
-from rillet.formats.size_tracing import Unknown, trace_sizes
+from rillet.formats.common.refusals import choose, malformed, unsupported
+from rillet.formats.common.size_tracing import Unknown, trace_sizes
+from rillet.formats.onnx.operators import indexing as common
 from rillet.formats.tensorflow.registry import FIRST, importer
 from rillet.formats.tensorflow.values import as_index
 from rillet.graph import Dim, DType, dims, scope

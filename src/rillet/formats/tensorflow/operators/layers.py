@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from rillet.formats.refusals import require_rank
+from rillet.formats.common.refusals import require_rank
 from rillet.formats.tensorflow.operators.convolution import is_channels_first
 from rillet.formats.tensorflow.registry import importer
 from rillet.graph import dims, scope

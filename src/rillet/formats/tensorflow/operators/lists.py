@@ -7,8 +7,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from rillet.formats.operands import partial_sizes, scalar, sizes
-from rillet.formats.size_tracing import Unknown
+from rillet.formats.common.operands import partial_sizes, scalar, sizes
+from rillet.formats.common.size_tracing import Unknown
 from rillet.formats.tensorflow.registry import importer
 from rillet.formats.tensorflow.values import Opaque, TensorList, Value, as_index
 from rillet.graph import Dim, DType, Shape, dims, scope

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from rillet.formats.common.refusals import require_rank, unsupported
 from rillet.formats.onnx.operators import detection, ordering
-from rillet.formats.refusals import require_rank, unsupported
 from rillet.formats.tensorflow.registry import importer
 from rillet.graph import DType
 from rillet.graph.facts import F32, I32, I64

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from rillet.formats.common.operands import integer, integers
+from rillet.formats.common.refusals import require_rank
 from rillet.formats.onnx.operators import products
-from rillet.formats.operands import integer, integers
-from rillet.formats.refusals import require_rank
 from rillet.formats.tensorflow.registry import FIRST, importer
 from rillet.graph import DType
 from rillet.graph.facts import I64

@@ -5,10 +5,10 @@ from __future__ import annotations
 import itertools
 from collections.abc import Sequence
 
+from rillet.formats.common.operands import integer, integers, scalar, size, sizes
+from rillet.formats.common.ranges import progression
+from rillet.formats.common.refusals import choose, unsupported
 from rillet.formats.onnx.operators import shapes
-from rillet.formats.operands import integer, integers, scalar, size, sizes
-from rillet.formats.ranges import progression
-from rillet.formats.refusals import choose, unsupported
 from rillet.formats.tensorflow.registry import ALL, FIRST, importer
 from rillet.formats.tensorflow.values import Complex, Value, stored
 from rillet.graph import Array, Dim, DType, Shape, dims, scope

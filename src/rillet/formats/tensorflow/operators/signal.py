@@ -6,9 +6,9 @@ import math
 
 import numpy as np
 
+from rillet.formats.common.operands import fixed, integers, scalar
+from rillet.formats.common.refusals import malformed, require_rank
 from rillet.formats.onnx.operators.signal import fourier_transform
-from rillet.formats.operands import fixed, integers, scalar
-from rillet.formats.refusals import malformed, require_rank
 from rillet.formats.tensorflow.registry import importer
 from rillet.formats.tensorflow.values import Complex
 from rillet.graph.facts import F32, F64

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import partial
 
-from rillet.formats.refusals import malformed
+from rillet.formats.common.refusals import malformed
 from rillet.formats.tensorflow.operators import ordering
 from rillet.formats.tensorflow.operators.layers import fake_quantize_fixed, local_response
 from rillet.formats.tensorflow.values import Value

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from rillet.formats.operands import scalar
-from rillet.formats.refusals import malformed
+from rillet.formats.common.operands import scalar
+from rillet.formats.common.refusals import malformed
 from rillet.formats.tensorflow import registry as tensorflow
 from rillet.formats.tensorflow.calls import Call, Function, Tensor
 from rillet.formats.tensorflow.loops import WhileLoop

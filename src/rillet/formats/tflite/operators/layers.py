@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from rillet.formats.operands import fixed
-from rillet.formats.refusals import require_rank
+from rillet.formats.common.operands import fixed
+from rillet.formats.common.refusals import require_rank
 from rillet.formats.tensorflow.operators import convolution, images, indexing
 from rillet.formats.tensorflow.operators.convolution import Geometry
 from rillet.formats.tflite.contents import Operation, Quantization

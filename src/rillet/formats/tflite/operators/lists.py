@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import replace
 
-from rillet.formats.size_tracing import Unknown, trace_sizes
+from rillet.formats.common.size_tracing import Unknown, trace_sizes
 from rillet.formats.tensorflow.operators.indexing import box, scalar_of, terms_of
 from rillet.formats.tensorflow.values import TensorList
 from rillet.formats.tflite.contents import Operation, Subgraph, on_one_scale

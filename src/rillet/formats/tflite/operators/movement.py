@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from rillet.formats.operands import scalar, size, sizes
+from rillet.formats.common.operands import scalar, size, sizes
 from rillet.formats.tensorflow.operators.indexing import scattered
 from rillet.formats.tensorflow.values import Value, as_index
 from rillet.formats.tflite.contents import Operation

@@ -9,8 +9,8 @@ from typing import TypeAlias
 
 import numpy as np
 
-from rillet.formats.operands import fixed
-from rillet.formats.refusals import malformed, require_rank, unsupported
+from rillet.formats.common.operands import fixed
+from rillet.formats.common.refusals import malformed, require_rank, unsupported
 from rillet.formats.tflite.contents import Operation, Quantization
 from rillet.formats.tflite.quantized import Stored, biased, is_hybrid, layer_operands, weights_for
 from rillet.formats.tflite.registry import Takes, importer

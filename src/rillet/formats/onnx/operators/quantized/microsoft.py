@@ -7,13 +7,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
+from rillet.formats.common.refusals import malformed, unsupported
 from rillet.formats.onnx.operators.activations import along_axis, from_axis_on
 from rillet.formats.onnx.operators.convolution import global_mean_pool, mean_pool
 from rillet.formats.onnx.operators.products import general_product
 from rillet.formats.onnx.operators.quantized.standard import quantize_to_own_range, real, requantized
 from rillet.formats.onnx.operators.shapes import concat
 from rillet.formats.onnx.registry import importer
-from rillet.formats.refusals import malformed, unsupported
 from rillet.graph import dims, scope
 from rillet.graph.facts import F32
 from rillet.ops import Wire, constant

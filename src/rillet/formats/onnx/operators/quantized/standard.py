@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from onnx import TensorProto
 
+from rillet.formats.common.operands import scalar
+from rillet.formats.common.refusals import malformed
 from rillet.formats.onnx.operators.conversion import converted, integer_limits
 from rillet.formats.onnx.operators.convolution import Convolution, convolution
 from rillet.formats.onnx.registry import importer
 from rillet.formats.onnx.tensors import element_type
-from rillet.formats.operands import scalar
-from rillet.formats.refusals import malformed
 from rillet.graph import DType, dims, scope
 from rillet.graph.facts import F32, F64, is_float
 from rillet.ops import Wire

@@ -1,0 +1,1 @@
+"""Arrays, audio and pipes, in and out."""

@@ -1,0 +1,193 @@
+"""The straight-line code of a kernel: its terms and stores at the cells of one tile."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping, Sequence
+from typing import NamedTuple, TypeAlias
+
+from rillet.codegen.cpu import primitives
+from rillet.codegen.ir.hints import evaluate
+from rillet.codegen.ir.kernel import Apply, Immediate, Kernel, Load, Scalar, Store, Subscript
+from rillet.codegen.llvm.builder import Builder
+from rillet.codegen.llvm.values import Index, Value
+from rillet.codegen.schedule.choice import is_shuffled
+from rillet.graph import Dim, DType
+from rillet.graph.facts import I64, U64
+from rillet.ops.reductions import working_dtype
+
+Known: TypeAlias = dict[Hashable, Value]
+"""Values already computed, by term and cell."""
+
+
+class Cell(NamedTuple):
+    """A place in a tile: fixed steps from the loop counters, and some lanes along the vector axis."""
+
+    offsets: tuple[int, ...]
+    lanes: int = 1
+    mask: Value | None = None
+
+    def moved(self, axis: int, offset: int) -> Cell:
+        return self._replace(offsets=(*self.offsets[:axis], offset, *self.offsets[axis + 1 :]))
+
+
+class Operands(NamedTuple):
+    """A kernel's arguments."""
+
+    bases: Sequence[Value]
+    symbols: Mapping[str, Index]
+    scalars: Value | None
+    fault: Value | None
+    """Where to report an index out of range: which subscript, counted from 1, the index, and the length."""
+
+
+class Cells:
+    def __init__(self, k: Builder, kernel: Kernel, vector_axis: int, operands: Operands) -> None:
+        self.k, self.kernel, self.vector_axis, self.operands = k, kernel, vector_axis, operands
+        self.counters: list[Index] = [0] * len(kernel.sizes)
+        self.places: list[dict[int, Index]] = []
+        """If a tile's rows run across lines, the counters of each row. The last of them is the row axis's."""
+
+    def size(self, dim: Dim) -> Index:
+        return evaluate(self.k, dim, self.operands.symbols)
+
+    def key(self, term: int, cell: Cell) -> Hashable:
+        varies, offsets = self.kernel.varies[term], cell.offsets
+        row = offsets[[*self.places[0]][-1]] if self.places and self.places[0].keys() & varies else 0
+        return term, tuple(offsets[axis] for axis in varies), row, self.vector_axis in varies and cell.lanes
+
+    def value(self, index: int, cell: Cell, known: Known) -> Value:
+        """A scalar if the term is the same in every lane."""
+        key = self.key(index, cell)
+        if key not in known:
+            known[key] = self._compute(index, cell, known)
+        return known[key]
+
+    def _compute(self, index: int, cell: Cell, known: Known) -> Value:
+        k = self.k
+        match self.kernel.terms[index]:
+            case Immediate(value, dtype):
+                return k.value(value, working_dtype(dtype))
+            case Scalar(slot, dtype):
+                assert self.operands.scalars is not None
+                return k.load_constant(k.offset(self.operands.scalars, slot, I64), working_dtype(dtype))
+            case Load(access, None):
+                return self.load(access, cell, known)
+            case Load(access, Subscript() as subscript):
+                return self._look_up(access, subscript, cell, known)
+            case Apply("cast", (operand,), dtype):
+                return primitives.cast(self.value(operand, cell, known), dtype)
+            case Apply("whole", (operand,), dtype):  # a cast that is known to be exact
+                return self.value(operand, cell, known).to(dtype)
+            case Apply(function, operands, dtype):
+                result = primitives.apply(function, [self.value(i, cell, known) for i in operands])
+                return result if working_dtype(dtype) == dtype else primitives.cast(result, dtype)
+        raise AssertionError("a fold was read before its pass")
+
+    def address(self, number: int, cell: Cell) -> Value:
+        """Steps are added outermost loop first, so that each is hoisted as far as it can go."""
+        k, access, address = self.k, self.kernel.accesses[number], self.operands.bases[number]
+        fixed: Dim = 0
+        steps: list[Index] = []
+        place = self.places[cell.offsets[[*self.places[0]][-1]]] if self.places else {}
+        for axis, stride in enumerate(access.strides):
+            offset = 0 if axis in place else cell.offsets[axis]
+            if axis == self.vector_axis and access.panel:
+                fixed, offset = fixed + offset % access.panel, offset - offset % access.panel
+            counter = place.get(axis, self.counters[axis])
+            fixed += stride * (offset + counter if isinstance(counter, int) else offset)
+            if stride != 0 and not isinstance(counter, int):
+                steps.append(counter * self.size(stride))
+        for step in [*sorted(steps, key=lambda step: k.value(step).depth), self.size(fixed)]:
+            address = address + step if access.role == "position" else k.offset(address, step, access.dtype)
+        return address
+
+    def _lane_stride(self, access: int) -> Dim:
+        found = self.kernel.accesses[access]
+        return 1 if found.panel else found.strides[self.vector_axis]
+
+    def load(self, number: int, cell: Cell, known: Known) -> Value:
+        address, stride = self.address(number, cell), self._lane_stride(number)
+        lanes = 1 if stride == 0 else cell.lanes
+        if self.kernel.accesses[number].role == "position":
+            return address + self.k.vector(range(lanes), I64) * self.size(stride) if lanes > 1 else address
+        key = address.ref, number, lanes  # neighbouring windows meet at one address
+        if key not in known:
+            known[key] = self._read(number, address, cell)
+        return known[key]
+
+    def _read(self, number: int, address: Value, cell: Cell) -> Value:
+        k, access, stride = self.k, self.kernel.accesses[number], self._lane_stride(number)
+        dtype, lanes = _stored(access.dtype), cell.lanes
+        if stride == 0 or lanes == 1:
+            bits = k.load(address, dtype)
+        elif stride == 1 and access.role == "argument":
+            bits = k.load(address, dtype, lanes, cell.mask)
+        elif stride == 1:
+            whole = k.load(address, dtype, 1 << (lanes - 1).bit_length())
+            bits = whole if whole.lanes == lanes else whole.shuffle(list(range(lanes)))
+        elif isinstance(stride, int) and is_shuffled(stride):
+            bits = self._read_shuffled(address, dtype, lanes, stride)
+        else:
+            each = (k.offset(address, self.size(stride * lane), dtype) for lane in range(lanes))
+            bits = k.vector([k.load(pointer, dtype) for pointer in each], dtype)
+        return primitives.from_storage(bits, access.dtype)
+
+    def _read_shuffled(self, address: Value, dtype: DType, lanes: int, stride: int) -> Value:
+        """Two loads that between them cover the first lane to the last, and nothing beyond."""
+        k, span = self.k, (lanes - 1) * abs(stride) + 1
+        address = k.offset(address, min(0, (lanes - 1) * stride), dtype)
+        width = span if stride < 0 else min(span, (lanes * stride + 1) // 2)
+        places = [lane * abs(stride) for lane in range(lanes)][:: 1 if stride > 0 else -1]
+        low = k.load(address, dtype, width)
+        high = low if width == span else k.load(k.offset(address, span - width, dtype), dtype, width)
+        return low.shuffle([place if place < width else place - span + 2 * width for place in places], high)
+
+    def _subscripted(self, number: int, subscript: Subscript, cell: Cell, index: Value, lane: int = 0) -> Value:
+        """The address for one index. If it is out of range, the kernel reports that and returns."""
+        k, length, fault = self.k, self.k.value(self.size(subscript.length)), self.operands.fault
+        assert fault is not None
+        position = k.select(index < 0, index + length, index)
+        with k.when(position.to(U64) >= length.to(U64)):
+            for slot, detail in enumerate((k.value(self.kernel.subscripts.index(subscript) + 1), index, length)):
+                k.store(k.offset(fault, slot, I64), detail)
+            k.finish()
+        step = position * self.size(subscript.stride) + self.size(self._lane_stride(number) * lane)
+        access, address = self.kernel.accesses[number], self.address(number, cell)
+        return k.offset(address, step, access.dtype)
+
+    def _look_up(self, number: int, subscript: Subscript, cell: Cell, known: Known) -> Value:
+        index = self.value(subscript.index, cell, known)
+        if index.lanes == 1:
+            return self._read(number, self._subscripted(number, subscript, cell, index), cell)
+        one = Cell(cell.offsets)
+        each = (self._subscripted(number, subscript, cell, index.lane(lane), lane) for lane in range(cell.lanes))
+        values = [self._read(number, address, one) for address in each]
+        return self.k.vector(values, values[0].dtype)
+
+    def store(self, store: Store, cell: Cell, known: Known) -> None:
+        k, number, subscript = self.k, store.access, store.subscript
+        dtype, stride = self.kernel.accesses[number].dtype, self._lane_stride(number)
+        value = k.spread(self.value(store.term, cell, known), cell.lanes)
+        index = self.value(subscript.index, cell, known) if subscript else None
+
+        def write(value: Value, address: Value, cell: Cell) -> None:
+            if store.combiner:
+                value = primitives.apply(store.combiner, [self._read(number, address, cell), value])
+            k.store(address, primitives.to_storage(value, dtype), cell.mask)
+
+        def address_of(lane: int) -> Value:
+            if subscript is None or index is None:
+                return k.offset(self.address(number, cell), self.size(stride * lane), dtype)
+            return self._subscripted(number, subscript, cell, index.lane(lane), lane)
+
+        if cell.lanes == 1 or (stride == 1 and (index is None or index.lanes == 1)):
+            write(value, address_of(0), cell)
+        else:
+            for lane in range(cell.lanes):
+                write(value.lane(lane), address_of(lane), Cell(cell.offsets))
+
+
+def _stored(dtype: DType) -> DType:
+    stored = primitives.storage_dtype(dtype)
+    assert stored is not None
+    return stored

@@ -1,0 +1,327 @@
+"""The one function of a model: it lays out the arena, and calls kernels with nothing in between."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from rillet.codegen.cpu import parallel, processor
+from rillet.codegen.cpu.cells import Operands
+from rillet.codegen.cpu.loops import emit_kernel
+from rillet.codegen.cpu.tiles import Share
+from rillet.codegen.ir.buffers import SLACK, Argument, Buffer, Persistent, Positions, Temporary, View, Weights
+from rillet.codegen.ir.hints import evaluate
+from rillet.codegen.ir.kernel import Kernel
+from rillet.codegen.ir.nests import Call
+from rillet.codegen.ir.steps import Assign, Bind, Branch, HostFetch, HostRun, NextSeed, Repeat, Step, While
+from rillet.codegen.llvm.builder import Builder, Module
+from rillet.codegen.llvm.values import POINTER, Index, Value
+from rillet.codegen.schedule.arena import ALIGNMENT, Slot
+from rillet.graph import Dim, DType, Expr, Guard, dims
+from rillet.graph.facts import BOOL, F64, I64, U64
+from rillet.target.abi import ENTRY, Frame, Status
+from rillet.target.processors import Target
+
+_CYCLES_PER_PART = 30_000  # less work than this costs more to share than to do
+_PARTS_PER_THREAD = 4
+_UNCACHED_BYTES_PER_CYCLE = 8
+_STEPS_PER_LOOK = 256  # at the clock, in a counted loop
+
+
+@dataclass
+class Tables:
+    """What the numbers in a frame stand for."""
+
+    symbols: dict[str, int] = field(default_factory=dict)
+    """The frame slot of each."""
+    guards: list[Guard] = field(default_factory=list)
+    indexing_origins: list[tuple[str, ...]] = field(default_factory=list)
+    host_steps: list[HostRun | HostFetch] = field(default_factory=list)
+    timed_calls: list[Call] = field(default_factory=list)
+
+    def slot_of(self, symbol: str) -> int:
+        return self.symbols.setdefault(symbol, Frame.SYMBOLS + len(self.symbols))
+
+
+def late_address(output: int) -> str:
+    """The pseudo-symbol that holds the address of an output whose size only the run decides."""
+    return f"#address{output}"
+
+
+def timer_of(call: int) -> tuple[str, str]:
+    """The pseudo-symbols that add up the clock ticks of a timed call, and how often it ran."""
+    return f"#ticks{call}", f"#runs{call}"
+
+
+@dataclass(frozen=True)
+class Options:
+    target: Target
+    threads: int = 1
+    timed: bool = False
+    weights: str = "f32"
+    """How the float32 weights of contractions are stored: also "f16" or "bf16"."""
+    is_wrapped: bool = False
+    """Whether only further functions of the module will call the entry, so that it is no symbol of the object."""
+
+
+class Entry:
+    def __init__(
+        self, options: Options, slots: Mapping[Bind | None, list[Slot]], weights: Mapping[Weights, int]
+    ) -> None:
+        self.module, self.tables = Module(options.target), Tables()
+        self._options, self._slots, self._weights = options, slots, weights
+        self._functions: dict[tuple[Kernel, bool], str] = {}
+        self._symbols: dict[str, Index] = {}
+        self._bases: dict[Buffer, Value] = {}
+        self._top: Index = 0
+        self._passed: set[str] = set()
+        self._measured: set[str] = set()
+        self.is_parallel = False
+
+    def define(self, steps: Sequence[Step], arrays: int, symbols: Sequence[str], late: Mapping[int, View]) -> None:
+        with self.module.function("body", [POINTER, POINTER], I64) as k:
+            self.k, (table, self._frame) = k, k.arguments
+            self._arrays = [k.load(k.offset(table, i, POINTER), POINTER) for i in range(arrays)]
+            self._arena, self._weights_base = self._get(Frame.ARENA, POINTER), self._get(Frame.WEIGHTS, POINTER)
+            self._state = self._get(Frame.STATE, POINTER)
+            self._symbols = {name: self._get(self.tables.slot_of(name)) for name in symbols}
+            # Sizes that break a guard could be nonsense, so the first guards come before any memory.
+            opening = steps[:1] if steps and isinstance(steps[0], Bind) and not steps[0].symbols else []
+            self._block(opening)
+            self._reserve(None)
+            self._block(steps[len(opening) :])
+            for output, view in late.items():
+                self._set(self.tables.slot_of(late_address(output)), self._address(view))
+            k.finish(k.value(Status.DONE))
+        with self.module.function(ENTRY, [POINTER, POINTER], I64, public=not self._options.is_wrapped) as k:
+            mode = processor.enter_float_mode(k)
+            status = k.call_for(I64, k.address_of("body"), *k.arguments)
+            processor.set_float_mode(k, mode)
+            k.finish(status)
+        if self.is_parallel:
+            parallel.define_fork(self.module)
+
+    def _get(self, slot: int, dtype: DType = I64) -> Value:
+        return self.k.load(self.k.offset(self._frame, slot, I64), dtype)
+
+    def _set(self, slot: int, value: Index) -> None:
+        self.k.store(self.k.offset(self._frame, slot, I64), self.k.value(value))
+
+    def _size(self, dim: Dim) -> Index:
+        return evaluate(self.k, dim, self._symbols)
+
+    def _fail_if(self, condition: Value, status: Status, detail: Index = 0) -> None:
+        with self.k.when(condition):
+            self._set(Frame.DETAIL, detail)
+            self.k.finish(self.k.value(status))
+
+    def _address(self, view: View) -> Value:
+        k, offset = self.k, self._size(view.offset)
+        match view.buffer:
+            case Positions():
+                return k.value(offset)
+            case Argument(index):
+                base = self._arrays[index]
+            case Weights():
+                base = k.offset(self._weights_base, self._weights[view.buffer])
+            case Persistent(start):
+                base = k.offset(self._state, self._size(start))
+            case Temporary():
+                base = k.parked(self._bases[view.buffer])
+        return k.offset(base, offset, view.dtype)
+
+    def _reserve(self, segment: Bind | None) -> None:
+        """If the arena is too small, say what it needs so far. The caller grows it and starts again."""
+        k = self.k
+        overflows: list[Value] = []
+        for slot in self._slots.get(segment, ()):
+            size: Index = 0
+            for dim in dict.fromkeys(tenant.bytes for tenant in slot.tenants):
+                size = k.larger(size, evaluate(k, dim, self._symbols, overflows))
+            k.park(base := k.offset(self._arena, self._top))
+            self._bases.update(dict.fromkeys(slot.tenants, base))
+            self._top = self._top + (size + (SLACK + ALIGNMENT - 1)) // ALIGNMENT * ALIGNMENT
+        if overflows:
+            too_large = overflows.pop()
+            for overflow in overflows:
+                too_large |= overflow
+            self._fail_if(too_large, Status.TOO_LARGE)
+        self._fail_if(self._get(Frame.CAPACITY).to(U64) < k.value(self._top).to(U64), Status.NEEDS_MEMORY, self._top)
+        self._set(Frame.USED, k.larger(self._get(Frame.USED), self._top))
+
+    def _block(self, steps: Sequence[Step]) -> None:
+        for step in steps:
+            self._step(step)
+
+    def _inner_block(self, steps: Sequence[Step]) -> None:
+        top = self._top
+        self._block(steps)
+        self._top = top
+
+    def _step(self, step: Step) -> None:
+        k = self.k
+        match step:
+            case Call() if self._options.timed:
+                self._timed_call(step)
+            case Call():
+                self._call(step)
+            case Bind():
+                self._bind(step)
+            case Assign(symbol, value):
+                self._set(self.tables.slot_of(symbol), self._size(value))
+            case NextSeed(target):
+                self._draw(target)
+            case HostRun() | HostFetch():
+                self._host(step)
+            case Repeat(counter, count, body):
+                self._repeat(counter, count, body)
+            case While(condition, body):
+                self._while(condition, body)
+            case Branch(condition, then, otherwise):
+                holds = k.load(self._address(condition), BOOL)
+                for taken, body in ((holds, then), (~holds, otherwise)):
+                    with k.when(taken):
+                        self._inner_block(body)
+
+    def _repeat(self, counter: str, count: Dim, body: Sequence[Step]) -> None:
+        k = self.k
+        is_brief = isinstance(count, int) and count <= _STEPS_PER_LOOK
+        polled = None if is_brief or self._options.is_wrapped else k.table([processor.clock(k)])
+        with k.loop(self._size(count)) as step:
+            self._symbols[counter] = step
+            self._inner_block(body)
+            if polled is not None:
+                with k.when((k.value(step + 1) % _STEPS_PER_LOOK).equal(0)):
+                    self._let_caller_stop(polled)
+
+    def _while(self, condition: View, body: Sequence[Step]) -> None:
+        k, polled = self.k, self.k.table([processor.clock(self.k)])
+        with k.repeat() as leave_if:
+            leave_if(~k.load(self._address(condition), BOOL))
+            self._inner_block(body)
+            self._let_caller_stop(polled)
+
+    def _let_caller_stop(self, polled: Value) -> None:
+        """For a loop that may never end. One that ends soon only reads the clock."""
+        k = self.k
+        waited = processor.clock(k) - k.load(polled, I64)
+        with k.when((waited > processor.ticks_in_a_moment(k)) & ~self._get(Frame.POLL).equal(0)):
+            self._fail_if(~k.call_for(I64, self._get(Frame.POLL, POINTER)).equal(0), Status.INTERRUPTED)
+            k.store(polled, processor.clock(k))
+
+    def _bind(self, bind: Bind) -> None:
+        k = self.k
+        self._measured.update(bind.symbols)
+        for name in bind.symbols:
+            slot = self.tables.slot_of(name)
+            if bind.source:
+                self._set(slot, k.load(self._address(bind.source), I64))
+            self._symbols[name] = self._get(slot)
+        for guard in bind.guards:
+            overflows: list[Value] = []  # sizes from data could be equal only by wrapping around
+            checked = overflows if guard.exact and bind.symbols else None
+            slack = k.value(evaluate(k, guard.left - guard.right, self._symbols, checked))
+            for overflow in overflows:
+                self._fail_if(overflow, Status.TOO_LARGE)
+            self._fail_if(~slack.equal(0) if guard.exact else slack < 0, Status.GUARD_FAILED, len(self.tables.guards))
+            self.tables.guards.append(guard)
+        if bind in self._slots:
+            self._reserve(bind)
+
+    def _draw(self, target: View) -> None:
+        """A step of the SplitMix64 generator."""
+        bits = self._get(Frame.ENTROPY, U64) + 0x9E3779B97F4A7C15
+        self._set(Frame.ENTROPY, bits)
+        for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
+            bits = (bits ^ bits >> shift) * factor
+        self.k.store(self._address(target), bits)
+
+    def _host(self, step: HostRun | HostFetch) -> None:
+        record = self.k.table([self._address(view) for view in step.views])
+        host, data = self._get(Frame.HOST, POINTER), self._get(Frame.HOST_DATA, POINTER)
+        failed = self.k.call_for(I64, host, len(self.tables.host_steps), record, data)
+        self.tables.host_steps.append(step)
+        self._fail_if(~failed.equal(0), Status.HOST_FAILED)
+
+    def _call(self, call: Call) -> None:
+        k, kernel = self.k, call.kernel
+        self._check_count(call)
+        arguments = [*map(self._address, call.views), *map(self._size, call.sizes)]
+        arguments += [self._address(call.scalars)] if call.scalars else []
+        arguments += [k.offset(self._frame, Frame.FAULT, I64)] if kernel.subscripts else []
+        arguments = [*map(self._kept, arguments)]
+        parts = self._parts(call)
+        if isinstance(parts, int) and parts <= 1:
+            k.call(k.address_of(self._function(call, is_shared=False)), *arguments)
+        else:
+            self.is_parallel = True
+            task = k.address_of(self._function(call, is_shared=True))
+            k.call(k.address_of(parallel.FORK), self._get(Frame.POOL, POINTER), task, self.k.table(arguments), parts)
+        if kernel.subscripts:
+            self._fail_if(self._get(Frame.FAULT) > 0, Status.BAD_INDEX, len(self.tables.indexing_origins))
+            self.tables.indexing_origins.append(call.indexing_origins)
+
+    def _check_count(self, call: Call) -> None:
+        """A reduced axis may be a broadcast, which no memory bounds. Its size must not have wrapped around."""
+        kernel = call.kernel
+        for size in kernel.sizes[kernel.parallel :]:
+            count = dims.substitute(size, dict(zip(kernel.parameters, call.sizes, strict=True)))
+            if isinstance(count, Expr) and (len(count.terms[0][0]) > 1 or count.symbols & self._measured):
+                overflows: list[Value] = []
+                evaluate(self.k, count, self._symbols, overflows)
+                for overflow in overflows:
+                    self._fail_if(overflow, Status.TOO_LARGE)
+
+    def _kept(self, argument: Index) -> Index:
+        """What calls share waits on the stack, where it would be spilled anyway."""
+        if isinstance(argument, Value) and argument.literal is None:
+            if argument.ref in self._passed:
+                return self.k.parked(argument)
+            self._passed.add(argument.ref)
+        return argument
+
+    def _timed_call(self, call: Call) -> None:
+        start = processor.clock(self.k)
+        self._call(call)
+        amounts: list[Index] = [processor.clock(self.k) - start, 1]
+        for name, amount in zip(timer_of(len(self.tables.timed_calls)), amounts, strict=True):
+            slot = self.tables.slot_of(name)
+            self._set(slot, self._get(slot) + amount)
+        self.tables.timed_calls.append(call)
+
+    def _parts(self, call: Call) -> Index:
+        """How many parts to cut a call into: a multiple of the threads, or one."""
+        k, threads, work = self.k, self._options.threads, self._size(call.work)
+        if threads == 1:
+            return 1
+        # A core that reads only its share of the weights can keep that share cached.
+        weights = sum(view.buffer.bytes for view in call.views if isinstance(view.buffer, Weights))
+        cycles = max(call.schedule.cycles, weights / _UNCACHED_BYTES_PER_CYCLE if call.kernel.factors else 0)
+        rounds_per_point = cycles / math.prod(call.kernel.likely) / _CYCLES_PER_PART / threads
+        if isinstance(work, int):
+            return max(1, min(int(work * rounds_per_point), _PARTS_PER_THREAD) * threads)
+        return k.smaller((work.to(F64) * rounds_per_point).to(I64), _PARTS_PER_THREAD) * threads
+
+    def _function(self, call: Call, *, is_shared: bool) -> str:
+        """A kernel that threads share takes its arguments in a record, and then which part to do."""
+        kernel = call.kernel
+        if (kernel, is_shared) in self._functions:
+            return self._functions[kernel, is_shared]
+        name = self._functions[kernel, is_shared] = f"kernel{len(self._functions)}"
+        dtypes = [I64 if access.role == "position" else POINTER for access in kernel.accesses]
+        dtypes += [I64] * len(kernel.parameters) + [POINTER] * (kernel.has_scalars + bool(kernel.subscripts))
+        with self.module.function(name, [POINTER, I64, I64] if is_shared else dtypes) as k:
+            given = iter(_unpacked(k, dtypes) if is_shared else k.arguments)
+            operands = Operands(
+                [next(given) for _ in kernel.accesses],
+                {parameter: next(given) for parameter in kernel.parameters},
+                next(given) if kernel.has_scalars else None,
+                next(given, None),
+            )
+            emit_kernel(k, kernel, call.schedule, operands, Share(*k.arguments[1:]) if is_shared else None)
+        return name
+
+
+def _unpacked(k: Builder, dtypes: Sequence[DType]) -> list[Value]:
+    return [k.load(k.offset(k.arguments[0], i, I64), dtype) for i, dtype in enumerate(dtypes)]

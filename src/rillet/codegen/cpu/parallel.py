@@ -1,0 +1,83 @@
+"""Fork and join in generated code, through a few words that the caller and its workers share.
+
+The parts of a job are claimed, not assigned, so the caller never waits for a worker that is asleep.
+The caller takes them from the front and workers from the back, which keeps each near the data that it wrote last.
+"""
+
+from __future__ import annotations
+
+from enum import IntEnum
+
+from rillet.codegen.cpu import processor
+from rillet.codegen.llvm.builder import Builder, Module
+from rillet.codegen.llvm.values import POINTER, Value
+from rillet.graph.facts import I64
+
+FORK, WORK = "fork", "work"
+_IDLE_SPINS = 1 << 15  # about a millisecond
+
+
+class Pool(IntEnum):
+    """Slots of the shared words. Those that are written often have a cache line each."""
+
+    UNCLAIMED = 0
+    """The first unclaimed part in the low half, and the end of them in the high half."""
+    TASK = 1
+    ARGUMENTS = 2
+    PARTS = 3
+    FLOAT_MODE = 4
+    """The caller's, in which workers run their parts too."""
+    FINISHED = 8
+    RUNNING = 16
+    """Non-zero while a program uses the pool, so that workers stay awake and other programs keep out."""
+    SIZE = 24
+
+
+def _slot(k: Builder, pool: Value, slot: Pool) -> Value:
+    return k.offset(pool, slot, I64)
+
+
+def _try_part(k: Builder, pool: Value, *, from_front: bool) -> Value:
+    """Claim a part and do it. False if none was left."""
+    word = k.load_shared(pool)
+    first, end = word & 0xFFFFFFFF, word >> 32
+    with k.when(first < end), k.when(k.exchange_shared(pool, word, word + 1 if from_front else word - (1 << 32))):
+        task, arguments = (k.load(_slot(k, pool, slot), POINTER) for slot in (Pool.TASK, Pool.ARGUMENTS))
+        if not from_front:
+            processor.set_float_mode(k, k.load(_slot(k, pool, Pool.FLOAT_MODE), processor.float_mode(k).dtype))
+        k.call(task, arguments, first if from_front else end - 1, k.load(_slot(k, pool, Pool.PARTS), I64))
+        k.add_shared(_slot(k, pool, Pool.FINISHED), 1)
+    return first < end
+
+
+def define_fork(module: Module) -> None:
+    """`fork(pool, task, arguments, parts)` calls `task(arguments, part, parts)` once for each part."""
+    with module.function(FORK, [POINTER, POINTER, POINTER, I64]) as k:
+        pool, task, arguments, parts = k.arguments
+        with k.when(pool.equal(0) | (parts <= 1)):
+            k.call(task, arguments, 0, 1)
+            k.finish()
+        job = {Pool.TASK: task, Pool.ARGUMENTS: arguments, Pool.PARTS: parts, Pool.FLOAT_MODE: processor.float_mode(k)}
+        for slot, value in job.items():
+            k.store(_slot(k, pool, slot), value)
+        finished = _slot(k, pool, Pool.FINISHED)
+        k.store_shared(finished, 0)
+        k.store_shared(pool, parts << 32)
+        with k.repeat() as leave_if:
+            leave_if(~_try_part(k, pool, from_front=True))
+        with k.repeat() as leave_if:
+            leave_if(k.load_shared(finished).equal(parts))
+            processor.pause(k)
+
+
+def define_work(module: Module) -> None:
+    """`work(pool)` does parts as they come, and returns once the pool has been idle for a while."""
+    with module.function(WORK, [POINTER], public=True) as k:
+        (pool,) = k.arguments
+        mode, idle = processor.float_mode(k), k.variable(0)
+        with k.repeat() as leave_if:
+            is_wanted = _try_part(k, pool, from_front=False) | (k.load_shared(_slot(k, pool, Pool.RUNNING)) > 0)
+            idle.set(k.select(is_wanted, 0, idle.get() + 1))
+            leave_if(idle.get() > _IDLE_SPINS)
+            processor.pause(k)
+        processor.set_float_mode(k, mode)

@@ -1,0 +1,280 @@
+"""The loops of a kernel: tiles over the parallel axes, and passes over the reduced ones inside each tile."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, nullcontext
+from typing import NamedTuple
+
+from rillet.codegen.cpu import primitives
+from rillet.codegen.cpu.cells import Cell, Cells, Known
+from rillet.codegen.cpu.dots import add_dots
+from rillet.codegen.cpu.epilogue import Epilogue
+from rillet.codegen.cpu.summation import LongSums
+from rillet.codegen.ir.kernel import Reduction, Store
+from rillet.codegen.llvm.builder import Variable
+from rillet.codegen.llvm.values import Index, Value
+from rillet.codegen.schedule.choice import Schedule, for_pass, is_contiguous, slides
+from rillet.graph import Dim, dims
+from rillet.graph.facts import I32, I64
+from rillet.ops.reductions import identity_of, working_dtype
+
+
+class Share(NamedTuple):
+    """Which of several equal parts of the work this call does."""
+
+    part: Value
+    parts: Value
+
+    def of(self, count: Index) -> tuple[Index, Index]:
+        return self.part * count // self.parts, (self.part + 1) * count // self.parts
+
+
+class _Piece(NamedTuple):
+    """Some lanes of one axis, at a fixed step from its counter."""
+
+    offset: int
+    lanes: int
+    mask: Value | None = None
+
+
+class Nest:
+    def __init__(self, cells: Cells, schedule: Schedule, share: Share | None) -> None:
+        self.cells, self.schedule, self.share = cells, schedule, share
+        self.k, self.kernel = cells.k, cells.kernel
+        self.is_across = schedule.vector_axis < self.kernel.parallel
+        skipped = schedule.vector_axis, schedule.row_axis, *schedule.lines
+        self.outer_axes = [axis for axis in self.kernel.parallel_axes if axis not in skipped]
+        self.outer_axes += [] if schedule.row_axis is None else [schedule.row_axis]
+
+    def _size(self, axis: int) -> Index:
+        return self.cells.size(self.length(axis))
+
+    # Parallel axes
+
+    def emit(self) -> None:
+        likely_tiles = self._likely(self.outer_axes) // self.schedule.rows
+        splits_vectors = self.is_across and likely_tiles < 8
+        span = self.share.of(self._tiles(self.outer_axes)) if self.share and not splits_vectors else None
+        for _ in self._walk(self.outer_axes, span):
+            for pieces in self._vector_steps(self.share if splits_vectors else None):
+                self._tile(pieces)
+
+    def _tiles(self, axes: Sequence[int]) -> Index:
+        tiles: Index = 1
+        for axis in axes:
+            tiles = tiles * self._trips(axis)
+        return tiles
+
+    def length(self, axis: int) -> Dim:
+        """The row axis stands for its lines too."""
+        lines = self.schedule.lines if axis == self.schedule.row_axis else ()
+        return dims.product(self.kernel.sizes[each] for each in (*lines, axis))
+
+    def _likely(self, axes: Sequence[int]) -> int:
+        lines = self.schedule.lines if self.schedule.row_axis in axes else ()
+        return math.prod(self.kernel.likely[axis] for axis in (*lines, *axes))
+
+    def _trips(self, axis: int) -> Index:
+        rows = self.schedule.rows if axis == self.schedule.row_axis else 1
+        return (self._size(axis) + (rows - 1)) // rows
+
+    def _enter(self, axis: int, trip: Index) -> None:
+        """The last tile of rows steps back to fit, and computes a few results again."""
+        rows = self.schedule.rows if axis == self.schedule.row_axis else 1
+        size = self._size(axis)
+        fits = rows == 1 or (isinstance(size, int) and size % rows == 0)
+        first = trip * rows if fits else self.k.smaller(trip * rows, size - rows)
+        repeats = rows > 1 and self.schedule.repeats_last_row
+        self.cells.counters[axis] = first = self.k.larger(first, 0) if repeats else first
+        if axis == self.schedule.row_axis and (self.schedule.lines or repeats):
+            self.cells.places = self._places([*self.schedule.lines, axis], first, size if repeats else None)
+
+    def _places(self, axes: Sequence[int], first: Index, count: Index | None) -> list[dict[int, Index]]:
+        """Of a tile's rows. The first takes divisions, and the others count on like an odometer, as far as `count`."""
+        k, sizes = self.k, [self.cells.size(self.kernel.sizes[axis]) for axis in axes]
+        digits: list[Index] = []
+        for size in reversed(sizes[1:]):
+            digits, first = [first % size, *digits], first // size
+        rows = [[first, *digits]]
+        while len(rows) < self.schedule.rows:
+            step = 1 if count is None else (k.value(count) > len(rows)).to(I64)
+            digits = [*rows[-1][:-1], rows[-1][-1] + step]
+            for i in range(len(axes) - 1, 0, -1):
+                wraps = k.value(digits[i]).equal(sizes[i])
+                digits[i - 1 : i + 1] = digits[i - 1] + wraps.to(I64), k.select(wraps, 0, digits[i])
+            rows.append(digits)
+        return [dict(zip(axes, row, strict=True)) for row in rows]
+
+    def _walk(self, axes: Sequence[int], span: tuple[Index, Index] | None) -> Iterator[None]:
+        """Loop over some outer axes: all of their tiles, or a span of them in row-major order."""
+        k = self.k
+        if span is None or not axes:
+            with ExitStack() as loops:
+                if span is not None:
+                    loops.enter_context(k.loop(span[1], span[0]))
+                for axis in axes:
+                    self._enter(axis, loops.enter_context(k.loop(self._trips(axis))))
+                yield
+            return
+        (first, end), (*others, last) = span, axes
+        per_line = self._trips(last)
+        lines = ((end + per_line - 1) // per_line, first // per_line) if others else (1, 0)
+        with k.loop(*lines) as line:
+            rest = line
+            for axis in reversed(others):
+                self._enter(axis, rest if axis == others[0] else rest % self._trips(axis))
+                rest = rest // self._trips(axis) if axis != others[0] else 0
+            done = line * per_line if others else 0
+            with k.loop(k.smaller(end - done, per_line), k.larger(first - done, 0)) as trip:
+                self._enter(last, trip)
+                yield
+
+    def _vector_steps(self, share: Share | None) -> Iterator[list[_Piece]]:
+        schedule = self.schedule
+        if self.is_across:
+            yield from self._steps(schedule.vector_axis, schedule.lanes, schedule.vectors, share)
+        else:
+            yield [_Piece(0, 1)]
+
+    def _steps(
+        self, axis: int, lanes: int, count: int, share: Share | None = None, long_sums: LongSums | None = None
+    ) -> Iterator[list[_Piece]]:
+        """Cover an axis `count` vectors at a time. The caller's code is emitted once for each shape of step."""
+        k, counters, size, width = self.k, self.cells.counters, self._size(axis), lanes * count
+        whole = size // width * width
+        first, end = (bound * width for bound in share.of((size + (width - 1)) // width)) if share else (0, whole)
+        span = nullcontext((k.smaller(end, whole) if share else whole, first))
+        with long_sums.blocks(whole, width) if long_sums else span as (stop, start):
+            if not isinstance(whole, int) or whole:
+                with k.loop(stop, start, width) as at:
+                    backwards = (
+                        self.cells.size(self.kernel.backwards) if axis < self.kernel.parallel and not share else 0
+                    )
+                    counters[axis] = (
+                        at if isinstance(backwards, int) else k.select(backwards > 0, whole - width - at, at)
+                    )
+                    yield [_Piece(i * lanes, lanes) for i in range(count)]
+        if width == 1 or (isinstance(size, int) and size == whole):
+            return
+        with k.when((share.part + 1).equal(share.parts)) if share else nullcontext():
+            if isinstance(size, int) and isinstance(whole, int):
+                counters[axis] = whole
+                yield [_Piece(offset, min(lanes, size - whole - offset)) for offset in range(0, size - whole, lanes)]
+            elif lanes > 1 and self._can_mask():
+                with k.loop(size, whole, lanes) as counters[axis]:
+                    yield [_Piece(0, lanes, k.vector(range(lanes), I32) < k.value(size - counters[axis]).to(I32))]
+            else:
+                with k.loop(size, whole) as counters[axis]:
+                    yield [_Piece(0, 1)]
+
+    def _can_mask(self) -> bool:
+        kernel, axis = self.kernel, self.schedule.vector_axis
+        gathers = any(axis in kernel.varies[subscript.index] for subscript in kernel.subscripts)
+        return not gathers and all(is_contiguous(access, axis) for access in kernel.accesses)
+
+    # One tile
+
+    def _tile(self, pieces: Sequence[_Piece]) -> None:
+        kernel, schedule = self.kernel, self.schedule
+        origin = Cell((0,) * len(kernel.sizes))
+        row = [Cell(origin.moved(schedule.vector_axis, offset).offsets, lanes, mask) for offset, lanes, mask in pieces]
+        axis = schedule.row_axis
+        tile = row if axis is None else [cell.moved(axis, i) for i in range(schedule.rows) for cell in row]
+        known: Known = {}
+        for number, (folds, stores) in enumerate(kernel.passes):
+            self._pass(number, folds, stores, tile, known)
+        Epilogue(self.cells, schedule, tile).emit(known)
+
+    # Reduced axes
+
+    def _pass(self, number: int, folds: list[int], stores: list[Store], tile: Sequence[Cell], known: Known) -> None:
+        k, kernel, cells = self.k, self.kernel, self.cells
+        terms = kernel.needed_in(folds, stores)
+        schedule = for_pass(self.schedule, kernel, terms)
+        for term in terms:
+            if not kernel.is_inner(term):
+                for cell in tile:
+                    cells.value(term, cell, known)
+        totals = {
+            (fold, i): [self._accumulator(fold, cell) for _ in range(schedule.partials)]
+            for fold in folds
+            for i, cell in enumerate(tile)
+        }
+        parked, passes_left = kernel.parked, len(kernel.passes) - number - 1
+        stores = [*stores, parked] if parked and passes_left == 1 else stores
+        *outer, last = kernel.reduced_axes
+        long_sums = LongSums.of(k, kernel, schedule, totals)
+        with ExitStack() as loops:
+            for axis in outer:
+                cells.counters[axis] = loops.enter_context(k.loop(self._size(axis)))
+            lanes = 1 if self.is_across else schedule.lanes
+            for pieces in self._steps(last, lanes, schedule.unroll, long_sums=long_sums):
+                self._start_trip(tile, len(pieces))
+                inner = dict(known)
+                running = {key: [total.get() for total in partials] for key, partials in totals.items()}
+                for step, i in self._visiting_order(len(pieces), tile):
+                    cell = tile[i].moved(last, pieces[step].offset)
+                    cell = cell if self.is_across else Cell(cell.offsets, *pieces[step][1:])
+                    if parked and not passes_left:
+                        inner[cells.key(parked.term, cell)] = cells.load(parked.access, cell, inner)
+                    for fold in folds:
+                        values, turn = running[fold, i], step % schedule.partials
+                        values[turn] = self._accumulate(fold, values[turn], cell, inner)
+                    for store in stores:
+                        cells.store(store, cell, inner)
+                for key, partials in totals.items():
+                    for total, value in zip(partials, running[key], strict=True):
+                        total.set(value)
+        if long_sums:
+            long_sums.finish()
+        for (fold, i), partials in totals.items():
+            known[cells.key(fold, tile[i])] = self._conclude(fold, [total.get() for total in partials])
+
+    def _start_trip(self, tile: Sequence[Cell], steps: int) -> None:
+        """Comes before each trip of the innermost loop."""
+
+    def _visiting_order(self, steps: int, tile: Sequence[Cell]) -> list[tuple[int, int]]:
+        """Step by step; but where rows share their loads, load by load, so that few are live at once."""
+        order = [(step, i) for step in range(steps) for i in range(len(tile))]
+        axis, kernel = self.schedule.row_axis, self.kernel
+        slide = 0 if axis is None else max(slides(a, axis, kernel.reduced_axes[-1]) for a in kernel.accesses)
+        if slide and axis is not None and self.is_across:
+            order.sort(key=lambda visit: tile[visit[1]].offsets[axis] * slide + visit[0])
+        return order
+
+    def _fold(self, index: int) -> Reduction:
+        fold = self.kernel.terms[index]
+        assert isinstance(fold, Reduction)
+        return fold
+
+    def _accumulator(self, index: int, cell: Cell) -> Variable:
+        fold = self._fold(index)
+        dtype, lanes = working_dtype(fold.dtype), cell.lanes if self.is_across else self.schedule.lanes
+        return self.k.variable(identity_of(fold.combiner, dtype), dtype, lanes)
+
+    def _accumulate(self, index: int, total: Value, cell: Cell, known: Known) -> Value:
+        k, fold = self.k, self._fold(index)
+        first, *others = (self.cells.value(operand, cell, known) for operand in fold.operands)
+        is_partial = not self.is_across and (cell.lanes < total.lanes or cell.mask is not None)
+        if others and not is_partial:
+            return add_dots(total, first, *others) if fold.by_words else k.multiply_add(first, others[0], total)
+        if fold.by_words:
+            value = add_dots(k.spread(k.value(0, total.dtype), cell.lanes), first, *others)
+        else:
+            value = k.spread(first * others[0] if others else first, cell.lanes)
+        if is_partial:
+            identity = identity_of(fold.combiner, total.dtype)
+            value = k.widen(value if cell.mask is None else k.select(cell.mask, value, identity), total.lanes, identity)
+        return primitives.apply(fold.combiner, [total, value])
+
+    def _conclude(self, index: int, partials: list[Value]) -> Value:
+        fold = self._fold(index)
+        while len(partials) > 1:
+            partials = [*partials[2:], primitives.apply(fold.combiner, partials[:2])]
+        (total,) = partials
+        while not self.is_across and total.lanes > 1:
+            half = total.lanes // 2
+            total = primitives.apply(fold.combiner, [total.shuffle([*range(i, i + half)]) for i in (0, half)])
+        return total if total.dtype == fold.dtype else primitives.cast(total, fold.dtype)

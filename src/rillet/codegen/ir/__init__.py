@@ -1,0 +1,1 @@
+"""The lowered program: buffers, loop nests, kernels and steps."""

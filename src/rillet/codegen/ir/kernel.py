@@ -1,0 +1,208 @@
+"""A kernel: expressions over strided operands in one loop space. Equal kernels share their code.
+
+Pointwise chains, reductions, norms, pools, gathers, copies and contractions are all this one thing.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal, TypeAlias
+
+from rillet.graph import Dim, DType, Shape
+from rillet.ops.reductions import Combiner
+
+Role: TypeAlias = Literal["argument", "temporary", "constant", "position"]
+
+
+@dataclass(frozen=True)
+class Access:
+    """How an operand is laid over the loop space. Each takes one argument: its address, or its first position."""
+
+    dtype: DType
+    strides: Shape
+    role: Role
+    """An argument may not be read past its end, and a constant may be laid out anew."""
+    panel: int = 0
+    """If set, the vector axis is cut into contiguous runs this long, and its stride holds from run to run."""
+
+
+@dataclass(frozen=True)
+class Subscript:
+    """A further axis of an operand, at the position that the term `index` gives."""
+
+    index: int
+    stride: Dim
+    length: Dim
+
+
+@dataclass(frozen=True)
+class Immediate:
+    value: float
+    dtype: DType
+
+
+@dataclass(frozen=True)
+class Scalar:
+    """A constant from the kernel's table of 8-byte slots, which keeps its value out of the code."""
+
+    slot: int
+    dtype: DType
+
+
+@dataclass(frozen=True)
+class Load:
+    access: int
+    subscript: Subscript | None = None
+
+
+@dataclass(frozen=True)
+class Apply:
+    function: str
+    operands: tuple[int, ...]
+    dtype: DType
+    cost: int
+
+
+@dataclass(frozen=True)
+class Reduction:
+    """Combines one term, or the product of two, over all the reduced axes."""
+
+    combiner: Combiner
+    operands: tuple[int, ...]
+    dtype: DType
+    by_words: bool = False
+    """Whether each element of the operands packs a few narrow integers, whose products are all summed."""
+
+
+Term: TypeAlias = Immediate | Scalar | Load | Apply | Reduction
+
+
+@dataclass(frozen=True)
+class Store:
+    access: int
+    term: int
+    subscript: Subscript | None = None
+    combiner: Combiner | None = None
+
+
+def operands_of(term: Term) -> tuple[int, ...]:
+    if isinstance(term, Load):
+        return (term.subscript.index,) if term.subscript else ()
+    return term.operands if isinstance(term, Apply | Reduction) else ()
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """Terms refer to earlier terms by number. Symbolic sizes and strides are the symbols in `parameters`."""
+
+    sizes: Shape
+    """The parallel axes, outermost first, then the reduced ones."""
+    likely: tuple[int, ...]
+    parallel: int
+    accesses: tuple[Access, ...]
+    terms: tuple[Term, ...]
+    stores: tuple[Store, ...]
+    parameters: tuple[str, ...]
+    backwards: Dim = 0
+    """1 in the calls that take the vector axis from its end."""
+
+    @property
+    def parallel_axes(self) -> range:
+        return range(self.parallel)
+
+    @property
+    def reduced_axes(self) -> range:
+        return range(self.parallel, len(self.sizes))
+
+    @cached_property
+    def varies(self) -> list[tuple[int, ...]]:
+        """For each term, the axes along which it changes."""
+        found: list[tuple[int, ...]] = []
+        for term in self.terms:
+            axes = {axis for operand in operands_of(term) for axis in found[operand]}
+            if isinstance(term, Load):
+                axes.update(axis for axis, stride in enumerate(self.accesses[term.access].strides) if stride != 0)
+            found.append(tuple(self.parallel_axes if isinstance(term, Reduction) else sorted(axes)))
+        return found
+
+    def is_inner(self, term: int) -> bool:
+        """Whether it changes along a reduced axis."""
+        return bool(self.varies[term]) and self.varies[term][-1] >= self.parallel
+
+    def is_inner_store(self, store: Store) -> bool:
+        strides = self.accesses[store.access].strides[self.parallel :]
+        return any(stride != 0 for stride in strides) or bool(store.subscript and strides)
+
+    @cached_property
+    def levels(self) -> list[int]:
+        """For each term, how many passes over the reduced axes must end before it is known."""
+        found: list[int] = []
+        for term in self.terms:
+            found.append(max((found[i] for i in operands_of(term)), default=0) + isinstance(term, Reduction))
+        return found
+
+    @cached_property
+    def passes(self) -> list[tuple[list[int], list[Store]]]:
+        """The folds and the stores that each pass over the reduced axes makes."""
+        folds = [i for i, term in enumerate(self.terms) if isinstance(term, Reduction)]
+        stores = [store for store in self.stores if self.is_inner_store(store)]
+        found = [
+            ([i for i in folds if self.levels[i] == level + 1], [s for s in stores if self.levels[s.term] == level])
+            for level in range(max(self.levels) + 1)
+        ]
+        return [work for work in found if any(work)]
+
+    def needed_for(self, roots: list[int]) -> list[int]:
+        """The terms that computing `roots` visits, in order. It stops at folds."""
+        needed = set(roots)
+        for i in range(max(roots, default=0), -1, -1):
+            if i in needed and not isinstance(self.terms[i], Reduction):
+                needed.update(operands_of(self.terms[i]))
+        return sorted(needed)
+
+    def needed_in(self, folds: list[int], stores: list[Store]) -> list[int]:
+        roots = [operand for fold in folds for operand in operands_of(self.terms[fold])]
+        return self.needed_for(roots + [s.term for s in stores] + [s.subscript.index for s in stores if s.subscript])
+
+    @cached_property
+    def parked(self) -> Store | None:
+        """A dear term that two passes need, such as a softmax's exponential. It waits in an output meanwhile."""
+        if len(self.passes) < 2:
+            return None
+        *earlier, last = (set(self.needed_in(*work)) for work in self.passes)
+        for i in sorted(last & earlier[-1], reverse=True):
+            term = self.terms[i]
+            if isinstance(term, Apply) and self.is_inner(i) and self.cost_of(self.needed_for([i]), inner=True) >= 8:
+                room = (s for s in self.passes[-1][1] if self.accesses[s.access].dtype == term.dtype)
+                return next((Store(store.access, i) for store in room), None)
+        return None
+
+    def cost_of(self, terms: list[int], *, inner: bool) -> int:
+        """Instructions for one element, among the terms that do or do not change along a reduced axis."""
+        chosen = (self.terms[i] for i in terms if self.is_inner(i) == inner)
+        return sum(term.cost for term in chosen if isinstance(term, Apply))
+
+    @cached_property
+    def factors(self) -> tuple[int, int] | None:
+        """The accesses of the two operands, if this is a contraction."""
+        for term in self.terms:
+            if isinstance(term, Reduction) and len(term.operands) == 2:
+                a, b = (self.terms[self.needed_for([i])[0]] for i in term.operands)
+                assert isinstance(a, Load)
+                assert isinstance(b, Load)
+                return a.access, b.access
+        return None
+
+    @cached_property
+    def subscripts(self) -> list[Subscript]:
+        indexed = [term for term in self.terms if isinstance(term, Load)] + list(self.stores)
+        return [item.subscript for item in indexed if item.subscript]
+
+    @property
+    def scatters(self) -> bool:
+        return any(store.subscript for store in self.stores)
+
+    @property
+    def has_scalars(self) -> bool:
+        return any(isinstance(term, Scalar) for term in self.terms)

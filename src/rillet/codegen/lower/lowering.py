@@ -1,0 +1,322 @@
+"""From a graph to steps: each wire gets a view, and each group of nodes a kernel call."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Sequence
+from functools import singledispatchmethod
+from typing import Any
+
+from rillet.codegen.cpu import dots
+from rillet.codegen.cpu.primitives import storage_dtype
+from rillet.codegen.ir.buffers import Order, Positions, View
+from rillet.codegen.ir.kernel import Apply, Reduction
+from rillet.codegen.ir.nests import Drafting, KernelBuilder
+from rillet.codegen.ir.steps import Bind, Branch, HostFetch, HostRun, NextSeed, Repeat, Step, While
+from rillet.codegen.lower import layout
+from rillet.codegen.lower.fusion import Group, fuse
+from rillet.codegen.lower.state import StateLayout
+from rillet.codegen.passes.contractions import SumByWords, SumInFloats
+from rillet.codegen.schedule.bands import Banding, Pending
+from rillet.graph import CompileError, Dim, DType, Fact, Graph, Guard, Node, Op, Shape, dims
+from rillet.graph.facts import F32, I32, I64
+from rillet.ops import (
+    Concat,
+    Constant,
+    Delay,
+    Elementwise,
+    Entropy,
+    Gather,
+    If,
+    Iota,
+    Loop,
+    Measure,
+    Reduce,
+    Scan,
+    Scatter,
+    Sizes,
+    ViewOp,
+    Wire,
+)
+from rillet.ops.reductions import Contraction, working_dtype
+
+
+def computes_natively(node: Node[Any]) -> bool:
+    return all(storage_dtype(wire.dtype) is not None for wire in node.inputs + node.outputs)
+
+
+def _sum_of_products(draft: KernelBuilder, op: Contraction, factors: Sequence[View], dtype: DType) -> int:
+    if isinstance(op, SumByWords):
+        return draft.add(Reduction("add", tuple(map(draft.load, factors)), dtype, by_words=True))
+    inner = F32 if isinstance(op, SumInFloats) else dtype
+    operands = tuple(
+        draft.load(x) if working_dtype(x.dtype) == working_dtype(inner) else draft.cast(draft.load(x), inner)
+        for x in factors
+    )
+    total = draft.add(Reduction("add", operands, inner) if draft.reduced else Apply("mul", operands, inner, 1))
+    return total if inner == dtype else draft.add(Apply("whole", (total,), dtype, 1))
+
+
+class Lowering:
+    """Lowers one graph, given where its inputs are and, for some outputs, where they must go."""
+
+    def __init__(
+        self,
+        graph: Graph,
+        inputs: Sequence[View],
+        outputs: Sequence[View | None],
+        shared: Drafting,
+        counters: Iterator[int] | None = None,
+        state: StateLayout | None = None,
+        trip: Dim = 0,
+    ) -> None:
+        self.graph, self.shared, self.guess = graph, shared, shared.guess
+        self._steps: list[Step | Pending] = []
+        self._counters = counters or itertools.count()
+        self._banding = Banding(shared, self._counters, trip)
+        self._views = dict(zip(graph.inputs, inputs, strict=True))
+        self._groups = fuse(graph, computes_natively)
+        self._unbound = {name for node in graph.binders for name in node.op.binds}
+        self._unchecked = graph.guards
+        wanted = list(zip(graph.outputs, outputs, strict=True))
+        homes = {wire: view for wire, view in reversed(wanted) if view}
+        self._placement = layout.Placement(graph, homes, self._unbound, self.guess, state)
+
+        self._bind((), None)
+        for node in graph.nodes:
+            if group := self._groups.get(node):
+                if group.root is node:
+                    self._lower_group(group)
+            elif node.outputs[0] not in self._views:
+                self._views.update(zip(node.outputs, self._lower(node.op, node), strict=True))
+        self.outputs = [self._copy(self._view(w), view, w) if view else self._in_memory(w) for w, view in wanted]
+        self.steps = self._banding.finish(self._steps, kept=[*inputs, *self.outputs])
+
+    def _view(self, wire: Wire) -> View:
+        if wire not in self._views:  # a fused node may read a constant before its turn
+            (self._views[wire],) = self._lower(wire.producer.op, wire.producer)
+        return self._views[wire]
+
+    def _in_memory(self, wire: Wire) -> View:
+        view = self._view(wire)
+        return self._copy(view, View.temporary(wire.fact), wire) if isinstance(view.buffer, Positions) else view
+
+    def _call(self, draft: KernelBuilder, order: Order) -> None:
+        if any(size == 0 for axis, size in enumerate(draft.shape) if axis not in draft.reduced):
+            return
+        self._steps.append(Pending(draft, order))
+
+    def _copy(self, source: View, target: View, wire: Wire) -> View:
+        if not source.is_same_place(target):
+            # Types that generated code cannot compute with still move as bits.
+            is_plain = storage_dtype(source.dtype) is not None and storage_dtype(source.dtype) == source.dtype
+            place = target if is_plain else target.as_words()
+            draft = KernelBuilder(place.shape, (), [wire.producer.origin])
+            draft.store(place, draft.read(source) if is_plain else draft.load(source.as_words()))
+            self._call(draft, layout.order_of(place, self.guess))
+        return target
+
+    def _bind(self, symbols: tuple[str, ...], source: View | None) -> None:
+        self._unbound.difference_update(symbols)
+        ready: list[Guard] = [guard for guard in self._unchecked if self._unbound.isdisjoint(guard.symbols)]
+        self._unchecked = tuple(guard for guard in self._unchecked if self._unbound & guard.symbols)
+        if symbols or ready:
+            self._steps.append(Bind(symbols, source, tuple(ready)))
+
+    # Nodes that compute
+
+    def _lower_group(self, group: Group) -> None:
+        shape, rank = group.shape, len(group.shape)
+        reduced = group.rows[1] if group.rows else ()
+        tables = {node.inputs[0] for node in group.nodes if isinstance(node.op, Gather)}
+        factors: list[View] = []
+        if group.contraction:
+            shape, factors = self._factors(group.contraction)
+            reduced = tuple(range(rank, len(shape)))
+            order = layout.contraction_order(factors[0], factors[1], rank, self.guess)
+        else:
+            order = layout.pointwise_order(shape, [self._view(w) for w in group.inputs if w not in tables], self.guess)
+
+        def spanning(view: View) -> View:
+            return view.rearranged([*range(rank), *[None] * (len(shape) - rank)])
+
+        draft = KernelBuilder(shape, reduced, [node.origin for node in group.nodes])
+        terms: dict[Wire, int] = {}
+
+        def term_of(wire: Wire) -> int:
+            if wire not in terms:
+                terms[wire] = draft.read(spanning(self._view(wire)))
+            return terms[wire]
+
+        for node in group.nodes:
+            dtype = node.output.dtype
+            match node.op:
+                case Contraction():
+                    term = _sum_of_products(draft, node.op, factors, dtype)
+                case Reduce(combiner):
+                    term = draft.add(Reduction(combiner, (term_of(node.inputs[0]),), dtype))
+                case Gather(axis):
+                    table = spanning(self._in_memory(node.inputs[0]))
+                    term = draft.look_up(table, axis, term_of(node.inputs[1]), node.origin)
+                case Elementwise(function):
+                    cost = self.guess(function.cost.operations + 4 * function.cost.divides)
+                    term = draft.add(Apply(function.name, tuple(map(term_of, node.inputs)), dtype, cost))
+            terms[node.output] = term
+        for wire in group.outputs:
+            self._views[wire] = self._placement.allocate(wire, tuple(axis for axis in order if axis < rank))
+            draft.store(spanning(self._views[wire]), terms[wire])
+        self._call(draft, order)
+
+    def _factors(self, node: Node[Contraction]) -> tuple[Shape, list[View]]:
+        """The loop space of a contraction, and its operands laid over that."""
+        op = node.op
+        labels, results = op.result + op.summed, len(op.result)
+        a, b = (
+            self._view(wire).rearranged([own.index(label) if label in own else None for label in labels])
+            for wire, own in zip(node.inputs, op.operands, strict=True)
+        )
+        if isinstance(op, SumByWords):
+            axis, count = labels.index(op.along), I32.itemsize // a.dtype.itemsize
+            order = (*(other for other in layout.order_of(a, self.guess) if other != axis), axis)
+            words = dots.as_words(a, axis, count)
+            words = words or dots.as_words(self._copy(a, View.temporary(a.fact, order), node.output), axis, count)
+            assert words
+            a, b = words, dots.weights_as_words(b, axis, count)
+        elif better := layout.order_for_copy(a, b, results, self.guess):
+            b = self._copy(b, layout.with_odd_pitch(b.fact, better, self.guess), node.output)
+        return node.output.shape + a.shape[results:], [a, b]
+
+    # Other nodes, each giving the views of its outputs
+
+    @singledispatchmethod
+    def _lower(self, op: Op, node: Node[Any]) -> list[View]:
+        return self._on_host(node)
+
+    def _on_host(self, node: Node[Any]) -> list[View]:
+        """An operator with no native form runs in NumPy."""
+        if any(wire.dtype.hasobject for wire in node.inputs + node.outputs):
+            raise CompileError(f'"{node.origin}" works on strings or objects. Cut it off with inputs= or outputs=.')
+        self._steps.append(HostRun(node, tuple(map(self._in_memory, node.inputs))))
+        self._bind(node.op.binds, None)
+        views = self._allocate_plainly(node.outputs)
+        self._steps.append(HostFetch(tuple(views)))
+        return views
+
+    @_lower.register
+    def _constant(self, op: Constant, node: Node[Any]) -> list[View]:
+        return [self.shared.constant(op)]
+
+    @_lower.register
+    def _iota(self, op: Iota, node: Node[Any]) -> list[View]:
+        return [View.counting((op.count,))]
+
+    @_lower.register
+    def _sizes(self, op: Sizes, node: Node[Any]) -> list[View]:
+        assert op.dtype == I64, "`prepare` leaves only single int64 sizes"
+        (size,) = op.values
+        return [View.counting(op.shape, size)]
+
+    @_lower.register
+    def _entropy(self, op: Entropy, node: Node[Any]) -> list[View]:
+        view = View.temporary(node.output.fact)
+        self._steps.append(NextSeed(view))
+        return [view]
+
+    @_lower.register
+    def _measure(self, op: Measure, node: Node[Any]) -> list[View]:
+        view = self._in_memory(node.inputs[0])
+        self._bind(op.binds, view)
+        return [view]
+
+    @_lower.register
+    def _reindex(self, op: ViewOp, node: Node[Any]) -> list[View]:
+        source, shape = self._view(node.inputs[0]), node.output.shape
+        view = source.through(op, shape)
+        if view is None:
+            room = self._placement.allocate_reshaped(node, layout.order_of(source, self.guess))
+            view = self._copy(source, room, node.output).reshape(shape)
+        assert view is not None
+        return [view]
+
+    @_lower.register
+    def _concat(self, op: Concat, node: Node[Any]) -> list[View]:
+        pieces = list(map(self._view, node.inputs))
+        whole = self._placement.allocate(node.output, layout.pointwise_order(node.output.shape, pieces, self.guess))
+        for piece, start in zip(pieces, op.starts(node.input_facts), strict=True):
+            self._copy(piece, whole.narrow(op.axis, start, piece.shape[op.axis]), node.output)
+        return [whole]
+
+    @_lower.register
+    def _delay(self, op: Delay, node: Node[Any]) -> list[View]:
+        (history, chunk), joined = map(self._view, node.inputs), node.outputs[0]
+        order, past, frames = layout.order_of(chunk, self.guess), history.shape[op.axis], chunk.shape[op.axis]
+        if ring := self._placement.ring(node, order):
+            whole = ring.joined
+            self._copy(chunk, ring.chunk, joined)
+            self._copy(*ring.upkeep, joined)
+        else:
+            whole = self._placement.allocate(joined, order)
+            self._copy(history, whole.narrow(op.axis, 0, past), joined)
+            self._copy(chunk, whole.narrow(op.axis, past, frames), joined)
+        return [whole, whole.narrow(op.axis, frames, past)]
+
+    @_lower.register
+    def _scatter(self, op: Scatter, node: Node[Any]) -> list[View]:
+        if not computes_natively(node):
+            return self._on_host(node)
+        data, indices, updates = map(self._view, node.inputs)
+        order = layout.pointwise_order(data.shape, [data], self.guess)
+        result = self._copy(data, self._placement.allocate(node.output, order), node.output)
+        # Only updates along the axis can collide, so that axis alone must be walked in order.
+        draft = KernelBuilder(updates.shape, [op.axis], [node.origin])
+        draft.scatter(result, op.axis, draft.read(indices), draft.read(updates), op.combine)
+        self._call(draft, order)
+        return [result]
+
+    def _nested(self, body: Graph, inputs: Sequence[View], outputs: Sequence[View], trip: Dim = 0) -> list[Step]:
+        return Lowering(body, inputs, outputs, self.shared, self._counters, trip=trip).steps
+
+    def _allocate_plainly(self, wires: Sequence[Wire]) -> list[View]:
+        return [self._placement.allocate(wire, tuple(range(wire.rank))) for wire in wires]
+
+    @_lower.register
+    def _scan(self, op: Scan, node: Node[Any]) -> list[View]:
+        """Each carried value has two slots, which the steps read and write in turn."""
+        counter = f"#step{next(self._counters)}"
+        step = dims.symbol(counter)
+        position = op.length - 1 - step if op.reverse else step
+        pairs = [View.temporary(Fact(wire.dtype, (2, *wire.shape))) for wire in node.inputs[: op.carried]]
+        for wire, pair in zip(node.inputs, pairs, strict=False):
+            self._copy(self._view(wire), pair.pick(0), node.outputs[0])
+        others = [(i, self._view(wire)) for i, wire in enumerate(node.inputs) if i >= op.carried]
+        stacked = self._allocate_plainly(node.outputs[op.carried :])
+        inputs = [pair.pick(step % 2) for pair in pairs] + [
+            v.pick(position) if op.is_scanned(i) else v for i, v in others
+        ]
+        outputs = [pair.pick(1 - step % 2) for pair in pairs] + [stack.pick(position) for stack in stacked]
+        self._steps.append(Repeat(counter, op.length, self._nested(op.body, inputs, outputs, step)))
+        return [pair.pick(op.length % 2) for pair in pairs] + stacked
+
+    @_lower.register
+    def _loop(self, op: Loop, node: Node[Any]) -> list[View]:
+        if op.varying:
+            return self._on_host(node)
+        inputs, blame = list(map(self._view, node.inputs)), node.outputs[0]
+        carried = [self._copy(view, View.temporary(view.fact), blame) for view in inputs[: len(node.outputs)]]
+        updated = [View.temporary(view.fact) for view in carried]
+        outer, self._steps = self._steps, [*self._nested(op.body, carried + inputs[len(carried) :], updated)]
+        for new, old in zip(updated, carried, strict=True):
+            self._copy(new, old, blame)
+        self._steps = [*outer, While(carried[0], self._banding.finish(self._steps, kept=carried))]
+        return carried
+
+    @_lower.register
+    def _if(self, op: If, node: Node[Any]) -> list[View]:
+        if op.varying:
+            return self._on_host(node)
+        condition, *inputs = map(self._view, node.inputs)
+        outputs = self._allocate_plainly(node.outputs)
+        self._steps.append(
+            Branch(condition, *(self._nested(body, inputs, outputs) for body in (op.then, op.otherwise)))
+        )
+        return outputs

@@ -1,0 +1,116 @@
+"""Where a stream keeps its state. No call overwrites what it started from, so one that fails changes nothing."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from rillet.codegen.ir.buffers import SLACK, Order, Persistent, View
+from rillet.graph import Array, Dim, Fact, Graph, Node, dims
+from rillet.ops import Delay, Wire
+from rillet.ops.views import with_dim
+
+TICK = "#tick"
+"""The symbol that counts a stream's calls. It says where in its ring, or in which of its two slots, a state is."""
+PULSES = "#pulses"
+"""The symbol for how many pulses one call runs. The caller's arrays have that as an extra first axis."""
+
+_LINE = 64
+_LONG_PULSE = 16  # frames enough to fill the lanes
+
+
+@dataclass(frozen=True)
+class StateBlock:
+    """The memory of one stream."""
+
+    bytes: Dim
+    views: dict[str, View]
+    """Where each state is between calls."""
+    initial: dict[str, Array]
+    """Of the states that do not start as zeros."""
+
+
+@dataclass(frozen=True)
+class Ring:
+    """A `Delay` whose cost follows its chunk, however long its history is."""
+
+    joined: View
+    chunk: View
+    """Where in `joined` the new frames go."""
+    upkeep: tuple[View, View]
+    """One copy, from and to, that follows the writing of the chunk."""
+
+
+class StateLayout:
+    def __init__(self, graph: Graph, tick: Dim) -> None:
+        self._graph, self._tick = graph, tick
+        self._bytes: Dim = 0
+        self._histories = {
+            new.producer: state.name for state, old, new in graph.carried if _is_history(graph, old, new)
+        }
+        self._rings: dict[Node[Any], Ring] = {}
+        self._views: dict[str, View] = {}
+        self.inputs: list[View] = []
+        self.outputs: list[View | None] = []
+        for state, old, new in graph.carried:
+            if self._histories.get(new.producer) == state.name:
+                self.inputs.append(View.dense(Persistent(0), old.fact))  # only its ring ever looks at it
+                self.outputs.append(None)
+                continue
+            slots = 1 if new is old else 2
+            both = self._reserve(Fact(old.dtype, (slots, *old.shape)))
+            self.inputs.append(both.pick(tick % slots))
+            self.outputs.append(both.pick((tick + 1) % slots))
+            self._views[state.name] = both.pick(dims.symbol(TICK) % slots)
+
+    def _reserve(self, fact: Fact, order: Order | None = None) -> View:
+        view = View.dense(Persistent(self._bytes), fact, order)
+        self._bytes += dims.ceil_divide(fact.size * fact.dtype.itemsize, _LINE) * _LINE
+        return view
+
+    def ring(self, node: Node[Delay], order: Order) -> Ring | None:
+        """None unless the node's history is a state. The first to ask chooses the order of its axes."""
+        if node in self._histories and node not in self._rings:
+            axis, (history, chunk) = node.op.axis, node.inputs
+            past, frames = history.shape[axis], chunk.shape[axis]
+            assert isinstance(past, int) and isinstance(frames, int)
+            if frames < _LONG_PULSE:
+                order = (axis, *(other for other in order if other != axis))
+            lay_out = self._mirrored if past > frames else self._alternating
+            self._rings[node], at_rest = lay_out(chunk.fact, axis, past, frames, order)
+            self._views[self._histories[node]] = at_rest.narrow(axis, 0, past)
+        return self._rings.get(node)
+
+    def _mirrored(self, chunk: Fact, axis: int, past: int, frames: int, order: Order) -> tuple[Ring, View]:
+        """Each chunk is written twice, a lap apart, so that the last lap is always in one piece."""
+        chunks = -(-past // frames) + 1
+        lap = chunks * frames
+        memory = self._reserve(Fact(chunk.dtype, with_dim(chunk.shape, axis, 2 * lap)), order)
+
+        def joined(tick: Dim) -> View:
+            return memory.narrow(axis, tick % chunks * frames + lap - past, past + frames)
+
+        newest = joined(self._tick).narrow(axis, past, frames)
+        mirror = memory.narrow(axis, self._tick % chunks * frames, frames)
+        return Ring(joined(self._tick), newest, (newest, mirror)), joined(dims.symbol(TICK))
+
+    def _alternating(self, chunk: Fact, axis: int, past: int, frames: int, order: Order) -> tuple[Ring, View]:
+        """A short history is copied to the front of the other of two buffers."""
+        fact = Fact(chunk.dtype, (2, *with_dim(chunk.shape, axis, past + frames)))
+        both = self._reserve(fact, (0, *(other + 1 for other in order)))
+        now, then = both.pick(self._tick % 2), both.pick((self._tick + 1) % 2)
+        upkeep = now.narrow(axis, frames, past), then.narrow(axis, 0, past)
+        return Ring(now, now.narrow(axis, past, frames), upkeep), both.pick(dims.symbol(TICK) % 2)
+
+    def block(self) -> StateBlock:
+        states = self._graph.states
+        initial = {state.name: state.initial for state in states if state.initial is not None}
+        return StateBlock(self._bytes + SLACK, {state.name: self._views[state.name] for state in states}, initial)
+
+
+def _is_history(graph: Graph, old: Wire, new: Wire) -> bool:
+    node = new.producer
+    if not isinstance(node.op, Delay) or new.slot != 1 or graph.readers[old] != [node] or old in graph.outputs:
+        return False
+    lengths = [wire.shape[node.op.axis] for wire in node.inputs]
+    return node.inputs[0] is old is not node.inputs[1] and all(isinstance(n, int) and n > 0 for n in lengths)

@@ -1,7 +1,0 @@
-"""Mathematical functions as vector code that calls no library. docs/numerics.md has their measured errors."""
-
-from rillet.codegen.mathlib.exponentials import erf, exp, sigmoid, tanh
-from rillet.codegen.mathlib.logarithms import log, power
-from rillet.codegen.mathlib.trigonometry import cos, sin
-
-__all__ = ["cos", "erf", "exp", "log", "power", "sigmoid", "sin", "tanh"]

@@ -1,0 +1,165 @@
+"""Last rewrites before lowering: operators with no kernel are spelled out, and views make way for fusion."""
+
+from __future__ import annotations
+
+from rillet.codegen.passes.fourier import fourier_by_contractions
+from rillet.graph import Graph, Node, Op, Rules, Shape, dims, has_one_reader, scope
+from rillet.graph.facts import I64
+from rillet.ops import (
+    Concat,
+    Elementwise,
+    Fourier,
+    Gather,
+    Pad,
+    Reduce,
+    Reshape,
+    Sizes,
+    Slice,
+    Softmax,
+    Transpose,
+    Wire,
+    emit,
+    from_sizes,
+)
+from rillet.ops import elementwise as mini
+from rillet.ops.functions import exp, full
+from rillet.ops.reductions import Contraction, working_dtype
+from rillet.ops.views import reshape_groups, with_dim
+
+rewrite = Rules()
+
+
+def prepare(graph: Graph) -> Graph:
+    return rewrite.apply(graph)
+
+
+@rewrite(Elementwise)
+def spell_out_formula(node: Node[Elementwise]) -> Wire | None:
+    formula = node.op.function.formula
+    return formula and formula(*node.inputs)
+
+
+@rewrite(Softmax)
+def spell_out_softmax(node: Node[Softmax]) -> Wire:
+    (x,), axis = node.inputs, node.op.axis
+    wide = x.astype(working_dtype(x.dtype))
+    weights = exp(wide - wide.max(axis, keepdims=True))
+    return (weights * (1 / weights.sum(axis, keepdims=True))).astype(x.dtype)
+
+
+@rewrite(Fourier)
+def spell_out_fourier(node: Node[Fourier]) -> Wire:
+    (x,) = node.inputs
+    return fourier_by_contractions(x.astype(working_dtype(x.dtype)), node.op.bins, node.op.inverse).astype(x.dtype)
+
+
+@rewrite(Pad)
+def pad_by_joining(node: Node[Pad]) -> Wire:
+    """The producer then writes into the padded buffer, and no kernel has to mind an edge."""
+    (x,), op = node.inputs, node.op
+    axis, length = op.axis, x.shape[op.axis]
+    match op.mode:
+        case "constant":
+            ends = [full(with_dim(x.shape, axis, count), op.value, x.dtype) for count in (op.before, op.after)]
+        case "edge":
+            edges = (0, op.before), (length - 1, op.after)
+            ends = [x.narrow(axis, at, 1).broadcast_to(with_dim(x.shape, axis, count)) for at, count in edges]
+        case "reflect":
+            ends = [x.narrow(axis, op.before, op.before, -1), x.narrow(axis, length - 2, op.after, -1)]
+        case "wrap":
+            ends = [x.narrow(axis, length - op.before, op.before), x.narrow(axis, 0, op.after)]
+    pieces = [piece for piece in (ends[0], x, ends[1]) if piece is x or piece.shape[axis] != 0]
+    return Node(Concat(axis), pieces, Wire).output
+
+
+@rewrite(Slice)
+def guard_slice_sized_by_data(node: Node[Slice]) -> Wire | None:
+    """The guard that keeps it in range may also mention a size that is bound later, or never."""
+    (x,), op = node.inputs, node.op
+    length = x.shape[op.axis]
+    if not any(name.startswith("#") for name in dims.symbols_of(op.start, op.count, length)):
+        return None
+    low, high = (op.start, op.start + (op.count - 1) * op.step)[:: 1 if op.step > 0 else -1]
+    # An empty slice may start anywhere.
+    margins = [dims.maximum(m, -op.count) for m in (low, length - 1 - high) if not scope.proves(m, at_least=0)]
+    unproven = [margin for margin in (op.count, *margins) if not scope.proves(margin, at_least=0)]
+    for margin in unproven:
+        scope.require(margin, at_least=0, reason=f"the slice reaches outside an axis of size {length}")
+    return emit(op, x) if unproven else None  # a graph keeps new guards only if it changes
+
+
+@rewrite(Sizes)
+def one_size_at_a_time(node: Node[Sizes]) -> Wire | None:
+    """These nodes are made directly, since `emit` would fold them back together."""
+    op = node.op
+    if op.dtype != I64:
+        return Node(Elementwise(mini.CAST, op.dtype), [emit(Sizes(op.values, op.shape, I64))], Wire).output
+    if len(op.values) == 1:
+        return None
+    return Node(Concat(0), [from_sizes([value]) for value in op.values], Wire).output.reshape(op.shape)
+
+
+def _source(wire: Wire) -> Wire:
+    while isinstance(wire.producer.op, Reshape | Transpose):
+        wire = wire.producer.inputs[0]
+    return wire
+
+
+def _hides_kernel(wire: Wire) -> bool:
+    """Whether `wire` only re-indexes the result of a kernel that could do more."""
+    source = _source(wire)
+    return source is not wire and isinstance(source.producer.op, Contraction | Elementwise | Reduce | Gather)
+
+
+@rewrite(Elementwise)
+def compute_before_view(node: Node[Elementwise]) -> Wire | None:
+    """Work in the axes of the operand that is ready last, so as to join its kernel."""
+    leader = max(node.inputs, key=lambda wire: _source(wire).producer.depth)
+    if not _hides_kernel(leader) or leader.shape != node.output.shape:
+        return None
+    view = leader.producer
+    operands = [_before(view, wire) for wire in node.inputs]
+    found = [operand for operand in operands if operand is not None]
+    return emit(view.op, emit(node.op, *found)) if len(found) == len(operands) else None
+
+
+def _before(view: Node[Op], wire: Wire) -> Wire | None:
+    """`wire` in the axes that `view` starts from, unless that could take a copy."""
+    before, producer = view.inputs[0].shape, wire.producer
+    if producer.op == view.op and producer.inputs[0].shape == before:
+        return producer.inputs[0]
+    if isinstance(view.op, Transpose):
+        return wire.transpose(view.op.inverse)
+    shape = _shape_before(wire.shape, before, view.output.shape)
+    if shape is None:
+        return None
+    only_splits = all(len(old) <= 1 for old, _ in reshape_groups(wire.shape, shape))
+    return wire.reshape(shape) if only_splits or wire.value is not None else None
+
+
+def _shape_before(shape: Shape, before: Shape, after: Shape) -> Shape | None:
+    """A shape that broadcasts to `before` as `shape` does to `after`."""
+    result = list[dims.Dim]([1] * len(before))
+    for old, new in reshape_groups(before, after):
+        if all(shape[axis] == after[axis] for axis in new):
+            for axis in old:
+                result[axis] = before[axis]
+        elif any(shape[axis] != 1 for axis in new):
+            return None
+    return tuple(result)
+
+
+@rewrite(Reduce)
+def reduce_before_view(node: Node[Reduce]) -> Wire | None:
+    (x,), view = node.inputs, node.inputs[0].producer
+    if not _hides_kernel(x):
+        return None
+    (source,) = view.inputs
+    if isinstance(view.op, Transpose):
+        over = [view.op.order[axis] for axis in node.op.over]
+        return source.reduce(node.op.combiner, over, keepdims=True).transpose(view.op.order)
+    shape = _shape_before(node.output.shape, source.shape, x.shape)
+    if shape is None or not has_one_reader(x):
+        return None
+    over = [axis for axis, dim in enumerate(shape) if dim == 1]
+    return source.reduce(node.op.combiner, over, keepdims=True).reshape(node.output.shape)

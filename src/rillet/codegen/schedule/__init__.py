@@ -1,0 +1,1 @@
+"""Passes over a lowered program: bands, tiles, packed weights and the arena."""

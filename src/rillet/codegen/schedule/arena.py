@@ -1,0 +1,131 @@
+"""The memory plan: temporaries whose lives do not overlap share a slot of the arena."""
+
+from __future__ import annotations
+
+import bisect
+import heapq
+import itertools
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from rillet.codegen.ir.buffers import SLACK, Temporary, View, Weights
+from rillet.codegen.ir.hints import SizeHints
+from rillet.codegen.ir.steps import Bind, Repeat, Step, While, steps_in, views_of, walk
+from rillet.graph import Array, dims
+
+ALIGNMENT = 64
+
+
+def aligned_empty(size: int) -> Array:
+    raw = np.empty(size + ALIGNMENT, np.uint8)
+    start = -raw.ctypes.data % ALIGNMENT
+    return raw[start : start + size]
+
+
+@dataclass(eq=False)
+class Slot:
+    """As big as its biggest tenant, which may be known only while running."""
+
+    likely_bytes: int = 0
+    tenants: list[Temporary] = field(default_factory=list)
+
+
+def plan_arena(steps: Sequence[Step], kept: Sequence[View], guess: SizeHints) -> dict[Bind | None, list[Slot]]:
+    """The slots to lay out on entry (None) and after each step that binds symbols. `kept` outlives the run."""
+    binds = [step for step in walk(steps) if isinstance(step, Bind)]
+    segments = _segments(steps, kept)
+    slots: dict[Bind | None, list[Slot]] = defaultdict(list)
+    # Fixed sizes keep to themselves, so that their offsets are constants.
+    free: dict[tuple[int, bool], list[Slot]] = defaultdict(list)
+    busy: list[tuple[int, int, tuple[int, bool], Slot]] = []
+    for serial, (buffer, (first, last)) in enumerate(_lifetimes(steps, kept)):
+        while busy and busy[0][0] < first:
+            _, _, pool, slot = heapq.heappop(busy)
+            bisect.insort_left(free[pool], slot, key=lambda slot: slot.likely_bytes)
+        segment = segments[buffer]
+        pool, size = (segment, isinstance(buffer.bytes, int)), guess(buffer.bytes)
+        if free[pool]:
+            snug = bisect.bisect_left(free[pool], size, key=lambda slot: slot.likely_bytes)
+            slot = free[pool].pop(min(snug, len(free[pool]) - 1))
+        else:
+            slot = Slot()
+            slots[binds[segment] if segment >= 0 else None].append(slot)
+        slot.likely_bytes = max(slot.likely_bytes, size)
+        slot.tenants.append(buffer)
+        heapq.heappush(busy, (last, serial, pool, slot))
+    slots[None].sort(key=lambda slot: not isinstance(slot.tenants[0].bytes, int))
+    return slots
+
+
+def _segments(steps: Sequence[Step], kept: Sequence[View]) -> dict[Temporary, int]:
+    """The last `Bind` that each temporary's size waits for. Two copies of a body bind the same symbols in turn."""
+    segments: dict[Temporary, int] = {}
+    bound_at: dict[str, int] = {}
+    binds = itertools.count()
+
+    def touch(views: Sequence[View]) -> None:
+        for buffer in (view.buffer for view in views if isinstance(view.buffer, Temporary)):
+            segments.setdefault(buffer, max((bound_at.get(s, -1) for s in dims.symbols_of(buffer.bytes)), default=-1))
+
+    for step in walk(steps):
+        touch(views_of(step))
+        if isinstance(step, Bind):
+            bound_at.update(dict.fromkeys(step.symbols, next(binds)))
+    touch(kept)
+    return segments
+
+
+def _lifetimes(steps: Sequence[Step], kept: Sequence[View]) -> list[tuple[Temporary, tuple[int, int]]]:
+    """The first and last moment of each temporary, earliest first."""
+    spans: dict[Temporary, tuple[int, int]] = {}
+    loops: list[tuple[int, int, set[Temporary]]] = []
+    clock = 0
+
+    def touch(views: Sequence[View]) -> set[Temporary]:
+        nonlocal clock
+        clock += 1
+        buffers = [view.buffer for view in views if isinstance(view.buffer, Temporary)]
+        for buffer in buffers:
+            spans[buffer] = spans.get(buffer, (clock,))[0], clock
+        return set(buffers)
+
+    def visit(block: Sequence[Step]) -> set[Temporary]:
+        touched = set()
+        for step in block:
+            touched |= touch(views_of(step))
+            start, inside = clock + 1, visit(steps_in(step))
+            touched |= inside
+            if isinstance(step, Repeat | While):
+                loops.append((start, clock, inside | touch(views_of(step))))
+        return touched
+
+    visit(steps)
+    touch(kept)
+    for start, end, inside in loops:  # what crosses a loop's edge must survive all of its trips
+        for buffer in inside:
+            first, last = spans[buffer]
+            if first < start or last > end:
+                spans[buffer] = min(first, start), max(last, end)
+    return sorted(spans.items(), key=lambda item: item[1][0])
+
+
+def gather_weights(views: Sequence[View]) -> tuple[Array, dict[Weights, int]]:
+    """All constants in one block, in the order in which they are read, and the offset of each."""
+    offsets: dict[Weights, int] = {}
+    size = 0
+    for view in views:
+        if isinstance(view.buffer, Weights) and view.buffer not in offsets:
+            alignment = min(ALIGNMENT, 1 << max(view.buffer.bytes - 1, 0).bit_length())
+            offsets[view.buffer] = size + -size % alignment
+            size = offsets[view.buffer] + view.buffer.bytes
+    block = aligned_empty(size + SLACK)
+    end = 0
+    for buffer, offset in offsets.items():
+        content = buffer.content()
+        block[end:offset], end = 0, offset + buffer.bytes
+        block[offset:end].view(content.dtype).reshape(content.shape)[...] = content
+    block[end:] = 0
+    return block, offsets

@@ -1,0 +1,175 @@
+"""The disk cache: a file for each entry, written whole and never changed. Whatever goes wrong is only a miss."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import re
+import secrets
+import stat
+import struct
+import warnings
+import zlib
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from io import BufferedReader
+from pathlib import Path
+from typing import Any
+
+from rillet.codegen.schedule.arena import aligned_empty
+from rillet.driver.provenance import provenance, sources_are_as_imported
+from rillet.driver.records import Records, Unencodable
+from rillet.graph import Array
+
+MOST_BYTES = 4 << 30
+
+_OFF = ("off", "0", "no", "false", "none")
+_MAGIC = b"rillet\0\1"
+_HEADER = struct.Struct("<8sQI")  # the magic, the length of the JSON, and the checksum
+_OWN_FILE = re.compile(r"[0-9a-f]{64}\.(entry|\w+\.part)")
+_LEAST_CHARGE = 1 << 18  # for an entry, however small, so that their number is bounded too
+_SURVEYS_PER_FILL = 16
+
+_allowances: dict[Path, int] = {}
+"""What this process may still write to each folder before it looks at the total again."""
+
+
+def fetch(key: Sequence[object], classes: Iterable[type[Any]] = ()) -> Any:
+    """What was stored under `key`, or None. The parts of a key are told apart by their `repr`."""
+    path = _path_of(key)
+    if path is None:
+        return None
+    try:
+        with path.open("rb") as file:
+            data, blobs = _read(file, path.name)
+        value = Records(classes, blobs).decode(data)
+    except PermissionError:
+        _warn_unreadable(path.parent)
+        return None
+    except (OSError, ValueError, TypeError, LookupError, RecursionError, struct.error):
+        return None
+    with suppress(OSError):
+        os.utime(path)  # eviction goes by this
+    return value
+
+
+def store(key: Sequence[object], value: object, classes: Iterable[type[Any]] = ()) -> None:
+    """Keep `value`, if it is plain data and instances of these dataclasses, and if the folder takes it."""
+    path = _path_of(key)
+    if path is None or not sources_are_as_imported():
+        return
+    records = Records(classes)
+    with suppress(OSError, Unencodable, RecursionError):
+        data = records.encode(value)
+        text = json.dumps([data, [blob.size for blob in records.blobs]]).encode()
+        size = _HEADER.size + len(text) + sum(blob.size for blob in records.blobs)
+        if size <= MOST_BYTES:
+            _make_room(path.parent, max(size, _LEAST_CHARGE))
+            _write(path, text, records.blobs)
+
+
+def _path_of(key: Sequence[object]) -> Path | None:
+    folder = _folder()
+    if folder is None or (maker := provenance()) is None:
+        return None
+    return folder / f"{hashlib.sha256(ascii((maker, *key)).encode()).hexdigest()}.entry"
+
+
+def _folder() -> Path | None:
+    setting = os.environ.get("RILLET_CACHE", "")
+    if setting.strip().lower() in _OFF or not hasattr(os, "geteuid"):  # without owners, no entry can be trusted
+        return None
+    import platformdirs  # a system that has no cache does without it
+
+    try:
+        folder = Path(setting).expanduser() if setting else platformdirs.user_cache_path("rillet")
+    except RuntimeError:  # there is no home
+        return None
+    with suppress(OSError):
+        folder.mkdir(_permissions(), parents=True, exist_ok=True)
+    try:
+        if _is_trusted(folder.stat()):
+            return folder
+    except OSError as error:
+        if setting and isinstance(error, PermissionError):
+            _warn_unreadable(folder)
+        return None
+    _warn(folder, "it would hold machine code, and other users can write there. Make it yours alone (chmod go-w)")
+    return None
+
+
+def _permissions() -> int:
+    """Entries hold weights, so they are private. But root fills a folder that it names for all, as its umask allows."""
+    return 0o755 if os.geteuid() == 0 and os.environ.get("RILLET_CACHE") else 0o700
+
+
+def _warn_unreadable(folder: Path) -> None:
+    _warn(folder, "this user has no permission to read it. Let its owner grant that (chmod -R a+rX)")
+
+
+def _warn(folder: Path, cause: str) -> None:
+    message = f'rillet does not use the cache in "{folder}": {cause}, or set RILLET_CACHE to another folder or to off.'
+    warnings.warn(message, RuntimeWarning, stacklevel=1)
+
+
+def _is_trusted(status: os.stat_result) -> bool:
+    return status.st_uid in (os.geteuid(), 0) and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
+
+
+def _checksum(name: str, text: bytes, blobs: Sequence[Array]) -> int:
+    """It covers the name, so that no entry passes for another."""
+    checksum = zlib.crc32(name.encode() + text)
+    for blob in blobs:
+        checksum = zlib.crc32(blob.data, checksum)
+    return checksum
+
+
+def _read(file: BufferedReader, name: str) -> tuple[Any, list[Array]]:
+    """Weights are copied, not mapped: they get huge pages, and nothing done to the file can reach them."""
+    status = os.fstat(file.fileno())
+    magic, length, checksum = _HEADER.unpack(file.read(_HEADER.size))
+    if not _is_trusted(status) or magic != _MAGIC or length > status.st_size:
+        raise ValueError("this is not an entry of ours")
+    text = file.read(length)
+    data, sizes = json.loads(text)
+    if _HEADER.size + length + sum(map(abs, sizes)) != status.st_size:
+        raise ValueError("the entry has the wrong length")
+    blobs = [aligned_empty(size) for size in sizes]
+    if [file.readinto(blob.data) for blob in blobs] != sizes or _checksum(name, text, blobs) != checksum:
+        raise ValueError("the entry is damaged")
+    return data, blobs
+
+
+def _write(path: Path, text: bytes, blobs: Sequence[Array]) -> None:
+    """There is no fsync, since the checksum catches what a power cut leaves."""
+    part = path.with_suffix(f".{secrets.token_hex(8)}.part")
+    try:
+        with open(part, "xb", opener=lambda name, flags: os.open(name, flags, _permissions() & 0o666)) as file:
+            file.write(_HEADER.pack(_MAGIC, len(text), _checksum(path.name, text, blobs)) + text)
+            file.writelines(blob.data for blob in blobs)
+        part.replace(path)
+    finally:
+        part.unlink(missing_ok=True)
+
+
+def _make_room(folder: Path, size: int) -> None:
+    """Evict the entries least recently used. What a killed writer left behind ages out with them."""
+    allowance = _allowances.get(folder, 0)
+    if allowance < size:
+        allowance = max(size, MOST_BYTES // _SURVEYS_PER_FILL)
+        total = allowance
+        for _, charge, path in sorted(_survey(folder), reverse=True):
+            total += charge
+            if total > MOST_BYTES:
+                path.unlink(missing_ok=True)
+    _allowances[folder] = allowance - size
+
+
+def _survey(folder: Path) -> Iterable[tuple[int, int, Path]]:
+    """When each file was last used, and what it counts for. The folder may hold other things too."""
+    for path in folder.iterdir():
+        with suppress(FileNotFoundError):  # another process has evicted it
+            if _OWN_FILE.fullmatch(path.name):
+                status = path.stat()
+                yield status.st_mtime_ns, max(status.st_size, _LEAST_CHARGE), path

@@ -1,0 +1,213 @@
+"""Recipes that read a model file."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from rillet.driver import cache
+from rillet.driver.recipes.recipe import Recipe, Signature, Specialised, decluttered, digest_of, symbols_in
+from rillet.formats.common.locations import Source
+from rillet.formats.common.reader import NeedsInputs, Reader
+from rillet.formats.sources import ModelFile
+from rillet.graph import Array, Error, Fact, Graph, LoadError, PartialFact
+from rillet.graph.facts import is_float, solve_sizes
+from rillet.graph.limits import within_room
+
+
+def general_graph(reader: Reader) -> Graph | None:
+    """As it is read. None if the reader must know more of the inputs."""
+    facts = {name: fact for name, partial in reader.inputs.items() if (fact := partial.completed())}
+    try:
+        return reader.build(facts, {}) if len(facts) == len(reader.inputs) else None
+    except NeedsInputs:
+        return None
+
+
+class FromFile(Recipe):
+    def __init__(self, source: Source, inputs: Mapping[str, str] | None, outputs: Sequence[str] | None) -> None:
+        self._file = ModelFile(source, _file_digest)
+        # The caller may change these before they are read. The reader refuses whatever is of another type.
+        inputs = dict(inputs) if isinstance(inputs, Mapping) else inputs
+        outputs = list(outputs) if isinstance(outputs, Collection) and not isinstance(outputs, str) else outputs
+        self._cut = inputs, outputs
+        self._reader: Reader | None = None
+        self._external, self._locations, self.metadata = self._survey()
+        more_key, more_fingerprint = self._other_sources()
+        self.key = digest_of(self._file.digest, repr(self._cut), self._external, *more_key)
+        self.signature = self._cached_signature(self._derive_signature)
+        self._stated = frozenset(inputs or ())
+        """The inputs whose facts are the user's word, where a file's dim names are only labels."""
+        stated = sorted((name, "".join(text.split())) for name, text in (inputs or {}).items())
+        files = [self._file.digest, *sorted(self._external.values())]
+        self.fingerprint = digest_of(files, stated, outputs, *more_fingerprint)
+
+    @property
+    def weights(self) -> dict[str, Array]:
+        stored = _stored(self._opened())
+        return {name: read_only(value.view()) for name, value in stored.items() if is_float(value.dtype)}
+
+    @property
+    def paths(self) -> list[Path]:
+        """The model's files, whether or not this cut reads them."""
+        return self._file.paths([*self._external, *self._locations])
+
+    def exposing(self, names: Sequence[str]) -> Recipe:
+        return Exposed(self, names) if names else self
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"_reader": None}
+
+    def _other_sources(self) -> tuple[list[str], list[str]]:
+        """Digests of whatever else decides the graph: for the key, and for the fingerprint."""
+        return [], []
+
+    def _parsed(self) -> tuple[Reader, dict[str, str]]:
+        return self._file.open(*self._cut)
+
+    def _survey(self) -> tuple[dict[str, str], list[str], dict[str, str]]:
+        """The digests of the external data that the cut reads, the names of all of it, and the file's metadata.
+
+        Only parsing tells these, so the cache keeps them. One file can name others, as a checkpoint's index does, so
+        the names are good only for contents that have been parsed.
+        """
+        key = "external data", self._file.digest, self._cut
+        if (needed := cache.fetch(key)) is not None:
+            with suppress(LoadError):  # the reader says it better
+                digests = self._file.external_digests(needed)
+                if (known := cache.fetch((*key, digests))) is not None:
+                    locations, metadata = known
+                    return digests, locations, metadata
+        with within_room(LoadError):
+            reader, digests = self._parsed()
+        self._reader = reader
+        locations, metadata = getattr(reader, "locations", []), getattr(reader, "metadata", {})
+        cache.store(key, list(digests))
+        cache.store((*key, digests), [locations, metadata])
+        return digests, locations, metadata
+
+    def _opened(self) -> Reader:
+        reader = self._reader
+        if reader is None:
+            reader = self._reader = self._parsed()[0]
+        return reader
+
+    def _derive_signature(self) -> Signature:
+        return self._signature_of(self._opened())
+
+    def _signature_of(self, reader: Reader) -> Signature:
+        inputs, names = {name: fact.completed() or fact for name, fact in reader.inputs.items()}, reader.output_names
+        return Signature.of(self.graph, inputs) if self.graph else Signature.untyped(inputs, names)
+
+    @cached_property
+    def graph(self) -> Graph | None:
+        graph = general_graph(self._opened())
+        graph = graph and decluttered(graph)
+        if graph and not self._external:
+            self._reader = None  # its weights may be a second copy, and it is seldom needed again
+        return graph
+
+    def why_no_graph(self) -> str:
+        reader = self._opened()
+        facts = {name: fact for name, partial in reader.inputs.items() if (fact := partial.completed())}
+        try:
+            if len(facts) == len(reader.inputs):
+                reader.build(facts, {})
+        except NeedsInputs as need:
+            return str(need)
+        return super().why_no_graph()
+
+    def graph_for(self, feeds: Mapping[str, Array]) -> Specialised:
+        self._check_shapes(feeds)
+        return self._specialised({name: Fact(x.dtype, x.shape) for name, x in feeds.items()}, feeds)
+
+    def graph_at(self, facts: Mapping[str, Fact], values: Mapping[str, Array]) -> Graph:
+        if self.graph or any(name.startswith("#") for name in symbols_in(facts)):  # the reader makes such names too
+            return super().graph_at(facts, values)
+        return self._specialised(facts, values)[0]
+
+    def _specialised(self, facts: Mapping[str, Fact], feeds: Mapping[str, Array]) -> Specialised:
+        reader, values = self._opened(), frozenset[str]()
+        while True:
+            try:
+                return decluttered(reader.build(facts, {name: feeds[name].copy() for name in values})), values
+            except NeedsInputs as need:
+                if need.values <= values or not need.values <= feeds.keys():
+                    raise LoadError(str(need)) from None
+                values |= need.values
+
+    def _check_shapes(self, feeds: Mapping[str, Array]) -> None:
+        declared = [(name, f.shape, feeds[name].shape) for name, f in self.inputs.items() if f.shape is not None]
+        solve_sizes(tensor for tensor in declared if tensor[0] in self._stated)
+        for name, shape, actual in declared:
+            pairs = zip(shape, actual, strict=False)
+            if len(shape) != len(actual) or any(isinstance(dim, int) and dim != size for dim, size in pairs):
+                solve_sizes([(name, shape, actual)])
+
+
+def _file_digest(stamp: tuple[int, ...], compute: Callable[[], str]) -> str:
+    digest: str | None = cache.fetch(("digest", stamp))
+    if digest is None:
+        cache.store(("digest", stamp), digest := compute())
+    return digest
+
+
+def _stored(reader: Reader) -> Mapping[str, Array]:
+    """A reader that has `weights` builds any of them as an input, if it is given a fact for it."""
+    return getattr(reader, "weights", {})
+
+
+@dataclass(frozen=True)
+class _ExposingReader:
+    reader: Reader
+    names: Sequence[str]
+
+    @property
+    def inputs(self) -> Mapping[str, PartialFact]:
+        stored = _stored(self.reader)
+        exposed = {name: PartialFact(stored[name].dtype, stored[name].shape) for name in self.names}
+        return {**self.reader.inputs, **exposed}
+
+    @property
+    def weights(self) -> Mapping[str, Array]:
+        return {name: value for name, value in _stored(self.reader).items() if name not in self.names}
+
+    @property
+    def output_names(self) -> tuple[str, ...]:
+        return self.reader.output_names
+
+    def build(self, facts: Mapping[str, Fact], values: Mapping[str, Array]) -> Graph:
+        return self.reader.build(facts, values)
+
+
+class Exposed(FromFile):
+    """The same file, read with some weights as inputs."""
+
+    def __init__(self, base: FromFile, names: Sequence[str]) -> None:
+        self._base, self._names = base, list(names)
+        self._external, self._stated = base._external, base._stated
+        self.key = digest_of(base.key, "weights as inputs", self._names)
+        self.signature = self._cached_signature(self._derive_signature)
+        self.fingerprint = digest_of(base.fingerprint, "weights as inputs", sorted(names))
+
+    def _opened(self) -> Reader:
+        return _ExposingReader(self._base._opened(), self._names)
+
+    def _derive_signature(self) -> Signature:
+        if self._base.signature.has_graph and not self.graph:
+            reader = self._opened()
+            try:
+                reader.build({name: fact for name, x in reader.inputs.items() if (fact := x.completed())}, {})
+            except NeedsInputs as need:
+                names = " and ".join(f'"{name}"' for name in sorted(need.values) or self._names)
+                raise Error(f"the value of {names} decides shapes, so it must stay as it is. Leave it out.") from None
+        return super()._derive_signature()
+
+
+def read_only(value: Array) -> Array:
+    value.flags.writeable = False
+    return value

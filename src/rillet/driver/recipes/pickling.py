@@ -1,0 +1,69 @@
+"""Recipes as bytes for `pickle`. Users' functions go by value, through cloudpickle, and machine code never goes."""
+
+from __future__ import annotations
+
+import dataclasses
+import io
+import pickle
+from typing import Any
+
+import cloudpickle
+
+from rillet.driver.recipes.recipe import Recipe
+from rillet.graph import Error, Graph, LoadError, Node
+from rillet.graph.node import next_serial
+from rillet.ops import Constant, MiniOp, elementwise
+
+FORMAT = 2
+"""Raise it when a recipe's or an operator's fields change."""
+
+_MINI_OPS = {x: name for name, x in vars(elementwise).items() if isinstance(x, MiniOp)}
+
+
+def packed(recipe: Recipe) -> tuple[Any, ...]:
+    """What `__reduce__` gives."""
+    content = io.BytesIO()
+    try:
+        _Pickler(content, pickle.HIGHEST_PROTOCOL).dump(recipe)
+    except (pickle.PicklingError, TypeError) as error:
+        raise Error(
+            f"cannot pickle this model: {error}. One of its operators holds that. Make it inside the function."
+        ) from error
+    return unpacked, (FORMAT, content.getvalue())
+
+
+def unpacked(version: int, content: bytes) -> Recipe:
+    """Only `pickle.load` calls this, on what its caller has chosen to trust."""
+    if version != FORMAT:
+        raise LoadError("this model was pickled by another version of rillet. Use one version on both sides, or save.")
+    recipe: Recipe = pickle.loads(content)
+    return recipe
+
+
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def reducer_override(self, value: Any) -> Any:
+        match value:
+            case Recipe():
+                return object.__new__, (type(value),), value.__getstate__()
+            case Graph():  # the nodes go first and in order, so that none has to recurse into its inputs
+                fields = [getattr(value, field.name) for field in dataclasses.fields(value)]
+                return _graph, (value.nodes, fields)
+            case Node():
+                return object.__new__, (Node,), vars(value), None, None, _fill
+            case Constant():  # without its key, which may be an address
+                return Constant, (value.value,)
+            case MiniOp() if value in _MINI_OPS:  # rules know these by identity
+                return _mini_op, (_MINI_OPS[value],)
+        return super().reducer_override(value)
+
+
+def _graph(nodes: list[Node[Any]], fields: list[Any]) -> Graph:
+    return Graph(*fields)
+
+
+def _fill(node: Node[Any], state: dict[str, Any]) -> None:
+    vars(node).update(state, serial=next_serial())
+
+
+def _mini_op(name: str) -> Any:
+    return getattr(elementwise, name)

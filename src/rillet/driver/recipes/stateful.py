@@ -1,0 +1,113 @@
+"""Recipes that give a model state: pulsing, and feeding outputs back."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import cached_property
+
+import numpy as np
+
+from rillet.driver.recipes.recipe import Recipe, Signature, Specialised, decluttered, digest_of, symbols_in
+from rillet.graph import Array, Error, Fact, Graph, StreamError, dims
+from rillet.graph.facts import solve_sizes
+
+
+class Pulsed(Recipe):
+    def __init__(self, base: Recipe, symbol: str, size: int | None) -> None:
+        self._base, self._symbol, self._size = base, symbol, size
+        self.key = digest_of(base.key, "pulse", symbol, size)
+        self.signature = self._cached_signature(self._derive_signature)
+        assert self.signature.pulsing
+        self.fingerprint = digest_of(base.fingerprint, "pulse", symbol, self.signature.pulsing.size)
+
+    def _derive_signature(self) -> Signature:
+        return Signature.of(self.graph, {name: wire.fact for name, wire in self.graph.fed.items()})
+
+    @cached_property
+    def graph(self) -> Graph:
+        from rillet.transforms.pulse import pulse
+        from rillet.transforms.pulse.scales import scales_after_windows
+
+        whole = scales_after_windows(self._base.require_core_graph(StreamError, "stream"))
+        return decluttered(pulse(whole, self._symbol, self._size))
+
+    def forget_graphs(self) -> None:
+        super().forget_graphs()
+        self._base.forget_graphs()
+
+    def graph_for(self, feeds: Mapping[str, Array]) -> Specialised:
+        return self.graph, frozenset()
+
+
+class FedBack(Recipe):
+    def __init__(self, base: Recipe, pairs: Mapping[str, str]) -> None:
+        _check_pairs(base.signature, pairs)
+        self._base, self._pairs = base, dict(pairs)
+        self._fed = {name: fact for name, fact in base.inputs.items() if name not in pairs.values()}
+        self._caches = {name: fact for name in pairs.values() if isinstance(fact := base.inputs[name], Fact)}
+        self._unknown = sorted(symbols_in(self._caches) - symbols_in(self._fed))
+        """The sizes of caches that no other input tells."""
+        self.key = digest_of(base.key, "feedback", list(pairs.items()))
+        self.signature = self._cached_signature(self._derive_signature)
+        self.fingerprint = digest_of(base.fingerprint, "feedback", sorted(pairs.items()))
+
+    def _derive_signature(self) -> Signature:
+        names = [name for name in self._base.signature.outputs if name not in self._pairs]
+        return Signature.of(self.graph, self._fed) if self.graph else Signature.untyped(self._fed, names)
+
+    @cached_property
+    def graph(self) -> Graph | None:
+        whole = None if self._unknown else self._base.graph
+        return whole and self._fed_back(whole)
+
+    def forget_graphs(self) -> None:
+        super().forget_graphs()
+        self._base.forget_graphs()
+
+    def _fed_back(self, graph: Graph) -> Graph:
+        from rillet.transforms.feedback import feed_back
+
+        return feed_back(graph, self._pairs)
+
+    def graph_for(self, feeds: Mapping[str, Array]) -> Specialised:
+        """A size that no input names, such as an unlabelled batch, is the one size that the model hands back."""
+        shapes = ((name, f.shape, feeds[name].shape) for name, f in self.inputs.items() if f.shape is not None)
+        known = solve_sizes(shapes) if symbols_in(self._caches) & symbols_in(self.inputs) else {}
+        if not self._unknown:
+            return self._with_caches(feeds, known)
+        sizes = {1, *(size for x in feeds.values() for size in x.shape)}
+        found = []
+        for size in sorted({*sizes, max(sizes) + 1}):
+            try:
+                found.append(self._with_caches(feeds, known | dict.fromkeys(self._unknown, size)))
+            except Error:
+                continue
+        if len(found) != 1:
+            caches = ", ".join(f'"{name}" [{fact}]' for name, fact in self._caches.items())
+            raise StreamError(f"cannot tell the sizes of {caches} from these feeds. Give them with inputs={{...}}.")
+        return found[0]
+
+    def _with_caches(self, feeds: Mapping[str, Array], sizes: Mapping[str, int]) -> Specialised:
+        zeros = {n: np.zeros([dims.value_of(dim, sizes) for dim in f.shape], f.dtype) for n, f in self._caches.items()}
+        arrays = {**feeds, **zeros}
+        graph, values = self._base.graph_for({name: arrays[name] for name in self._base.inputs})
+        for name in values & zeros.keys():
+            raise StreamError(f'cannot keep "{name}" as state: its value decides shapes. Pass it to run() yourself.')
+        return self._fed_back(graph), values
+
+
+def _check_pairs(base: Signature, pairs: Mapping[str, str]) -> None:
+    if not isinstance(pairs, Mapping):
+        raise StreamError(f'feedback takes a dict from outputs to inputs, as in {{"h_out": "h"}}, not {pairs!r}.')
+    if base.pulsing:
+        raise StreamError("a pulsed model keeps its own state. Use feedback on a model that was streamed by hand.")
+    for output, kept in pairs.items():
+        if output not in base.outputs or kept not in base.inputs:
+            raise StreamError(
+                f'cannot feed "{output}" back to "{kept}": each key must be one of the outputs '
+                f"{list(base.outputs)}, and each value one of the inputs {list(base.inputs)}."
+            )
+        if list(pairs.values()).count(kept) > 1:
+            raise StreamError(f'cannot feed two outputs back to "{kept}". Choose one.')
+        if not isinstance(base.inputs[kept], Fact):
+            raise StreamError(f'cannot keep "{kept}" as state without its shape. Give that with inputs={{...}}.')

@@ -1,0 +1,153 @@
+"""Recipes whose graphs come from the user's code, which only the graph itself can stand for in the cache."""
+
+from __future__ import annotations
+
+import secrets
+from collections.abc import Callable, Mapping, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from rillet.driver.recipes.files import FromFile, general_graph
+from rillet.driver.recipes.recipe import Recipe, Signature, Specialised, decluttered, digest_of, if_suited
+from rillet.formats.common.locations import Source
+from rillet.formats.common.reader import Reader
+from rillet.formats.common.supplied import supplying
+from rillet.graph import Array, Error, Fact, Graph, Journal, LoadError, PartialFact, Rules
+from rillet.ops import Wire
+from rillet.tracing.digests import Digest
+from rillet.tracing.freezing import frozen
+from rillet.tracing.locations import blaming_user
+from rillet.tracing.operators import Operator
+
+
+class FromGraph(Recipe):
+    def __init__(self, graph: Graph) -> None:
+        self._made, digest = graph, Digest(graph)
+        self.key, self.fingerprint = digest_of("graph", digest.key), digest_of("graph", digest.fingerprint)
+        self.signature = self._cached_signature(
+            lambda: Signature.of(self.graph, {n: wire.fact for n, wire in graph.fed.items()})
+        )
+
+    @cached_property
+    def graph(self) -> Graph:
+        return decluttered(self._made)
+
+    def graph_for(self, feeds: Mapping[str, Array]) -> Specialised:
+        """The function is never called again, since what it reads may have changed. So other shapes are refused."""
+        return if_suited(self.graph, feeds)
+
+
+class Rewritten(FromGraph):
+    """Another model's graph, patched by the user's rules."""
+
+    def __init__(self, base: Recipe, rules: Rules, journal: Journal | None) -> None:
+        graph, journal = base.require_graph(Error, "rewrite"), journal or Journal()
+        earlier = len(journal.entries)
+        self._base, self._table = base, frozen(dict(rules._table))
+        self._limit = None if journal.limit is None else journal.limit - earlier
+        with blaming_user(Error):
+            graph = rules.apply(graph, journal)
+        self._patches = {entry.partition(", ")[2] for entry in journal.entries[earlier:]}
+        super().__init__(graph)
+
+    @property
+    def weights(self) -> dict[str, Array]:
+        return self._base.weights
+
+    def exposing(self, names: Sequence[str]) -> Recipe:
+        if not names:
+            return self
+        rules = Rules()
+        rules._table.update(frozen(self._table) if self._patches else {})
+        exposed = Rewritten(self._base.exposing(names), rules, Journal(self._limit))
+        if differing := self._patches ^ exposed._patches:
+            raise Error(
+                f"cannot set or differentiate {list(names)}: whether the rewrite {min(differing)} applies depends on "
+                "their being constant. Call with_weights or weights_as_inputs before extend.rewrite."
+            )
+        return exposed
+
+
+_tracing: ContextVar[Mapping[str, Operator]] = ContextVar("the operators of the graph that is being read")
+
+
+@dataclass(frozen=True)
+class _Named:
+    """What a reader holds in an operator's place, so that each of its graphs can have another copy of that."""
+
+    name: str
+
+    def build(self, inputs: Sequence[Wire | None], attributes: Mapping[str, Any]) -> Sequence[Wire]:
+        return _tracing.get()[self.name].build(inputs, attributes)
+
+
+@dataclass(frozen=True)
+class _TracingReader:
+    reader: Reader
+    operators: Callable[[], Mapping[str, Operator]]
+
+    @property
+    def inputs(self) -> Mapping[str, PartialFact]:
+        return self.reader.inputs
+
+    @property
+    def weights(self) -> Mapping[str, Array]:
+        return getattr(self.reader, "weights", {})
+
+    @property
+    def output_names(self) -> tuple[str, ...]:
+        return self.reader.output_names
+
+    def build(self, facts: Mapping[str, Fact], values: Mapping[str, Array]) -> Graph:
+        token = _tracing.set(self.operators())
+        try:
+            return self.reader.build(facts, values)
+        finally:
+            _tracing.reset(token)
+
+
+class WithOperators(FromFile):
+    """The operators are traced at once, even on a warm start, since that alone tells whether they have changed.
+
+    Any later tracing, as for other shapes, is of copies that were frozen then.
+    """
+
+    def __init__(
+        self,
+        source: Source,
+        inputs: Mapping[str, str] | None,
+        outputs: Sequence[str] | None,
+        operators: Mapping[str, Operator],
+    ) -> None:
+        self._operators, self._live = frozen(dict(operators)), operators
+        super().__init__(source, inputs, outputs)
+        del self._live
+
+    def _parsed(self) -> tuple[Reader, dict[str, str]]:
+        with supplying({name: _Named(name) for name in self._operators}):
+            return super()._parsed()
+
+    def _other_sources(self) -> tuple[list[str], list[str]]:
+        self._made = general_graph(_TracingReader(super()._opened(), lambda: self._live))
+        if self._made is None:  # nothing is traced until it runs
+            return [secrets.token_hex()], sorted(self._operators)
+        digest = Digest(self._made)
+        self._traced = digest.fingerprint
+        return [digest.key], [digest.fingerprint]
+
+    def _derive_signature(self) -> Signature:
+        return self._signature_of(super()._opened())
+
+    @cached_property
+    def graph(self) -> Graph | None:
+        return self._made and decluttered(self._made)
+
+    def _opened(self) -> Reader:
+        """For whoever reads the model again. What no copy holds, such as a file on disk, must not have changed."""
+        reader = _TracingReader(super()._opened(), lambda: frozen(self._operators))  # tracing may change a copy
+        if self._made and (again := general_graph(reader)) and Digest(again).fingerprint != self._traced:
+            names = ", ".join(self._operators)
+            raise LoadError(f"an operator among {names} has changed since the model was loaded. Load it again.")
+        return reader

@@ -1,0 +1,1 @@
+"""The model of a CPU core, and its calibration on this machine."""

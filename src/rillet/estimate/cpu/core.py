@@ -1,0 +1,238 @@
+"""How long a CPU takes over the instructions of a generated kernel, with all its data in the nearest cache."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from rillet.codegen.ir.kernel import Apply, Kernel, Load, Reduction, Store, operands_of
+from rillet.codegen.schedule.choice import for_pass, is_contiguous, is_shuffled, is_transposed, slides
+from rillet.estimate.hardware import Core, Element, overlapped
+from rillet.estimate.work import Work
+from rillet.graph import dims
+from rillet.graph.facts import F32
+from rillet.target.processors import LEVELS, Target
+
+_CACHED_INSTRUCTIONS = 4000  # about what a first-level cache of 32 KiB holds
+_NEAR_BYTES = 16 << 10  # what stays in a first-level cache while other data passes through
+_AROUND_A_KERNEL = 40  # instructions for its arguments, addresses and loops
+
+
+def target_of(core: Core | None) -> Target:
+    """Without a core, the target only decides how tensors are laid out."""
+    target = next(level for level in LEVELS if core is None or level.name == core.isa)
+    return replace(target, features="+avx512vnni,+avxvnni,+dotprod") if core and core.dot_product else target
+
+
+def core_ticks(works: Sequence[Work], element: Element) -> dict[Work, float]:
+    """A model with more code than the cache holds fetches each kernel anew, unless it has just run.
+
+    The processor starts on the next kernel early, unless that needs this one's results.
+    """
+    core = element.config.core
+    assert core
+    kernels = {work: _Kernel(work, element, core) for work in works if work.call}
+    code = {kernel.kernel: kernel.instructions for kernel in kernels.values()}
+    coldness = min(1, max(0, sum(code.values()) / _CACHED_INSTRUCTIONS - 0.5))
+    ticks, last_run, clock = {}, dict[Kernel, float](), 0.0
+    for (work, kernel), following in zip(kernels.items(), [*list(kernels)[1:], None], strict=False):
+        is_awaited = not following or any(x.buffer == y.buffer for x in work.writes for y in following.reads)
+        is_warm = clock - last_run.get(kernel.kernel, -math.inf) < _CACHED_INSTRUCTIONS
+        cold = kernel.instructions * core.fetch_ticks
+        ticks[work] = kernel.ticks + kernel.drain * is_awaited + (0 if is_warm else coldness * cold / work.repeat)
+        last_run[kernel.kernel] = clock = clock + (0 if is_warm else kernel.instructions)
+    return ticks
+
+
+@dataclass
+class _Demand:
+    """Ticks of the units that work side by side."""
+
+    arithmetic: float = 0
+    loads: float = 0
+    stores: float = 0
+    instructions: float = 0
+
+
+class _Kernel:
+    def __init__(self, work: Work, element: Element, core: Core) -> None:
+        assert work.call
+        self.kernel, self.schedule, self.core, self.sizes = work.call.kernel, work.call.schedule, core, work.sizes
+        self.parameters, self.views, target = work.parameters, work.call.views, target_of(core)
+        self.vector_bytes, self.is_fused = target.vector_bytes, target.has_fma
+        self.operation = target.lanes(F32) / element.rate("muls")
+        self.is_across = self.schedule.vector_axis < self.kernel.parallel
+        schedule, counts = self.schedule, list(self.sizes[: self.kernel.parallel])
+        if schedule.row_axis is not None:
+            if self.sizes[schedule.row_axis] < schedule.rows:
+                is_wide = self.is_across and schedule.unroll == 1 and self._is_fixed(schedule.vector_axis)
+                widening = max(1, 8 // schedule.vectors) if is_wide else 1
+                self.schedule = schedule = replace(schedule, rows=1, vectors=schedule.vectors * widening)
+            counts[schedule.row_axis] = -(-counts[schedule.row_axis] // schedule.rows)  # type: ignore[index]
+        panel = math.prod(self.sizes[self.kernel.parallel :]) * schedule.width * F32.itemsize
+        is_far = self.kernel.factors and schedule.rows > 1 and panel > _NEAR_BYTES
+        self.exposed = core.exposed_far_loads if is_far else core.exposed_loads
+        self.instructions: float = _AROUND_A_KERNEL
+        if self.is_across:
+            counts[schedule.vector_axis] = 1
+        shapes = self._tile_shapes()
+        row = sum(times * self._tile(vectors, lanes) for times, vectors, lanes in shapes)
+        self.ticks = math.prod(counts) * (row + core.loop_ticks * (shapes[0][0] > 1))
+        last_tile = self.ticks / (math.prod(counts) * sum(times for times, _, _ in shapes))
+        self.drain = max(0, self._latency(range(len(self.kernel.terms))) - last_tile)
+        """How long after its last instructions its last results come."""
+
+    def _is_fixed(self, axis: int) -> bool:
+        return isinstance(self.kernel.sizes[axis], int)
+
+    def _steps(self, count: int) -> Iterator[tuple[int, int, int]]:
+        """How the vector axis is covered: so many times, so many vectors, the last of so many lanes."""
+        axis, lanes = self.schedule.vector_axis, self.schedule.lanes
+        whole, rest = divmod(self.sizes[axis], lanes * count)
+        if whole:
+            yield whole, count, lanes
+        if rest and self._is_fixed(axis):
+            yield 1, -(-rest // lanes), (rest - 1) % lanes + 1
+        elif rest:
+            can_mask = all(is_contiguous(access, axis) for access in self.kernel.accesses)
+            yield (-(-rest // lanes), 1, lanes) if can_mask else (rest, 1, 1)
+
+    def _tile_shapes(self) -> list[tuple[int, int, int]]:
+        return list(self._steps(self.schedule.vectors)) if self.is_across else [(1, 1, 1)]
+
+    def _tile(self, vectors: int, lanes: int) -> float:
+        kernel, schedule, core = self.kernel, self.schedule, self.core
+        cells, ticks = schedule.rows * vectors, 0.0
+        outer_stores = [store for store in kernel.stores if not kernel.is_inner_store(store)]
+        outer = set(kernel.needed_in([], outer_stores))
+        tail = _Demand()
+        for number, (folds, stores) in enumerate(kernel.passes):
+            terms, passes_left = kernel.needed_in(folds, stores), len(kernel.passes) - number - 1
+            outer.update(terms)
+            if (parked := kernel.parked) and passes_left == 1:
+                stores = [*stores, parked]
+            elif parked and not passes_left:
+                spared = set(kernel.needed_for([parked.term])) - set(kernel.needed_for([parked.term])[:1])
+                terms = [i for i in terms if i not in spared]
+            ticks += self._pass([i for i in terms if kernel.is_inner(i)], folds, stores, vectors, lanes)
+            halvings = 0 if self.is_across else math.log2(schedule.lanes)
+            joins = len(folds) * cells * (schedule.partials - 1 + 2 * halvings)
+            tail.arithmetic, tail.instructions = tail.arithmetic + joins * self.operation, tail.instructions + joins
+            if passes_left:  # the next pass waits for this one's result
+                ticks += (2 * halvings + math.log2(schedule.partials) + 1) * core.latency_ticks
+        outer_terms = sorted(i for i in outer if not kernel.is_inner(i))
+        self._add_work(tail, outer_terms, outer_stores, vectors, lanes)
+        self.instructions += tail.instructions
+        waiting = self._latency(outer_terms) if len(kernel.passes) > 1 else 0
+        return ticks + max(self._time(tail), waiting)
+
+    def _pass(self, terms: list[int], folds: list[int], stores: list[Store], vectors: int, lanes: int) -> float:
+        kernel, core = self.kernel, self.core
+        schedule = self.schedule if self.is_across else for_pass(self.schedule, kernel, terms)
+        *outer, last = (self.sizes[axis] for axis in kernel.reduced_axes)
+        shapes = [(last, vectors, lanes)]
+        if not self.is_across:
+            shapes = [(times * count, 1, lanes) for times, count, lanes in self._steps(schedule.unroll)]
+        line = core.loop_ticks * (last > schedule.unroll * (1 if self.is_across else schedule.lanes))
+        for steps, vectors, lanes in shapes:
+            step = _Demand()
+            self._add_work(step, terms, stores, vectors, lanes)
+            chain = 0.0
+            for fold in (kernel.terms[i] for i in folds):
+                assert isinstance(fold, Reduction)
+                ticks, latency, count = self._function(fold.combiner, 1)
+                count *= 1 if len(fold.operands) == 1 or self.is_fused else 2
+                step.arithmetic += schedule.rows * vectors * max(ticks, count * self.operation)
+                step.instructions += schedule.rows * vectors * count
+                chain = max(chain, latency / schedule.partials)
+            # The processor runs ahead into the next tile, so only a long chain of sums holds it up.
+            is_long = steps * math.prod(outer) * step.instructions > 100
+            line += steps * max(self._time(step), chain if is_long else 0)
+            self.instructions += step.instructions * min(steps, schedule.unroll)
+        return math.prod(outer) * line
+
+    def _time(self, demand: _Demand) -> float:
+        return overlapped(demand.arithmetic, max(demand.loads, demand.stores), self.exposed)
+
+    def _add_work(self, demand: _Demand, terms: list[int], stores: list[Store], vectors: int, lanes: int) -> None:
+        kernel, schedule = self.kernel, self.schedule
+        for i in terms:
+            term, varies = kernel.terms[i], kernel.varies[i]
+            rows: float = schedule.rows if schedule.row_axis in varies else 1
+            is_vector = schedule.vector_axis in varies
+            if isinstance(term, Apply) and varies:
+                ticks, _, count = self._function(term.function, term.cost)
+                demand.arithmetic += rows * (vectors if is_vector else 1) * ticks
+                demand.instructions += rows * (vectors if is_vector else 1) * count
+            elif isinstance(term, Load):
+                if kernel.is_inner(i) and schedule.row_axis is not None and schedule.partials == 1:
+                    step = slides(kernel.accesses[term.access], schedule.row_axis, kernel.reduced_axes[-1])
+                    rows = min(rows, ((rows - 1) * step + schedule.unroll) / schedule.unroll) if step else rows
+                gathers = bool(term.subscript and schedule.vector_axis in kernel.varies[term.subscript.index])
+                for times, width in [(vectors - 1, schedule.lanes), (1, lanes)] if is_vector else [(1, 1)]:
+                    self._add_load(demand, term.access, rows * times, width, gathers=gathers)
+        for store in stores:
+            if is_transposed(kernel, store, schedule):  # shuffles, then a short store for each lane
+                columns, shuffles = (vectors - 1) * schedule.lanes + lanes, vectors * 3 * schedule.rows
+                demand.arithmetic += shuffles * 2 * self.operation + columns * self.core.lane_store_ticks
+                demand.instructions += shuffles + 2 * columns
+                continue
+            for times, width in (vectors - 1, schedule.lanes), (1, lanes):
+                self._add_store(demand, store.access, schedule.rows * times, width)
+
+    def _add_load(self, demand: _Demand, number: int, times: float, lanes: int, *, gathers: bool) -> None:
+        core, access = self.core, self.kernel.accesses[number]
+        stride, count = access.strides[self.schedule.vector_axis], 1.0
+        if gathers:  # each index is taken out of its vector, and checked
+            count = 8 * lanes
+            demand.arithmetic += times * lanes * (core.lane_load_ticks + 2 * core.lane_store_ticks)
+        elif lanes == 1 or is_contiguous(access, self.schedule.vector_axis):
+            split = self._split_share(number, lanes)
+            demand.loads += times * (core.load_ticks + split * (core.unaligned_load_ticks - core.load_ticks))
+        elif isinstance(stride, int) and is_shuffled(stride):
+            count = 2 * abs(stride)
+            demand.loads += times * abs(stride) * core.unaligned_load_ticks
+            demand.arithmetic += times * abs(stride) * 2 * self.operation
+        else:
+            count = 1.5 * lanes
+            demand.arithmetic += times * lanes * core.lane_load_ticks
+        demand.instructions += times * count
+
+    def _add_store(self, demand: _Demand, number: int, times: float, lanes: int) -> None:
+        core, count = self.core, lanes.bit_count()  # an odd number of lanes goes in pieces
+        if lanes == 1 or is_contiguous(self.kernel.accesses[number], self.schedule.vector_axis):
+            split = self._split_share(number, lanes)
+            demand.stores += times * (
+                count * core.store_ticks + split * (core.unaligned_store_ticks - core.store_ticks)
+            )
+        else:
+            count = lanes
+            demand.arithmetic += times * lanes * core.lane_store_ticks
+        demand.instructions += times * count
+
+    def _split_share(self, number: int, lanes: int) -> float:
+        """How far its vectors are from aligned: 0 if they all are, and 1 if full ones hardly ever are."""
+        access, offset = self.kernel.accesses[number], self.views[number].offset
+        steps = [stride for axis, stride in enumerate(access.strides) if axis != self.schedule.vector_axis]
+        grain = math.gcd(
+            *(dims.value_of(step, self.parameters) for step in steps), *dict(dims.terms_of(offset)).values()
+        )
+        width = 1 << (lanes - 1).bit_length()
+        grain = math.gcd(grain, width, 4 if access.role == "argument" else 0)
+        return (width - grain) * access.dtype.itemsize / self.vector_bytes
+
+    def _function(self, name: str, cost: int) -> tuple[float, float, float]:
+        """Its ticks, its latency and its instructions."""
+        if measured := self.core.functions.get(name):
+            return measured.ticks, measured.latency_ticks, min(2 * cost, measured.ticks / self.operation)
+        return cost * self.operation, (cost + 1) // 2 * self.core.latency_ticks, cost
+
+    def _latency(self, terms: Sequence[int]) -> float:
+        """Of the longest chain among these terms."""
+        ready: dict[int, float] = {}
+        for i in terms:
+            term = self.kernel.terms[i]
+            own = self._function(term.function, term.cost)[1] if isinstance(term, Apply) else 0
+            ready[i] = own + max((ready.get(operand, 0) for operand in operands_of(term)), default=0)
+        return max(ready.values(), default=0)

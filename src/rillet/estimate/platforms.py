@@ -1,0 +1,109 @@
+"""The public face of estimating. What needs the extra `estimate` is imported where it is used."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from rillet.driver.recipes import Recipe
+from rillet.estimate import sizes
+from rillet.estimate.cost import ModelCost, cost_of
+from rillet.graph import Error, Fact, Graph, InputError, LoadError, dims
+from rillet.graph.errors import missing_extra
+
+if TYPE_CHECKING:
+    from rillet.estimate.hardware import Hardware
+    from rillet.estimate.simulator.results import Estimate
+
+_PRESETS = Path(__file__).parent / "presets"
+
+
+class Platform:
+    """A machine to estimate for. Make one with `Platform.load` or `Platform.host`."""
+
+    def __init__(self, hardware: Hardware) -> None:
+        if isinstance(hardware, str | os.PathLike):
+            raise LoadError("a Platform is made by Platform.load or Platform.host, not by calling its class.")
+        self._hardware = hardware
+
+    @classmethod
+    def load(cls, source: str | os.PathLike[str]) -> Platform:
+        """Read a YAML file in GWR's platform format, or take the preset of that name."""
+        require_extra()
+        from rillet.estimate.hardware import Hardware
+
+        if not isinstance(source, str | os.PathLike):
+            raise LoadError(f"a platform is the path of a YAML file or the name of a preset, not {source!r}.")
+        presets = {path.stem: path for path in sorted(_PRESETS.glob("*.yaml"))}
+        if not os.path.exists(source) and source not in presets:  # noqa: PTH110  (which raises for a long name)
+            raise LoadError(f'there is no platform file "{source}". The presets are: {", ".join(presets)}.')
+        return cls(Hardware.load(source if Path(source).is_file() else presets.get(str(source), source)))
+
+    @classmethod
+    def host(cls) -> Platform:
+        """One core of this machine, measured now by micro-benchmarks. Keep it with `save`."""
+        require_extra()
+        from rillet.estimate.cpu.calibration import calibrate
+
+        return cls(calibrate())
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        self._hardware.save(path)
+
+    def simulate(self, timetable: str | os.PathLike[str]) -> Estimate:
+        """Run a YAML file in GWR's timetable format."""
+        from rillet.estimate.simulator.results import Estimate
+        from rillet.estimate.simulator.timetable import Timetable
+
+        return Estimate(Timetable.load(timetable), self._hardware)
+
+    def __repr__(self) -> str:
+        return f"<rillet.Platform of {', '.join(element.name for element in self._hardware.processing_elements)}>"
+
+
+def require_extra() -> None:
+    if not all(map(find_spec, ("pydantic", "simpy", "yaml"))):
+        raise Error(f"platforms need {missing_extra('estimate')}")
+
+
+def cost(recipe: Recipe, given: Mapping[str, int]) -> ModelCost:
+    graph, values = _graph_at(recipe, given, expanded=False)
+    return cost_of(graph, values.known)
+
+
+def estimate(recipe: Recipe, platform: Platform | str | os.PathLike[str], given: Mapping[str, int]) -> Estimate:
+    hardware = (platform if isinstance(platform, Platform) else Platform.load(platform))._hardware
+    from rillet.estimate.simulator.planner import plan
+    from rillet.estimate.simulator.results import Estimate
+
+    graph, values = _graph_at(recipe, given, expanded=True)
+    for wire in graph.inputs:
+        for dim in wire.shape:
+            values(dim)
+    found = plan(graph, hardware, values)
+    return Estimate(found.timetable, hardware, found.kernels, found.unknown, is_pulse=graph.pulsing is not None)
+
+
+def _graph_at(recipe: Recipe, given: Mapping[str, int], *, expanded: bool) -> tuple[Graph, sizes.Values]:
+    """As for a run: the general graph if there is one and it admits these sizes, or else one made for just them."""
+    facts = {name: fact for name, fact in recipe.inputs.items() if isinstance(fact, Fact)}
+    symbols = dims.symbols_of(*(dim for fact in facts.values() for dim in fact.shape))
+    if graph := recipe.core_graph if expanded else recipe.graph:
+        values = sizes.Values(given, symbols, graph)
+        if (complaint := values.broken_guard(graph)) is None:
+            return graph, values
+        if graph.pulsing or not symbols <= given.keys():
+            raise InputError(complaint)
+    elif len(facts) < len(recipe.inputs):
+        recipe.require_graph(Error, "cost")
+    fed = sizes.Values({name: value for name, value in given.items() if name in symbols}, symbols)
+    feeds = {name: np.broadcast_to(np.zeros((), f.dtype), tuple(map(fed, f.shape))) for name, f in facts.items()}
+    graph, needed = recipe.core_graph_for(feeds) if expanded else recipe.graph_for(feeds)
+    if needed:
+        raise InputError(f'the value of "{min(needed)}" decides this model\'s shapes. Fix it with with_weights.')
+    return graph, sizes.Values(given, symbols, graph)

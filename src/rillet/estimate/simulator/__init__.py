@@ -1,0 +1,1 @@
+"""Timetables: planning them for a platform, and simulating them."""

@@ -1,0 +1,192 @@
+"""Runs a timetable on a platform in SimPy, at the grain of transfers."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Generator
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import simpy
+
+from rillet.estimate.hardware import Element, Hardware, Memory, overlapped
+from rillet.estimate.simulator.network import Extent, Network
+from rillet.estimate.simulator.sram import Copy, Residents
+from rillet.estimate.simulator.tasks import Task, require_few, tasks_of, working_set
+from rillet.estimate.simulator.timetable import Access, Compute, Operand, Tensor, Timetable
+from rillet.graph import Error
+
+_Process: TypeAlias = Generator[simpy.Event, Any, None]
+
+_BUFFERS = 2  # tasks under way on an element with SRAM: one computes while the next loads
+
+
+@dataclass(eq=False)
+class Record:
+    """What happened to one task. The phases are pairs of ticks."""
+
+    task: Task
+    load: tuple[float, float] = (0, 0)
+    compute: tuple[float, float] = (0, 0)
+    store: tuple[float, float] = (0, 0)
+    bytes: float = 0
+    """That entered or left its element."""
+
+
+def simulate(timetable: Timetable, hardware: Hardware) -> tuple[list[Record], float]:
+    """The records in the order in which they end, and the ticks of the whole."""
+    simulation = _Simulation(timetable, hardware)
+    if timetable.warm:
+        simulation.run()
+    return simulation.run()
+
+
+class _Simulation:
+    def __init__(self, timetable: Timetable, hardware: Hardware) -> None:
+        self._timetable, self._hardware = timetable, hardware
+        self._network, self._residents = Network(hardware), Residents()
+        self._tasks: dict[str, list[Task]] = {}
+        self._readers: dict[str, list[Task]] = defaultdict(list)
+        count = 0
+        for node in timetable.nodes:
+            if not isinstance(node, Tensor):
+                self._tasks[node.id] = tasks_of(node, timetable.wiring, hardware)
+                require_few(count := count + len(self._tasks[node.id]), node.id)
+                for task in self._tasks[node.id]:
+                    for operand in task.inputs:
+                        self._readers[operand.tensor.id].append(task)
+        self._reading_elements = {
+            name: {task.element.name: task.element for task in tasks} for name, tasks in self._readers.items()
+        }
+        self._env = env = simpy.Environment()
+        elements = hardware.processing_elements
+        self._buffers = {e.name: simpy.Resource(env, 1 if e.config.core else _BUFFERS) for e in elements}
+        self._units = {e.name: simpy.Resource(env) for e in elements}
+        self._sram = {e.name: simpy.Container(env, e.config.sram_bytes, e.config.sram_bytes) for e in elements}
+
+    def run(self) -> tuple[list[Record], float]:
+        env, call = self._env, self._timetable.call
+        self._origin = env.now
+        self._records: list[Record] = []
+        self._unread = Counter({name: len(tasks) for name, tasks in self._readers.items()})
+        self._done = {node.id: env.event() for node in self._timetable.nodes}
+        overhead = self._hardware.call_overheads.get(call.kind) if call else None
+        called = env.timeout(overhead.ticks + call.arrays * overhead.ticks_per_array if call and overhead else 0)
+        for node in self._timetable.nodes:
+            env.process(self._node(node.id, called))
+        env.run()
+        return self._records, self._now
+
+    @property
+    def _now(self) -> float:
+        return self._env.now - self._origin
+
+    def _node(self, name: str, called: simpy.Event) -> _Process:
+        env = self._env
+        yield env.all_of([called, *(self._done[other] for other in sorted(self._timetable.wiring.before[name]))])
+        yield env.all_of([env.process(self._task(task)) for task in self._tasks.get(name, ())])
+        self._done[name].succeed()
+
+    def _task(self, task: Task) -> _Process:
+        record = Record(task)
+        if isinstance(task.node, Access):
+            record.load = yield from self._until(self._through_memory(record))
+            record.compute = record.store = self._now, self._now
+        else:
+            with self._buffers[task.element.name].request() as turn:
+                yield turn
+                yield from self._on_core(record) if task.element.config.core else self._in_sram(record)
+        for tensor in (operand.tensor for operand in task.inputs):
+            self._unread[tensor.id] -= 1
+            if not self._unread[tensor.id] and not tensor.constant:
+                self._residents.drop_tensor(tensor.id)
+        self._records.append(record)
+
+    def _until(self, moment: float) -> Generator[simpy.Event, Any, tuple[float, float]]:
+        start = self._now
+        yield self._env.timeout(max(0, moment - self._env.now))
+        return start, self._now
+
+    def _on_core(self, record: Record) -> _Process:
+        """A CPU fetches as it computes, and hides some of the one behind the other."""
+        task, config, now = record.task, record.task.element.config, self._env.now
+        assert config.core
+        start, moving, computing = self._now, self._through_memory(record) - now, task.ticks * task.repeat
+        both = overlapped(moving, computing, config.core.exposed_transfers)
+        _, end = yield from self._until(now + both + config.kernel_overhead_ticks * task.repeat)
+        busy = computing + config.kernel_overhead_ticks * task.repeat
+        record.load, record.compute, record.store = (start, start + moving), (end - busy, end), (end, end)
+
+    def _in_sram(self, record: Record) -> _Process:
+        task, element, env = record.task, record.task.element, self._env
+        sram = self._sram[element.name]
+        needed = min(max(1, working_set(task.inputs + task.outputs)), sram.capacity)
+        yield sram.get(needed)
+        spilled = self._residents.make_room(element, sram.level, task.inputs)
+        arrivals = [self._move(record, copy.operand, copy.times, is_write=True) for copy in spilled]
+        arrivals += [self._fetch(record, operand) for operand in task.inputs if operand.box.size]
+        record.load = yield from self._until(max(arrivals, default=env.now))
+        with self._units[element.name].request() as turn:
+            yield turn
+            ticks = (task.ticks + element.config.kernel_overhead_ticks) * task.repeat
+            record.compute = yield from self._until(env.now + ticks)
+        arrivals = []
+        for operand in task.outputs:
+            if self._can_keep(element, operand.tensor):
+                self._residents.keep(Copy(operand, element, is_only=True, times=task.repeat))
+            else:
+                arrivals.append(self._move(record, operand, task.repeat, is_write=True))
+        record.store = yield from self._until(max(arrivals, default=env.now))
+        yield sram.put(needed)
+
+    def _can_keep(self, element: Element, tensor: Tensor) -> bool:
+        """If the tensor has readers, and all can get at this element's SRAM."""
+        readers = self._reading_elements.get(tensor.id, {}).values()
+        return bool(readers) and all(
+            other is element or (not other.config.core and self._network.route(other, element)) for other in readers
+        )
+
+    def _fetch(self, record: Record, operand: Operand) -> float:
+        task, element, arrival = record.task, record.task.element, self._env.now
+        if self._residents.has_whole(element, operand):
+            return arrival
+        missing = operand.box.size
+        for holder, part in self._residents.results_in(operand):
+            missing -= part.box.size
+            if holder is not element:
+                arrival = max(arrival, self._move(record, part, task.repeat, source=holder))
+        if missing > 0:
+            arrival = max(arrival, self._move(record, operand, task.repeat * missing / operand.box.size))
+        self._residents.keep(Copy(operand, element, is_only=False))
+        return arrival
+
+    def _through_memory(self, record: Record) -> float:
+        task = record.task
+        arrivals = [self._move(record, operand, task.repeat) for operand in task.inputs]
+        arrivals += [self._move(record, operand, task.repeat, is_write=True) for operand in task.outputs]
+        return max(arrivals, default=self._env.now)
+
+    def _move(
+        self, record: Record, operand: Operand, times: float, *, is_write: bool = False, source: Element | None = None
+    ) -> float:
+        """When it arrives."""
+        element, now = record.task.element, self._env.now
+        if not operand.box.size:
+            return now
+        route = source and self._network.route(element, source)
+        route = route or self._network.route_to_memory(element, self._memory_of(operand.tensor, element))
+        record.bytes += operand.bytes * times
+        extent, node = Extent.of(operand, element.config.lsu_access_bytes), record.task.node
+        if isinstance(node, Compute) and node.backwards and operand.tensor.constant:
+            extent = extent._replace(turns_back=True)
+        return self._network.transfer(now, element, route, extent, times, is_write=is_write)
+
+    def _memory_of(self, tensor: Tensor, element: Element) -> Memory:
+        start, size = tensor.config.addr, tensor.config.bytes
+        for memory in self._hardware.memories_of(element):
+            if memory.base_address <= start and start + size <= memory.end:
+                return memory
+        raise Error(
+            f'the {size:,} bytes of "{tensor.id}" at {start:#x} are not within one memory of "{element.name}". '
+            f'Move the tensor, or add a memory to the map "{element.memory_map}".'
+        )

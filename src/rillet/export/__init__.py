@@ -1,0 +1,93 @@
+"""A graph as a small C library: one object file that needs no runtime, and its header."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Mapping
+from contextlib import ExitStack
+from pathlib import Path
+
+from rillet.codegen.cpu.entry import Options
+from rillet.codegen.generate import generate
+from rillet.codegen.ir.steps import HostRun
+from rillet.export.bounds import Bounds
+from rillet.export.calls import Library, Memory
+from rillet.export.constants import Constants
+from rillet.export.example import example
+from rillet.export.functions import define_functions
+from rillet.export.header import header
+from rillet.export.javascript import wrapper
+from rillet.export.signature import Signature, symbols_in
+from rillet.graph import CompileError, Error, Graph
+from rillet.support.files import replacing
+from rillet.target.systems import target_named
+
+_MOST_CONSTANTS = 1 << 31  # code reaches them by a 32-bit displacement
+
+
+def export(
+    graph: Graph, folder: str | os.PathLike[str], name: str, target: str, bounds: Mapping[str, int], weights: str
+) -> list[Path]:
+    """Nothing is written unless all of it can be made."""
+    if not isinstance(folder, str | os.PathLike):
+        raise Error(f"export takes the path of a folder, not {folder!r}.")
+    files = files_of(build_library(graph, name, target, bounds, weights))
+    try:
+        Path(folder).mkdir(parents=True, exist_ok=True)
+        with ExitStack() as drafts:  # so that a new header never stands beside an old object
+            for file, content in files.items():
+                draft = drafts.enter_context(replacing(Path(folder, file)))
+                draft.write(content)
+                draft.flush()
+    except (OSError, ValueError) as error:
+        raise Error(f'cannot export to "{folder}": {getattr(error, "strerror", error)}.') from None
+    return [Path(folder, file) for file in files]
+
+
+def build_library(graph: Graph, name: str, target: str, bounds: Mapping[str, int], weights: str = "f32") -> Library:
+    if not isinstance(name, str) or not re.fullmatch("[A-Za-z][A-Za-z0-9_]{0,63}", name):
+        raise CompileError(
+            f"cannot export as {name!r}: the name starts C identifiers. "
+            "Use a letter and then up to 63 letters, digits and underscores, all in ASCII."
+        )
+    options, symbols = Options(target_named(target), weights=weights, is_wrapped=True), symbols_in(graph)
+    limits = Bounds(graph, symbols, bounds)
+    generated = generate(graph, options)
+    if hosted := [step.node for step in generated.interface.tables.host_steps if isinstance(step, HostRun)]:
+        nodes = ", ".join(dict.fromkeys(f'"{node.origin}" ({node.op.name})' for node in hosted))
+        raise CompileError(
+            f"cannot export {nodes}: with no native form it runs in NumPy, which a C library does not have. "
+            "Cut it off with inputs= or outputs=, or write it as an operator that can be traced."
+        )
+    signature = Signature(name, generated.interface, limits, symbols)
+    library = Library(generated, signature, Memory(generated, signature, limits), Constants())
+    _check_room(library, target)
+    define_functions(library)
+    return library
+
+
+def _check_room(library: Library, target: str) -> None:
+    generated, signature, memory, _ = library
+    if generated.weights.nbytes >= _MOST_CONSTANTS:
+        raise CompileError('cannot export 2 GiB or more of weights. Quantize the model, or use weights="f16".')
+    arrays = sum(t.bytes + (t.tail * t.fact.dtype.itemsize if t.timeline else 0) for t in signature.tensors)
+    needed = generated.weights.nbytes + memory.size + arrays
+    if needed >= 1 << (31 if generated.module.target.pointer_bytes == 4 else 47):
+        raise CompileError(
+            f"cannot export for {target}: with these sizes the model needs {needed:,} bytes, "
+            "which is more than a program there can address. Lower the bounds."
+        )
+
+
+def files_of(library: Library) -> dict[str, bytes | bytearray]:
+    module, signature, memory = library.generated.module, library.signature, library.memory.size
+    name, code = signature.name, library.constants.compile(module)
+    files: dict[str, bytes | bytearray] = {
+        f"{name}.o": code,
+        f"{name}.h": header(signature, module.target, memory).encode("ascii"),
+        f"{name}_example.c": example(signature).encode("ascii"),
+    }
+    if module.target.architecture == "wasm32":
+        files |= {f"{name}.wasm": code, f"{name}.mjs": wrapper(signature, len(code), memory).encode("ascii")}
+    return files

@@ -1,0 +1,193 @@
+"""What the generated functions of a library share: the caller's memory, and how they call the model."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from typing import NamedTuple
+
+import numpy as np
+
+from rillet.codegen.generate import Generated
+from rillet.codegen.ir.buffers import SLACK, Argument, Persistent, View
+from rillet.codegen.ir.hints import evaluate
+from rillet.codegen.llvm.builder import Builder
+from rillet.codegen.llvm.values import POINTER, Index, Value
+from rillet.codegen.lower.state import PULSES, TICK
+from rillet.codegen.schedule.arena import ALIGNMENT
+from rillet.export.bounds import Bounds
+from rillet.export.constants import Constants
+from rillet.export.signature import Outcome, Signature
+from rillet.graph import Dim, DType, Fact, Guard, dims
+from rillet.graph.facts import I32, I64, U64
+from rillet.target.abi import ENTRY, Frame, Status
+from rillet.target.processors import Target
+
+_OUTCOMES = {Status.DONE: Outcome.OK, Status.GUARD_FAILED: Outcome.BAD_SIZES, Status.BAD_INDEX: Outcome.BAD_INDEX}
+"""Any other status is a lack of room."""
+
+
+def size_dtype(target: Target) -> DType:
+    """C's `size_t`."""
+    return np.dtype(f"u{target.pointer_bytes}")
+
+
+class Memory:
+    """Offsets into the caller's block, which starts with the frame. No address in it outlives a call."""
+
+    def __init__(self, generated: Generated, signature: Signature, bounds: Bounds) -> None:
+        interface, self.size = generated.interface, 0
+        self._reserve((Frame.SYMBOLS + len(interface.tables.symbols)) * I64.itemsize)
+        self.has_ended = self._reserve(I64.itemsize)
+        self.state = self._reserve(bounds.most(interface.state.bytes))
+        self.staging = {t.identifier: self._reserve(t.bytes) for t in signature.tensors if t.timeline}
+        """One pulse of each streamed tensor, for a flush."""
+        self.arena = self.size
+        for slot in generated.slots:
+            self._reserve(max(bounds.most(tenant.bytes) for tenant in slot.tenants) + SLACK)
+
+    def _reserve(self, size: int) -> int:
+        start = self.size
+        self.size += size + -size % ALIGNMENT
+        return start
+
+
+class Library(NamedTuple):
+    generated: Generated
+    signature: Signature
+    memory: Memory
+    constants: Constants
+
+
+class Place(NamedTuple):
+    """Where a tensor's elements are. Strides count elements."""
+
+    address: Value
+    dtype: DType
+    strides: Sequence[Index]
+
+    def moved(self, axis: int, steps: Index) -> Place:
+        return self._replace(address=self.address.k.offset(self.address, steps * self.strides[axis], self.dtype))
+
+
+class Call:
+    """The body of one function whose first arguments are the memory and the sizes."""
+
+    def __init__(self, k: Builder, library: Library) -> None:
+        self.k, self._library, self._interface = k, library, library.generated.interface
+        self._memory, *rest = k.arguments
+        sizes = library.signature.sizes
+        self.symbols: dict[str, Index] = {s.symbol: n.to(U64).to(I64) for s, n in zip(sizes, rest, strict=False)}
+        self.arguments = rest[len(sizes) :]
+        self.symbols[TICK] = self.tick = k.load(self.slot_of(TICK), I64)
+
+    def at(self, offset: int) -> Value:
+        return self.k.offset(self._memory, offset)
+
+    def slot_of(self, symbol: str) -> Value:
+        return self._slot(self._interface.tables.symbols[symbol])
+
+    def _slot(self, slot: int) -> Value:
+        return self.at(slot * I64.itemsize)
+
+    def size(self, dim: Dim) -> Value:
+        return self.k.value(evaluate(self.k, dim, self.symbols))
+
+    def dense(self, address: Value, fact: Fact) -> Place:
+        return self.strided(address, View.dense(Argument(0), fact))
+
+    def strided(self, address: Value, view: View) -> Place:
+        return Place(address, view.dtype, [*map(self.size, view.strides)])
+
+    def state(self, name: str) -> Place:
+        view = self._interface.state.views[name]
+        assert isinstance(view.buffer, Persistent)
+        start = self.size(self._library.memory.state + view.buffer.start + view.offset * view.dtype.itemsize)
+        return self.strided(self.k.offset(self._memory, start), view)
+
+    def finish(self, outcome: Outcome) -> None:
+        self.k.finish(self.k.value(outcome, I32))
+
+    def fail_if(self, condition: Value, outcome: Outcome) -> None:
+        with self.k.when(condition):
+            self.finish(outcome)
+
+    def breaks(self, guard: Guard) -> Value:
+        slack = self.size(guard.left - guard.right)
+        return ~slack.equal(0) if guard.exact else slack < 0
+
+    def check_sizes(self) -> None:
+        k, (_, signature, memory, _) = self.k, self._library
+        if signature.pulsing:
+            self.fail_if(k.load(self.at(memory.has_ended), I64) > 0, Outcome.ENDED)
+        for size in signature.sizes:
+            self.fail_if(k.value(self.symbols[size.symbol]).to(U64) > size.bound, Outcome.TOO_LARGE)
+        for guard in self._interface.guards:
+            self.fail_if(self.breaks(guard), Outcome.BAD_SIZES)
+        for dim in dict.fromkeys(dim for t in signature.tensors if not t.is_late for dim in t.fact.shape):
+            if dims.lower_bound(dim) < 0:
+                self.fail_if(self.size(dim) < 0, Outcome.BAD_SIZES)
+        views = self._interface.state.views.values()
+        for symbol in sorted(dims.symbols_of(*(dim for view in views for dim in view.shape))):
+            has_changed = ~k.load(self.slot_of(symbol), I64).equal(self.symbols[symbol])
+            self.fail_if(has_changed & (self.tick > 0), Outcome.BAD_SIZES)
+
+    def begin(self) -> None:
+        """Fill in the frame. The first call also starts the state, since only it knows the sizes."""
+        k, (generated, signature, memory, constants) = self.k, self._library
+        slots: dict[int, Index] = {
+            Frame.WEIGHTS: constants.address(k, generated.weights),
+            Frame.ARENA: self.at(memory.arena),
+            Frame.CAPACITY: memory.size - memory.arena,
+            Frame.USED: 0,
+            Frame.STATE: self.at(memory.state),
+            Frame.FAULT: 0,
+        }
+        for slot, value in slots.items():
+            k.store(self._slot(slot), k.value(value))
+        for size in signature.sizes:
+            k.store(self.slot_of(size.symbol), k.value(self.symbols[size.symbol]))
+        k.store(self.slot_of(PULSES), k.value(1))
+        if signature.has_state:
+            with k.when(self.tick.equal(0)):
+                self._start_state()
+
+    def _start_state(self) -> None:
+        block, (_, _, memory, constants) = self._interface.state, self._library
+        clear(self.k, self.at(memory.state), self.size(block.bytes))
+        for name, initial in block.initial.items():
+            view = block.views[name]
+            sizes = (1,) * (len(view.shape) - initial.ndim) + initial.shape
+            source = self.dense(constants.address(self.k, initial, view.dtype), Fact(view.dtype, sizes))
+            copy(source, self.state(name), [*map(self.size, view.shape)])
+
+    def run_model(self, arrays: Sequence[Value]) -> None:
+        """It returns from the function if the model fails."""
+        k = self.k
+        table = k.scratch(max(1, len(arrays)), I64)
+        for i, array in enumerate(arrays):
+            k.store(k.offset(table, i, POINTER), array)
+        status = k.call_for(I64, k.address_of(ENTRY), table, self._memory)
+        outcome = k.value(Outcome.TOO_LARGE, I32)
+        for cause, told in _OUTCOMES.items():
+            outcome = k.select(status.equal(cause), told, outcome)
+        with k.when(~status.equal(Status.DONE)):
+            k.finish(outcome)
+
+
+def clear(k: Builder, address: Value, size: Index) -> None:
+    """In whole vectors, for which every part of the memory has room."""
+    lanes = k.target.lanes(I32)
+    with k.loop(size, step=lanes * I32.itemsize) as offset:
+        k.store(k.offset(address, offset), k.spread(k.value(0, I32), lanes))
+
+
+def copy(source: Place, target: Place, shape: Sequence[Index]) -> None:
+    k, itemsize = source.address.k, source.dtype.itemsize
+    word = np.dtype(f"u{min(itemsize, source.dtype.alignment, 8)}")
+    with ExitStack() as loops:
+        for axis, size in enumerate(shape):
+            position = loops.enter_context(k.loop(size))
+            source, target = source.moved(axis, position), target.moved(axis, position)
+        for offset in range(0, itemsize, word.itemsize):
+            k.store(k.offset(target.address, offset), k.load(k.offset(source.address, offset), word))

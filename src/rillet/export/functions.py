@@ -1,0 +1,119 @@
+"""The public functions of a library."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import reduce
+
+from rillet.codegen.cpu.entry import late_address
+from rillet.codegen.llvm.values import POINTER, Value
+from rillet.codegen.lower.state import TICK
+from rillet.export.calls import Call, Library, Place, clear, copy, size_dtype
+from rillet.export.signature import Outcome, Tensor
+from rillet.graph import Fact, dims
+from rillet.graph.facts import BOOL, I32, I64, U64
+from rillet.graph.streaming import LENGTH, Timeline
+
+
+def define_functions(library: Library) -> None:
+    module, signature = library.generated.module, library.signature
+    name, size = signature.name, size_dtype(module.target)
+    with module.function(f"{name}_memory_size", [], size, public=True) as k:
+        k.finish(k.value(library.memory.size, size))
+    with module.function(f"{name}_init", [POINTER], public=True) as k:
+        clear(k, k.arguments[0], library.memory.size)  # all of it, so that no later call is the first to touch a page
+    leading, arrays = [POINTER, *[size] * len(signature.sizes)], [POINTER] * len(signature.tensors)
+    with module.function(f"{name}_run", leading + arrays + [POINTER] * len(signature.late), I32, public=True) as k:
+        _run(Call(k, library), library)
+    if signature.pulsing:
+        with module.function(f"{name}_flush", [*leading, size, *arrays, POINTER], I32, public=True) as k:
+            _flush(Call(k, library), library)
+
+
+def _run(call: Call, library: Library) -> None:
+    k, signature = call.k, library.signature
+    arrays = list(zip(signature.tensors, call.arguments, strict=False))
+    call.check_sizes()
+    call.begin()
+    call.run_model([array for tensor, array in arrays if not tensor.is_late])
+    late = [(tensor, array) for tensor, array in arrays if tensor.is_late]
+    views = library.generated.interface.late.items()
+    for (tensor, array), (position, view), told in zip(late, views, call.arguments[len(arrays) :], strict=True):
+        for symbol in sorted(dims.symbols_of(*view.shape, *view.strides) - call.symbols.keys()):
+            call.symbols[symbol] = k.load(call.slot_of(symbol), I64)
+        with k.when(call.size(view.fact.size).to(U64) > tensor.room):
+            k.store(call.slot_of(TICK), call.tick)  # a call never overwrites the state that it started from
+            call.finish(Outcome.TOO_LARGE)
+        shape = [*map(call.size, view.shape)]
+        source = call.strided(k.load(call.slot_of(late_address(position)), POINTER), view)
+        copy(source, call.dense(array, view.fact), shape)
+        _tell(told, shape)
+    call.finish(Outcome.OK)
+
+
+def _tell(address: Value, sizes: Sequence[Value]) -> None:
+    k, dtype = address.k, size_dtype(address.k.target)
+    for i, size in enumerate(sizes):
+        k.store(k.offset(address, i, dtype), size.to(dtype))
+
+
+def _flush(call: Call, library: Library) -> None:
+    """As `Stream.flush` does: tell the state the clip's length, and run on zeros until every output is complete."""
+    k, (_, signature, memory, _) = call.k, library
+    steps, *arrays, told = call.arguments
+    pulsing = signature.pulsing
+    assert pulsing
+    call.check_sizes()
+    call.fail_if(steps > signature.most_steps, Outcome.TOO_LARGE)
+    call.symbols[pulsing.symbol] = total = call.tick * pulsing.size + steps.to(U64).to(I64)
+    ends = [
+        _End(call, tensor, tensor.timeline, array, call.at(memory.staging[tensor.identifier]))
+        for tensor, array in zip(signature.tensors, arrays, strict=True)
+        if tensor.timeline
+    ]
+    inputs, outputs = ends[: -len(signature.outputs)], ends[-len(signature.outputs) :]
+    for end in inputs:
+        call.fail_if(end.stop < 0, Outcome.BAD_SIZES)
+
+    is_broken = reduce(Value.__or__, map(call.breaks, pulsing.guards), k.value(False, BOOL))
+    call.fail_if(is_broken & (total > 0), Outcome.BAD_SIZES)
+    k.store(call.at(memory.has_ended), k.value(1))
+    _tell(told, [k.select(is_broken, 0, end.frames) for end in outputs])
+    call.fail_if(is_broken, Outcome.OK)  # an empty clip that the model cannot take has no frames
+
+    call.begin()
+    k.store(call.state(LENGTH).address, total + 1)
+    staged = {end.tensor.identifier: end.pulse.address for end in ends}
+    unchecked = (call.size(dims.ceil_divide(x.length + x.delay, x.frames)) - call.tick for x in pulsing.checked)
+    with k.loop(reduce(k.larger, (*(end.pulses for end in outputs), *unchecked))) as pulse:
+        for end in inputs:
+            clear(k, end.pulse.address, end.tensor.bytes)
+            end.transfer(k.value(pulse))
+        call.run_model([staged.get(t.identifier, array) for t, array in zip(signature.tensors, arrays, strict=True)])
+        for end in outputs:
+            end.transfer(k.value(pulse))
+    call.finish(Outcome.OK)
+
+
+class _End:
+    """The frames of a tensor that a flush takes or gives. Positions count from the first frame of its first pulse."""
+
+    def __init__(self, call: Call, tensor: Tensor, line: Timeline, array: Value, staging: Value) -> None:
+        k, fact = call.k, tensor.fact
+        self._call, self.tensor, self._line = call, tensor, line
+        first = call.tick * line.frames - line.delay
+        self._start, self.stop = k.larger(-first, 0), call.size(line.length) - first
+        self.frames = k.value(k.larger(self.stop - self._start, 0))
+        self.pulses = (k.larger(self.stop, 0) + (line.frames - 1)) // line.frames
+        self.pulse = call.dense(staging, fact)
+        call.symbols[count := f"#frames of {tensor.identifier}"] = self.frames
+        shape = (*fact.shape[: line.axis], dims.symbol(count), *fact.shape[line.axis + 1 :])
+        self._array: Place = call.dense(array, Fact(fact.dtype, shape))
+
+    def transfer(self, pulse: Value) -> None:
+        """Between the caller's array and one pulse, whatever frames they share."""
+        k, axis, origin = self._call.k, self._line.axis, pulse * self._line.frames
+        start, stop = k.larger(origin, self._start), k.smaller(origin + self._line.frames, self.stop)
+        shape = [stop - start if i == axis else self._call.size(dim) for i, dim in enumerate(self.tensor.fact.shape)]
+        array, staged = self._array.moved(axis, start - self._start), self.pulse.moved(axis, start - origin)
+        copy(*((array, staged) if self.tensor.side == "in" else (staged, array)), shape)

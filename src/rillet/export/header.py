@@ -1,0 +1,143 @@
+"""The header of a library, for C and C++."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Iterator, Sequence
+
+from rillet.export.signature import MEANINGS, Signature, Tensor, quoted
+from rillet.graph import DType
+from rillet.target.processors import Target
+from rillet.target.systems import extensions_of, needs_of
+
+_WIDTH = 100
+_C_TYPES = {"float32": "float", "float64": "double", "complex64": "float", "complex128": "double"}
+_ARM_DOT_PRODUCTS = 20  # the bit of HWCAP_ASIMDDP
+
+
+def element_of(dtype: DType) -> tuple[str, int]:
+    """The C type that holds it, and how many of those one element takes. Types that C lacks are their bits."""
+    bits = f"{'' if dtype.kind == 'i' else 'u'}int{dtype.itemsize * 8}_t"
+    return _C_TYPES.get(dtype.name, bits), 2 if dtype.kind == "c" else 1
+
+
+def macro(signature: Signature, *parts: str) -> str:
+    return "_".join([signature.name, *parts]).upper()
+
+
+def header(signature: Signature, target: Target, memory: int) -> str:
+    name, guard = signature.name, macro(signature, "H_INCLUDED")
+    outcomes = (
+        f"    {macro(signature, o.name)} = {o.value}{',' * (o < max(MEANINGS))} /* {m} */" for o, m in MEANINGS.items()
+    )
+    parts = [
+        _comment(
+            f"{name}: a neural network compiled by rillet. Link {name}.o, which holds the code and the weights.",
+            f"It is for {target.triple}, and needs {needs_of(target)}.",
+            "It allocates nothing, starts no thread and changes no global. Instances may run at once.",
+        ),
+        f"#ifndef {guard}\n#define {guard}",
+        "#include <stddef.h>\n#include <stdint.h>",
+        *_sizes(signature),
+        *("\n".join(_tensor(signature, tensor)) for tensor in signature.tensors),
+        _comment("The bytes that one instance needs. Align them to 64.")
+        + f"\n#define {macro(signature, 'MEMORY_SIZE')} {memory}",
+        "\n".join(["enum {", *outcomes, "};"]),
+        _support(name, target),
+        '#ifdef __cplusplus\nextern "C" {\n#endif',
+        f"size_t {name}_memory_size(void);",
+        _comment("Call this first" + (", and again to start a new stream." if signature.has_state else "."))
+        + f"\nvoid {name}_init(void *memory);",
+        "\n".join(_run(signature)),
+        *(["\n".join(_flush(signature))] if signature.pulsing else []),
+        "#ifdef __cplusplus\n}\n#endif",
+        "#endif",
+    ]
+    return "\n\n".join(parts) + "\n"
+
+
+def _comment(*paragraphs: str) -> str:
+    lines = [line for text in paragraphs for line in textwrap.wrap(text, _WIDTH - 6, break_on_hyphens=False)]
+    return "/* " + "\n * ".join(lines) + " */"
+
+
+def _sizes(signature: Signature) -> Iterator[str]:
+    for size in signature.sizes:
+        comment = _comment(f"The most that {size.identifier}, the size {quoted(size.symbol)}, may be.")
+        yield f"{comment}\n#define {macro(signature, size.identifier, 'MAX')} {size.bound}"
+    if pulsing := signature.pulsing:
+        comment = _comment(f"The steps of {quoted(pulsing.symbol)} in one pulse. N stands for those of a whole clip.")
+        yield f"{comment}\n#define {macro(signature, 'PULSE')} {pulsing.size}"
+
+
+def describe(signature: Signature, tensor: Tensor) -> str:
+    shape, line = ", ".join(map(signature.spelled, tensor.fact.shape)), tensor.timeline
+    text = f"{tensor.side.capitalize()}put {quoted(tensor.name)}: {tensor.fact.dtype.name} [{shape}]."
+    return text + (
+        f" Axis {line.axis} is time, and a clip has {signature.spelled(line.length)} frames." if line else ""
+    )
+
+
+def _tensor(signature: Signature, tensor: Tensor) -> Iterator[str]:
+    def define(suffix: str, value: object, meaning: str) -> str:
+        return f"#define {macro(signature, tensor.identifier, suffix)} {value} /* {meaning} */"
+
+    parts, shape = element_of(tensor.fact.dtype)[1], tensor.fact.shape
+    is_fixed = all(isinstance(dim, int) for dim in shape)
+    yield _comment(describe(signature, tensor))
+    if line := tensor.timeline:
+        yield define("FRAMES", line.frames, "in one pulse")
+        if tensor.side == "out":
+            yield define("DELAY", line.delay, "frames of warm-up before the clip's first")
+        yield define("TAIL", tensor.tail * parts, "the most values in a flush")
+    yield define("SIZE", tensor.room * parts, "values in a run" if is_fixed else "the most values in a run")
+    if is_fixed and shape:
+        yield f"#define {macro(signature, tensor.identifier, 'SHAPE')} {{{', '.join(map(str, shape))}}}"
+    yield f"#define {macro(signature, tensor.identifier, 'RANK')} {len(shape)}"
+
+
+def _support(name: str, target: Target) -> str:
+    """Where a processor of the same architecture may lack the instructions, it asks the one that it runs on."""
+    extensions, opening = extensions_of(target), ""
+    if target.architecture == "x86_64" and target.needs:
+        # Every processor with the others has F16C, which older compilers cannot ask for.
+        asked = [feature for feature in [*target.needs, *extensions] if feature != "f16c"]
+        condition, answer = (
+            "defined(__GNUC__)",
+            " &&\n           ".join(f'__builtin_cpu_supports("{f}")' for f in asked),
+        )
+    elif extensions and "linux" in target.triple:
+        condition, answer = "defined(__linux__)", f"(int)(getauxval(AT_HWCAP) >> {_ARM_DOT_PRODUCTS} & 1)"
+        opening = "#include <sys/auxv.h>\n"
+    else:
+        condition, answer = "", "1"
+    text = _comment("Whether this processor has the instructions that the object uses.")
+    text += f"\nstatic inline int {name}_is_supported(void) {{\n    return {answer};\n}}"
+    return f"#if {condition}\n{opening}{text}\n#endif" if condition else text
+
+
+def _prototype(signature: Signature, function: str, before: Sequence[str], after: Sequence[str]) -> str:
+    arrays = [f"{'const ' * (t.side == 'in')}{element_of(t.fact.dtype)[0]} *{t.identifier}" for t in signature.tensors]
+    parameters = ["void *memory", *(f"size_t {size.identifier}" for size in signature.sizes), *before, *arrays, *after]
+    opening = f"int {signature.name}_{function}("
+    is_short = len(opening + ", ".join(parameters)) <= _WIDTH - 2
+    return opening + (", " if is_short else ",\n" + " " * len(opening)).join(parameters) + ");"
+
+
+def _run(signature: Signature) -> Iterator[str]:
+    what = "one pulse" if signature.pulsing else "one step" if signature.has_state else "the model"
+    notes = [f"Runs {what}. Arrays are dense and row-major, and no output may overlap another array."]
+    notes += ["A call that fails leaves the stream as it was."] * signature.has_state
+    notes += [f"shape_{t.word} gets the shape of {t.identifier}, which the data decides." for t in signature.late]
+    yield _comment(" ".join(notes))
+    yield _prototype(signature, "run", [], [f"size_t shape_{t.word}[{t.fact.rank}]" for t in signature.late])
+
+
+def _flush(signature: Signature) -> Iterator[str]:
+    yield _comment(
+        f"Ends the clip, which is `steps` longer than the pulses so far: 0 to {signature.most_steps}. "
+        "Each streamed input holds just its remaining frames, and may be NULL if it has none. "
+        "Each output gets the rest of its clip, with no warm-up, and `frames` gets how many frames that is. "
+        "Here the time axis of each array is as long as its frames."
+    )
+    yield _prototype(signature, "flush", ["size_t steps"], [f"size_t frames[{len(signature.outputs)}]"])

@@ -1,0 +1,148 @@
+"""What a library's functions take, and how much room each argument needs."""
+
+from __future__ import annotations
+
+import itertools
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Literal
+
+from rillet.codegen.generate import Interface
+from rillet.export.bounds import Bounds
+from rillet.graph import Dim, Fact, Graph, Shape, dims
+from rillet.graph.streaming import Pulsing, Timeline
+
+_LONGEST_IDENTIFIER = 48
+_LONG_CLIP = 1 << 20  # pulses, by which the start of a clip no longer bends any length
+
+
+class Outcome(IntEnum):
+    """What a call returns. Users' programs hold these numbers."""
+
+    OK = 0
+    TOO_LARGE = 1
+    BAD_SIZES = 2
+    BAD_INDEX = 3
+    ENDED = 4
+
+
+MEANINGS = {
+    Outcome.OK: "success",
+    Outcome.TOO_LARGE: "a size is past its bound",
+    Outcome.BAD_SIZES: "the sizes do not suit the model or the stream so far, or scores outweigh a finite mask",
+    Outcome.BAD_INDEX: "an index in the data is out of range",
+    Outcome.ENDED: "the stream has been flushed",
+}
+
+
+@dataclass(frozen=True)
+class Size:
+    """A symbol of the inputs' shapes."""
+
+    symbol: str
+    word: str
+    """Its name as part of an identifier."""
+    bound: int
+
+    @property
+    def identifier(self) -> str:
+        return f"n_{self.word}"
+
+
+@dataclass(frozen=True)
+class Tensor:
+    side: Literal["in", "out"]
+    name: str
+    word: str
+    fact: Fact
+    room: int
+    """The most elements in a run."""
+    timeline: Timeline | None
+    tail: int
+    """The most elements in a flush."""
+    is_late: bool
+    """Whether the data decides its shape."""
+
+    @property
+    def identifier(self) -> str:
+        return f"{self.side}_{self.word}"
+
+    @property
+    def bytes(self) -> int:
+        return self.room * self.fact.dtype.itemsize
+
+
+class Signature:
+    def __init__(self, name: str, interface: Interface, bounds: Bounds, symbols: list[str]) -> None:
+        self.name, self.pulsing, self.has_state = name, interface.pulsing, bool(interface.state.views)
+        self.sizes = [Size(symbol, word, bounds.limits[symbol]) for symbol, word in _words(symbols).items()]
+        self.most_steps = _most_steps(self.pulsing, bounds.limits) if self.pulsing else 0
+        """In a flush."""
+        self._bounds = bounds
+        late = {name for i, name in enumerate(interface.outputs) if i in interface.late}
+        self.inputs = self._tensors("in", interface.inputs, self.pulsing.inputs if self.pulsing else {}, set())
+        self.outputs = self._tensors("out", interface.outputs, self.pulsing.outputs if self.pulsing else {}, late)
+        self.tensors = self.inputs + self.outputs
+        self.late = [tensor for tensor in self.outputs if tensor.is_late]
+
+    def _tensors(
+        self, side: Literal["in", "out"], facts: Mapping[str, Fact], lines: Mapping[str, Timeline], late: set[str]
+    ) -> list[Tensor]:
+        tensors = []
+        for name, word in _words(facts).items():
+            fact, line = facts[name], lines.get(name)
+            room = self._bounds.most_elements(fact.shape)
+            tail = room // line.frames * self._most_frames_left(line) if line else room
+            tensors.append(Tensor(side, name, word, fact, room, line, tail, name in late))
+        return tensors
+
+    def _most_frames_left(self, line: Timeline) -> int:
+        assert self.pulsing
+        done, steps = dims.symbol("#done"), dims.symbol("#steps")
+        length = dims.substitute(line.length, {self.pulsing.symbol: done * self.pulsing.size + steps})
+        return self._bounds.most(length + line.delay - done * line.frames, {"#steps": self.most_steps})
+
+    def spelled(self, dim: Dim) -> str:
+        """In terms of the arguments, and with no text of the model's in it."""
+        names = {size.symbol: size.identifier for size in self.sizes}
+        names |= {self.pulsing.symbol: "N"} if self.pulsing else {}
+        if dims.symbols_of(dim) - names.keys():
+            return "?"
+        return str(dims.substitute(dim, {symbol: dims.symbol(name) for symbol, name in names.items()}))
+
+
+def symbols_in(graph: Graph) -> list[str]:
+    """In the order in which the inputs' shapes first name them."""
+    shapes: Iterable[Shape] = (wire.shape for wire in graph.inputs)
+    return list(dict.fromkeys(name for shape in shapes for dim in shape for name in sorted(dims.symbols_of(dim))))
+
+
+def _most_steps(pulsing: Pulsing, limits: Mapping[str, int]) -> int:
+    """A pulse's worth, or more if an input that is shorter than the others has no whole pulse by then."""
+
+    def is_short(line: Timeline, steps: int) -> bool:
+        sizes = {**limits, pulsing.symbol: _LONG_CLIP * pulsing.size + steps}
+        return dims.value_of(line.length, sizes) < (_LONG_CLIP + 1) * line.frames
+
+    lines = pulsing.inputs.values()
+    return next(steps for steps in itertools.count(pulsing.size) if not any(is_short(line, steps) for line in lines))
+
+
+def _words(names: Iterable[str]) -> dict[str, str]:
+    """Letters, digits and single underscores. They differ even in upper case, and a prefix keeps them from keywords."""
+    words: dict[str, str] = {}
+    taken: set[str] = set()
+    for name in names:
+        stem = "_".join(re.findall("[A-Za-z0-9]+", name))[:_LONGEST_IDENTIFIER].rstrip("_") or "unnamed"
+        spellings = itertools.chain([stem], (f"{stem}_{n}" for n in itertools.count(2)))
+        words[name] = next(word for word in spellings if word.upper() not in taken)
+        taken.add(words[name].upper())
+    return words
+
+
+def quoted(name: str) -> str:
+    """A name that cannot end a comment, splice lines or be a trigraph."""
+    plain = (c if " " <= c <= "~" and c not in '*?\\"<' else f"<U+{ord(c):04X}>" for c in name)
+    return f'"{"".join(plain)}"'

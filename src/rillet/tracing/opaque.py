@@ -1,0 +1,199 @@
+"""Operators whose functions cannot be traced, and so run in Python."""
+
+from __future__ import annotations
+
+import inspect
+import itertools
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import numpy as np
+
+from rillet.graph import Array, Cost, Error, Fact, Node, Op, ShapeError, Validation, readers_of, scope
+from rillet.graph.facts import I64, is_float, parse_fact
+from rillet.ops import Wire, emit_all
+from rillet.ops.functions import full
+from rillet.tracing.calling import listed
+from rillet.tracing.locations import blaming_user
+from rillet.tracing.operators import Arguments, Operator, summed_to
+from rillet.tracing.tracer import Tracer, dims_of
+
+_TICKET = Fact(I64, ())
+
+
+class Context:
+    """What one call of an opaque operator leaves for its backward. Any attribute may be set, too."""
+
+    saved: tuple[Any, ...] = ()
+
+    def save(self, *arrays: Any) -> None:
+        """Keep these as `saved`."""
+        self.saved = arrays
+
+
+class OpaqueOperator(Operator):
+    def __init__(
+        self, name: str, function: Callable[..., Any], facts: Callable[..., Any], machine_ops: Callable[..., Any] | None
+    ) -> None:
+        super().__init__(name, function)
+        self._facts, self._machine_ops = facts, machine_ops
+        if _takes_context(function):
+            self._signature = self._signature.replace(parameters=list(self._signature.parameters.values())[1:])
+
+    def _run(self, *args: Any, **kwargs: Any) -> Any:
+        return self._forward(*[Context()] * _takes_context(self._forward), *args, **kwargs)
+
+    def _trace(self, arguments: Arguments) -> Any:
+        inputs = [x.wire for x in arguments.as_tensors()]
+        present = [None if x is None else True for x in arguments.tensors]
+        use = _Use(self, self._backward, Arguments(present, arguments.attributes))
+        with blaming_user(ShapeError):
+            if any(isinstance(value, Tracer) for value in arguments.attributes.values()):
+                raise scope.refuse(f"{self.name} is given a tensor as an attribute. Make it a positional parameter")
+            declared = use.call(self._facts, [wire.fact for wire in inputs])
+            results = tuple(_as_fact(fact, inputs) for fact in listed(declared))
+            counts = self._machine_ops and use.call(self._machine_ops, [x.fact for x in inputs])
+            cost = None if self._machine_ops is None else _as_cost(counts, [*(x.fact for x in inputs), *results])
+        keeps = self._backward is not None and _takes_context(self._backward)
+        op = HostCall(use, scope.current_origin(), results, cost, keeps)
+        outputs = list(map(Tracer, emit_all(op, *inputs)[: len(results)]))
+        return tuple(outputs) if isinstance(declared, tuple | list) else outputs[0]
+
+
+def _takes_context(function: Callable[..., Any]) -> bool:
+    return next(iter(inspect.signature(function).parameters), None) == "ctx"
+
+
+def _as_fact(declared: object, inputs: Sequence[Wire]) -> Fact:
+    fact = parse_fact(declared, scope.current_origin()).completed() if isinstance(declared, str) else declared
+    if not isinstance(fact, Fact):
+        raise scope.refuse(f"facts= must give a rillet.Fact(dtype, shape) for each output, not {declared!r}")
+    for dim in (shape := dims_of(tuple(fact.shape))):
+        scope.require(dim, at_least=0, reason="a size cannot be negative")
+    known = frozenset[str]().union(*(wire.producer.symbols | set(wire.producer.op.binds) for wire in inputs))
+    if unknown := {name for dim in shape if not isinstance(dim, int) for name in dim.symbols} - known:
+        raise scope.refuse(f"facts= gives the size {min(unknown)}, which no input has")
+    return Fact(np.dtype(fact.dtype), shape)
+
+
+def _as_cost(counts: object, moved: Sequence[Fact]) -> Cost:
+    if not isinstance(counts, Mapping) or not counts.keys() <= {"adds", "muls", "compares", "divides"}:
+        raise scope.refuse(f"machine_ops= must give a dict of adds, muls, compares and divides, not {counts!r}")
+    return Cost(**dict(zip(counts, dims_of(list(counts.values())), strict=True))) + Cost.moving(*moved)
+
+
+@dataclass(frozen=True, eq=False)
+class _Use:
+    """What a node and the nodes of its gradients share."""
+
+    operator: OpaqueOperator
+    backward: Callable[..., Any] | None
+    arguments: Arguments
+    contexts: dict[int, Context] = field(default_factory=dict)
+    """By ticket. A ticket is a tensor of the graph, so each run, thread and step of a loop finds its own."""
+    tickets: itertools.count[int] = field(default_factory=itertools.count)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Use, (self.operator, self.backward, self.arguments)  # contexts belong to the runs of this process
+
+    def call(self, function: Callable[..., Any], tensors: Sequence[Any], *leading: Any) -> Any:
+        given = iter(tensors)
+        spaced = (None if x is None else next(given) for x in self.arguments.tensors)
+        return function(*leading, *spaced, **self.operator._attributes_for(function, self.arguments))
+
+
+@dataclass(frozen=True)
+class _OnHost(Op):
+    use: _Use = field(repr=False)
+    node: str = field(repr=False)
+    results: tuple[Fact, ...] = field(repr=False)
+
+    families = ("opaque",)
+
+    @property
+    def validation(self) -> Validation:
+        """Nothing says that the function is pure, so no call is folded or merged with another."""
+        return Validation.RANDOM
+
+    def _checked(self, found: Sequence[Any], what: str) -> list[Array]:
+        arrays = list(map(np.asarray, found))
+        if (given := tuple(Fact(x.dtype, x.shape) for x in arrays)) != self.results:
+            actual, declared = (" and ".join(f"[{fact}]" for fact in facts) for facts in (given, self.results))
+            raise scope.refuse(f"{what} gave {actual or 'nothing'}, where its facts say {declared}")
+        return arrays
+
+
+@dataclass(frozen=True)
+class HostCall(_OnHost):
+    """If it `keeps` its context, its last output is the ticket for that."""
+
+    counts: Cost | None = field(repr=False)
+    keeps: bool = field(repr=False)
+
+    @property
+    def name(self) -> str:
+        return self.use.operator.name
+
+    def facts(self, inputs: Sequence[Fact]) -> Sequence[Fact]:
+        return [*self.results, *[_TICKET] * self.keeps]
+
+    def eval(self, inputs: Sequence[Array]) -> Sequence[Array]:
+        """The inputs are copied, since the function may change or keep them, and they lie in the run's own memory."""
+        context, forward = Context(), self.use.operator._forward
+        with scope.origin(self.node), blaming_user(Error):
+            found = self.use.call(forward, [x.copy() for x in inputs], *[context] * _takes_context(forward))
+            outputs = self._checked(listed(found), self.name)
+        if not self.keeps:
+            return outputs
+        self.use.contexts[ticket := next(self.use.tickets)] = context
+        return [*outputs, np.array(ticket, I64)]
+
+    def cost(self, inputs: Sequence[Fact]) -> Cost | None:
+        return self.counts
+
+    def expand(self, node: Node[Self]) -> Sequence[Wire] | None:
+        """A context that no gradient asks for is not kept."""
+        if not self.keeps or readers_of(node.outputs[-1]):
+            return None
+        return [*emit_all(replace(self, keeps=False), *node.inputs), full((), 0, I64)]
+
+    def backward(self, node: Node[Self], grads: Sequence[Wire | None]) -> Sequence[Wire | None]:
+        if self.use.backward is None:
+            raise Error(
+                f'cannot differentiate "{self.node}": the opaque operator {self.name} has no backward. '
+                "Give it one with @operator.backward."
+            )
+        count = len(self.results)
+        given = [grad or full(y.shape, 0, y.dtype) for grad, y in zip(grads, node.outputs[:count], strict=False)]
+        op = HostBackward(self.use, self.node, tuple(node.input_facts), count)
+        return emit_all(op, *node.inputs, *given, *node.outputs[count:])
+
+
+@dataclass(frozen=True)
+class HostBackward(_OnHost):
+    """From the inputs of a call, the gradients of its outputs, and any ticket, to the gradients of its inputs."""
+
+    outputs: int = field(repr=False)
+
+    @property
+    def name(self) -> str:
+        return f"the backward of {self.use.operator.name}"
+
+    def facts(self, inputs: Sequence[Fact]) -> Sequence[Fact]:
+        return self.results
+
+    def eval(self, inputs: Sequence[Array]) -> Sequence[Array]:
+        use, count, copies = self.use, len(self.results), [x.copy() for x in inputs]
+        grads, tickets = copies[count : count + self.outputs], copies[count + self.outputs :]
+        leading = [*(use.contexts.pop(int(ticket)) for ticket in tickets), tuple(grads) if grads[1:] else grads[0]]
+        backward: Any = use.backward
+        with scope.origin(self.node), blaming_user(Error):
+            found = use.call(backward, copies[:count], *leading)
+            return self._checked(list(map(_fitted, use.operator._gradients(found, use.arguments), inputs)), self.name)
+
+
+def _fitted(grad: Any, x: Array) -> Array:
+    if grad is None or not is_float(x.dtype):
+        return np.zeros_like(x)
+    return np.asarray(summed_to(np.asarray(grad), x.shape, np.shape(grad)), x.dtype)

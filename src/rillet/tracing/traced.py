@@ -1,0 +1,147 @@
+"""Operators whose functions are traced."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, Self
+
+from rillet.graph import Error, Graph, Node, Validation, scope
+from rillet.graph.facts import is_float
+from rillet.ops import Wire, emit_all, from_sizes
+from rillet.ops.bodies import closure
+from rillet.ops.calls import Function, inline
+from rillet.ops.functions import full
+from rillet.tracing.calling import lifted_result, listed
+from rillet.tracing.conversions import cast, holds_tracer, lift
+from rillet.tracing.locations import blaming_user, untraceable
+from rillet.tracing.operators import Arguments, Operator, summed_to
+from rillet.tracing.tracer import Operand, Tracer, is_weak
+
+_HIGHEST_ORDER = 2
+_reversing: ContextVar[tuple[Operator, ...]] = ContextVar("operators whose backwards are being traced", default=())
+
+
+@dataclass(frozen=True)
+class TracedFunction(Function):
+    reverse: Graph | str | None = field(repr=False)
+    """The user's backward, from the inputs and the outputs' gradients; or why it could not be traced."""
+
+    @property
+    def nested_graphs(self) -> Mapping[str, Graph]:
+        return {"body": self.body, **({"reverse": self.reverse} if isinstance(self.reverse, Graph) else {})}
+
+    def backward(self, node: Node[Self], grads: Sequence[Wire | None]) -> Sequence[Wire | None]:
+        if isinstance(self.reverse, str):
+            raise Error(f"cannot differentiate {self.title}: {self.reverse}")
+        if self.reverse:
+            given = (grad or full(y.shape, 0, y.dtype) for grad, y in zip(grads, node.outputs, strict=True))
+            return inline(self.reverse, [*node.inputs, *given])
+        from rillet.transforms.gradients import pull_back
+
+        # The body is computed again, and merges with the first once both are inlined.
+        return pull_back(self.expand(node), grads, node.inputs)
+
+
+class TracedOperator(Operator):
+    def _run(self, *args: Any, **kwargs: Any) -> Any:
+        return self._forward(*args, **kwargs)
+
+    def _trace(self, arguments: Arguments) -> Any:
+        """One node if it can be: if it reads only its inputs, which are real, and has no size that data decide."""
+        tensors = arguments.as_tensors()
+        inputs = [part for x in tensors for part in x.parts]
+        returned: list[Any] = []
+
+        def forward(entries: list[Wire]) -> list[Wire]:
+            with blaming_user():
+                result = _called(self._forward, arguments, tensors, entries, spoils=True)
+                returned.extend(
+                    [isinstance(result, tuple | list), *(lifted_result(x, self.name) for x in listed(result))]
+                )
+                return [part for x in returned[1:] for part in x.parts]
+
+        body, captured = closure(forward, [wire.fact for wire in inputs])
+        is_tuple, *results = returned
+        if not results:
+            raise untraceable(f"{self.name}, which gives nothing", "Return an array, or a tuple of them.")
+        is_whole = not (captured or body.binders or any(x.dtype.kind == "c" for x in tensors + results))
+        if self._backward and not is_whole:
+            raise untraceable(
+                f'"{scope.current_origin()}" with a backward of its own',
+                "Pass it every tensor as an argument, none complex, and let no size depend on data.",
+            )
+        is_known = all(wire.value is not None or wire.symbolic_value is not None for wire in inputs)
+        is_repeatable = body.validation is not Validation.RANDOM
+        if is_whole and not is_known and (self._backward or is_repeatable):
+            for guard in body.guards:
+                scope.current_scope().add_guard(guard)
+            reverse = self._reversed(arguments, tensors, body, is_tuple)
+            outputs = emit_all(
+                TracedFunction(self.name, body, arguments.attributes, arguments.blanks, reverse), *inputs
+            )
+        else:
+            outputs = body.replay(inputs + captured, _folding)
+        wires = iter(outputs)
+        results = [Tracer(*(next(wires) for _ in x.parts)) for x in results]
+        return tuple(results) if is_tuple else results[0]
+
+    def _reversed(self, arguments: Arguments, tensors: list[Tracer], body: Graph, is_tuple: bool) -> Graph | str | None:
+        """It is traced at once, so that the cache sees it. A fault in it waits for whoever wants a gradient."""
+        if (function := self._backward) is None:
+            return None
+        if _reversing.get().count(self) == _HIGHEST_ORDER:
+            return f"its backward calls it, which is followed for only {_HIGHEST_ORDER} orders of gradient."
+        arguments = replace(arguments, attributes=self._attributes_for(function, arguments))
+
+        def backward(entries: list[Wire]) -> list[Wire]:
+            grads = tuple(map(Tracer, entries[len(tensors) :]))
+            with blaming_user():
+                found = _called(partial(function, grads if is_tuple else grads[0]), arguments, tensors, entries)
+                return list(map(_fitted, self._gradients(found, arguments), entries))
+
+        token = _reversing.set((*_reversing.get(), self))
+        try:
+            reverse, captured = closure(backward, [wire.fact for wire in body.inputs + body.outputs])
+        except Error as error:
+            return str(error)
+        finally:
+            _reversing.reset(token)
+        return "its backward reads a tensor that is not an argument." if captured else reverse
+
+
+def _called(
+    function: Callable[..., Any], arguments: Arguments, tensors: list[Tracer], entries: list[Wire], spoils: bool = False
+) -> Any:
+    """Call it with `entries` standing for `tensors`."""
+    outer, wires = iter(tensors), iter(entries)
+    inner = [None if x is None else _standing_for(x, next(outer), wires) for x in arguments.tensors]
+    result = function(*inner, **arguments.attributes)
+    for x, own in zip(arguments.tensors, inner, strict=True):
+        if spoils and isinstance(x, Tracer) and isinstance(own, Tracer) and own.was_changed:
+            x.spoil()
+    return result
+
+
+def _standing_for(x: Operand, tensor: Tracer, wires: Any) -> Operand:
+    """Numbers stay numbers, and a few fixed integers stay plain, so that they can be axes and shapes."""
+    entry = tensor.map(lambda part: next(wires))
+    if is_weak(x):
+        return x
+    known = tensor.parts[0]
+    if known.value is not None and known.symbolic_value is not None:
+        return known.value.copy() if holds_tracer(x) else x
+    return entry if known.symbolic_value is None else Tracer(from_sizes(known.symbolic_value, known.dtype))
+
+
+def _folding(node: Node[Any], inputs: list[Wire]) -> Sequence[Wire]:
+    return emit_all(node.op, *inputs)
+
+
+def _fitted(grad: Operand, x: Wire) -> Wire:
+    if grad is None or not is_float(x.dtype):
+        return full(x.shape, 0, x.dtype)
+    tracer = lift(grad)
+    return cast(summed_to(tracer, x.shape, tracer.dims), x.dtype).wire.broadcast_to(x.shape)
