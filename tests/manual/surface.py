@@ -38,7 +38,7 @@ def listing():
     modules = (rillet, rillet.extend, rillet.onnx_backend)
     exported = {f"{module.__name__}.{name}": getattr(module, name) for module in modules for name in module.__all__}
     samples = list(_samples())
-    kinds = [type(sample) for sample in samples if not isinstance(sample, rillet.extend.Operator)]
+    kinds = [type(sample) for sample in samples if not isinstance(sample, rillet.extend.Operator | rillet.extend.Wire)]
     returned = {f"(returned) {kind.__name__}": kind for kind in kinds if kind not in exported.values()}
     entries = [_entry(name, thing, samples) for name, thing in (exported | returned).items()]
     entries += [_command("rillet", typer.main.get_command(app))]

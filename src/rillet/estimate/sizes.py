@@ -8,8 +8,7 @@ from collections.abc import Collection, Mapping
 import numpy as np
 
 from rillet.graph import Dim, Graph, Input, InputError, dims
-from rillet.graph.graph import evaluate_node
-from rillet.graph.node import ancestry
+from rillet.graph.graph import ancestry, evaluate_node
 from rillet.graph.streaming import LENGTH, POSITION
 from rillet.ops import Loop
 

@@ -1,32 +1,223 @@
-"""The one graph type: inputs, outputs, and whatever lies between them."""
+"""The IR: a `Graph` is made of `Node`s, each of which applies an `Op` to `Wire`s.
+
+The four share a module because each is defined by the others: an operator may hold graphs, and rewrite its own node.
+"""
 
 from __future__ import annotations
 
 import dataclasses
 import heapq
+import itertools
+from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any, ClassVar, Generic, Self, TypeAlias, TypeVar
 
 import numpy as np
 
-from rillet.graph import dims
+from rillet.graph import dims, limits, scope
+from rillet.graph.attributes import substituted, symbols_in
 from rillet.graph.errors import InputError, ShapeError
 from rillet.graph.facts import Array, Fact, solve_sizes
-from rillet.graph.node import Input, Node
-from rillet.graph.op import Cost, Validation, is_outside
+from rillet.graph.methods import TensorMethods
 from rillet.graph.scope import Guard, Scope, current_scope
 from rillet.graph.streaming import Pulsing, State
+from rillet.graph.traits import Axes, Cost, Validation
 
-if TYPE_CHECKING:
-    from rillet.ops.wire import Wire
+Replacement: TypeAlias = "Wire | Sequence[Wire] | None"
+"""What a rewrite gives: new wires for a node's outputs, or None to leave the node as it is."""
+OpT_co = TypeVar("OpT_co", bound="Op", covariant=True)
+
+_serials = itertools.count()
+
+
+def next_serial() -> int:
+    """A number above that of every node made so far, and under that of every later one."""
+    return next(_serials)
+
+
+@dataclass(frozen=True)
+class Op(ABC):
+    """An operator. Subclasses are frozen dataclasses, and equal operators on equal inputs merge.
+
+    It says what the operator means. What a stage does with it is registered in that stage.
+    """
+
+    families: ClassVar[tuple[str, ...]] = ()
+    is_canonic: ClassVar[bool] = True
+    is_foldable: ClassVar[bool] = True
+    """Whether constant inputs should make it a constant."""
+    overlaps: ClassVar[bool] = False
+    """Whether its output is a view that repeats input elements, as sliding windows do. That is never stored."""
+
+    @property
+    def name(self) -> str:
+        return type(self).__name__
+
+    @property
+    def info(self) -> str:
+        """The attributes, for dumps."""
+        shown = ((field.name, getattr(self, field.name)) for field in dataclasses.fields(self) if field.repr)
+        return " ".join(f"{name}={value}" for name, value in shown)
+
+    @property
+    def validation(self) -> Validation:
+        return Validation.EXACT
+
+    @property
+    def nested_graphs(self) -> Mapping[str, Graph]:
+        """The bodies, each under the name of the field that holds it."""
+        return {}
+
+    @property
+    def binds(self) -> tuple[str, ...]:
+        """The symbols that get their values when this operator runs."""
+        return ()
+
+    @abstractmethod
+    def facts(self, inputs: Sequence[Fact]) -> Sequence[Fact]:
+        """Validate the inputs' dtypes and shapes, and give the outputs'."""
+
+    @abstractmethod
+    def eval(self, inputs: Sequence[Array]) -> Sequence[Array]:
+        """Plain NumPy. Symbols in attributes have been replaced by their values."""
+
+    def eval_sizes(self, inputs: Sequence[Array]) -> Sequence[Array] | None:
+        """`eval` on object arrays of dims, where the operator can do that."""
+        return None
+
+    def bound_sizes(self, outputs: Sequence[Array]) -> Sequence[int]:
+        """The values of `binds`, given what `eval` returned."""
+        return ()
+
+    def axes(self, inputs: Sequence[Fact]) -> Axes:
+        """What each output axis reads. The default, everything, is always safe."""
+        return [[()] * fact.rank for fact in self.facts(inputs)]
+
+    def cost(self, inputs: Sequence[Fact]) -> Cost | None:
+        """None when it is not known."""
+        return None
+
+    def declutter(self, node: Node[Self]) -> Replacement:
+        """Wires that say the same with simpler operators, if there are any."""
+        return None
+
+    def expand(self, node: Node[Self]) -> Replacement:
+        """Like `declutter`, but asked only when the node is streamed, compiled or saved. Gradients see it whole."""
+        return None
+
+    def free_symbols(self) -> frozenset[str]:
+        """The symbols that the attributes mention, and that something else must bind."""
+        found = symbols_in(tuple(getattr(self, field.name) for field in dataclasses.fields(self)))
+        nested = (graph.free_symbols for graph in self.nested_graphs.values())
+        return found.union(*nested).difference(self.binds)
+
+    def with_sizes(self, sizes: Mapping[str, int]) -> Self:
+        """This operator with the values of its free symbols filled in."""
+        sizes = {name: sizes[name] for name in self.free_symbols() if name in sizes}
+        if not sizes:
+            return self
+        changes = {field.name: substituted(getattr(self, field.name), sizes) for field in dataclasses.fields(self)}
+        changes |= {label: graph.with_sizes(sizes) for label, graph in self.nested_graphs.items()}
+        return dataclasses.replace(self, **changes)
+
+
+def is_outside(op: Op) -> bool:
+    """Whether its class is the user's, whose equality and `eval` are not taken on trust."""
+    return not type(op).__module__.startswith("rillet.")
+
+
+class Wire(TensorMethods):
+    """One output of a node. `==` is identity, so that wires can be keys. `equal` compares elements."""
+
+    __slots__ = ("fact", "producer", "slot")
+
+    def __init__(self, producer: Node[Op], slot: int, fact: Fact) -> None:
+        self.producer = producer
+        self.slot = slot
+        self.fact = fact
+
+    def __repr__(self) -> str:
+        return f"<{self.producer.op.name} {self.fact}>"
+
+
+class Node(Generic[OpT_co]):
+    """An operator applied to wires. Nodes are immutable, so graphs share them freely."""
+
+    def __init__(self, op: OpT_co, inputs: Sequence[Wire], wire_type: type[Wire]) -> None:
+        self.op = op
+        self.inputs = tuple(inputs)
+        self.origin = scope.current_origin()
+        """The name, in the user's model, of the node that this one comes from."""
+        self.serial = next_serial()
+        self.depth: int = 1 + max((wire.producer.depth for wire in self.inputs), default=0)
+        facts = op.facts(given := self.input_facts)
+        limits.budget().admit(self.origin, given, facts, overlaps=op.overlaps)
+        self.outputs = tuple(wire_type(self, slot, fact) for slot, fact in enumerate(facts))
+
+    def __repr__(self) -> str:
+        return f'<{self.op.name} {self.op.info} from "{self.origin}">'
+
+    @property
+    def input_facts(self) -> list[Fact]:
+        return [wire.fact for wire in self.inputs]
+
+    @property
+    def output(self) -> Wire:
+        (only,) = self.outputs
+        return only
+
+    @cached_property
+    def symbols(self) -> frozenset[str]:
+        """The symbols that must have values before this node can run."""
+        shapes = dims.symbols_of(*(dim for wire in self.outputs for dim in wire.fact.shape))
+        return shapes.difference(self.op.binds) | self.op.free_symbols()
+
+    def rebuilt(self, inputs: Sequence[Wire], op: Op | None = None) -> Node[Any]:
+        """A node of the same origin on other inputs; this very node if nothing differs."""
+        if op is None and all(new is old for new, old in zip(inputs, self.inputs, strict=True)):
+            return self
+        with scope.origin(self.origin):
+            return Node(op or self.op, inputs, type(self.outputs[0]))
+
+
+@dataclass(frozen=True, eq=False)
+class Input(Op):
+    """Where a value enters a graph."""
+
+    label: str
+    fact: Fact
+
+    __eq__ = object.__eq__
+    __hash__ = object.__hash__
+
+    def facts(self, inputs: Sequence[Fact]) -> Sequence[Fact]:
+        return [self.fact]
+
+    def eval(self, inputs: Sequence[Array]) -> Sequence[Array]:
+        raise AssertionError(f'"{self.label}" is not an input of the graph that reads it')
+
+    def cost(self, inputs: Sequence[Fact]) -> Cost:
+        return Cost()
+
+
+def ancestry(wires: Iterable[Wire], within: Callable[[Node[Any]], bool] = lambda node: True) -> list[Node[Any]]:
+    """The nodes that `wires` are computed by, as far back as `within` holds, oldest first."""
+    found = set()
+    pending = [wire.producer for wire in wires]
+    while pending:
+        node = pending.pop()
+        if node not in found and within(node):
+            found.add(node)
+            pending += [wire.producer for wire in node.inputs]
+    return sorted(found, key=lambda node: node.serial)
 
 
 @dataclass(frozen=True, eq=False)
 class Graph:
-    """Immutable. Only what the outputs need belongs to it, so dead code never exists."""
+    """Inputs, outputs, and the nodes that the outputs need, so dead code never exists. It is immutable."""
 
     inputs: tuple[Wire, ...]
     outputs: tuple[Wire, ...]
@@ -117,7 +308,7 @@ class Graph:
 
     @cached_property
     def validation(self) -> Validation:
-        """The loosest among the nodes."""
+        """The least exact of its nodes' validations."""
         found = {node.op.validation for node in self.nodes} | {Validation.EXACT}
         return next(kind for kind in reversed(Validation) if kind in found)
 
@@ -161,7 +352,7 @@ class Graph:
         """Run in NumPy: the oracle for generated code."""
         shapes = zip(self.input_names, self.inputs, inputs, strict=True)
         sizes = solve_sizes(((name, wire.fact.shape, x.shape) for name, wire, x in shapes), self.given_sizes)
-        unchecked = _check(self.guards, sizes)
+        unchecked = _check_guards(self.guards, sizes)
         values, kept = dict(zip(self.inputs, inputs, strict=True)), {*self.inputs, *self.outputs}
         for node in self.nodes:
             if node.outputs[0] in values:
@@ -170,7 +361,7 @@ class Graph:
             values.update(zip(node.outputs, results, strict=True))
             if node.op.binds:
                 sizes.update(zip(node.op.binds, node.op.bound_sizes(results), strict=True))
-                unchecked = _check(unchecked, sizes)
+                unchecked = _check_guards(unchecked, sizes)
             for wire in set(node.inputs) - kept:
                 if self.readers[wire][-1] is node:
                     del values[wire]
@@ -184,11 +375,11 @@ def evaluate_node(node: Node[Any], inputs: Sequence[Array], sizes: Mapping[str, 
             results = (node.op.with_sizes(sizes) if sizes else node.op).eval(inputs)
     except IndexError as error:
         raise InputError(f'"{node.origin}": {error}.') from None
-    return _as_promised(node, results, sizes) if is_outside(node.op) else list(map(np.asarray, results))
+    return _checked_results(node, results, sizes) if is_outside(node.op) else list(map(np.asarray, results))
 
 
-def _as_promised(node: Node[Any], results: object, sizes: Mapping[str, int]) -> list[Array]:
-    """What an outside operator's `eval` gave, if that is what its facts say."""
+def _checked_results(node: Node[Any], results: object, sizes: Mapping[str, int]) -> list[Array]:
+    """The results of a user's `eval`, checked against the facts that its operator declared."""
     op = node.op
     if not isinstance(results, Iterable) or isinstance(results, np.ndarray):
         raise ShapeError(f'"{node.origin}": the eval of {op.name} must give a list, with an array for each output.')
@@ -196,9 +387,9 @@ def _as_promised(node: Node[Any], results: object, sizes: Mapping[str, int]) -> 
     if op.binds and len(arrays) == len(node.outputs):
         sizes = {**sizes, **dict(zip(op.binds, op.bound_sizes(arrays), strict=True))}
     given = [Fact(x.dtype, x.shape) for x in arrays]
-    promised = [Fact(wire.dtype, tuple(dims.substitute(dim, sizes) for dim in wire.shape)) for wire in node.outputs]
-    if given != promised:
-        actual, declared = (" and ".join(f"[{fact}]" for fact in facts) for facts in (given, promised))
+    expected = [Fact(wire.dtype, tuple(dims.substitute(dim, sizes) for dim in wire.shape)) for wire in node.outputs]
+    if given != expected:
+        actual, declared = (" and ".join(f"[{fact}]" for fact in facts) for facts in (given, expected))
         raise ShapeError(
             f'"{node.origin}": the eval of {op.name} gave {actual or "nothing"}, where its facts say {declared}. '
             "Correct one of the two."
@@ -206,7 +397,7 @@ def _as_promised(node: Node[Any], results: object, sizes: Mapping[str, int]) -> 
     return arrays
 
 
-def _check(guards: Sequence[Guard], sizes: Mapping[str, int]) -> list[Guard]:
+def _check_guards(guards: Sequence[Guard], sizes: Mapping[str, int]) -> list[Guard]:
     """Raise for a guard that fails, and return those whose symbols have no value yet."""
     unchecked = []
     for guard in guards:

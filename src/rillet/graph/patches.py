@@ -8,18 +8,14 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence, Se
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 from rillet.graph import limits, scope
+from rillet.graph.attributes import exact_key
 from rillet.graph.errors import CompileError, ShapeError
-from rillet.graph.graph import Graph
-from rillet.graph.node import Node, Outlet, ancestry
-from rillet.graph.op import Op, Validation, merge_key
+from rillet.graph.graph import Graph, Node, Op, Replacement, Wire, ancestry, is_outside
+from rillet.graph.traits import Validation
 
-if TYPE_CHECKING:
-    from rillet.ops.wire import Wire
-
-Replacement: TypeAlias = "Wire | Sequence[Wire] | None"
 Rule: TypeAlias = Callable[[Node[Any]], Replacement]
 RuleT = TypeVar("RuleT", bound=Rule)
 Reader: TypeAlias = Node[Any] | None
@@ -194,7 +190,7 @@ class _Sweep:
         """Decide what stands for `old`. Yields the nodes that must be settled before it can go on."""
         settled = self._settled
         inputs = tuple(settled[wire] for wire in old.inputs)
-        equal = self._equal_nodes.get(key := (merge_key(old.op), inputs))
+        equal = self._equal_nodes.get(key := (_merge_key(old.op), inputs))
         node = equal or old.rebuilt(inputs, self._with_bodies_rewritten(old.op))
         if node is not old:
             self.readers.replace(old, inputs, node.outputs)
@@ -220,7 +216,7 @@ class _Sweep:
         with scope.origin(node.origin):
             for rule in self.rules._matching(node.op):
                 found = rule(node)
-                wires = () if found is None else (found,) if isinstance(found, Outlet) else tuple(found)
+                wires = () if found is None else (found,) if isinstance(found, Wire) else tuple(found)
                 if wires and wires != node.outputs:
                     patch = Patch(len(self.journal.entries), rule.__name__, node, wires)
                     patch.check()
@@ -228,6 +224,11 @@ class _Sweep:
                     self.journal._last = patch
                     return dataclasses.replace(patch, wires=tuple(map(_keeping_fixed_sizes, node.outputs, wires)))
         return None
+
+
+def _merge_key(op: Op) -> Hashable:
+    """Equal only for operators that surely compute the same. It holds while `op` lives."""
+    return exact_key(op) if is_outside(op) else op
 
 
 def _keeping_fixed_sizes(old: Wire, new: Wire) -> Wire:

@@ -1,4 +1,4 @@
-"""The surroundings of a graph under construction: whose node this is, and what its sizes must satisfy."""
+"""The context of a graph under construction: the user's name for new nodes, and the conditions on its sizes."""
 
 from __future__ import annotations
 
@@ -7,14 +7,11 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from rillet.graph import dims, limits
 from rillet.graph.dims import Dim
 from rillet.graph.errors import ShapeError
-
-if TYPE_CHECKING:
-    from rillet.graph.node import Node
 
 
 @dataclass(frozen=True)
@@ -38,9 +35,8 @@ class Guard:
     def complaint(self, sizes: Mapping[str, int]) -> str:
         given = ", ".join(f"{name}={sizes[name]}" for name in sorted(self.symbols) if name in sizes)
         condition = f"{self.left} {'==' if self.exact else '>='} {self.right}"
-        is_flag = (
-            self.exact and self.left == 0 and str(self.right).lstrip("#").isdigit()
-        )  # such as a count of failed checks
+        # A count of failed checks, which must be 0, would tell the user nothing.
+        is_flag = self.exact and self.left == 0 and str(self.right).lstrip("#").isdigit()
         detail = f" (it needs {condition}, and {given})" if given and not is_flag else ""
         return f'"{self.origin}": {self.reason}{detail}.'
 
@@ -52,7 +48,8 @@ class Scope:
         self.parent = _scope.get() if nested else None
         self.depth: int = self.parent.depth + 1 if self.parent else 0
         self.guards = {(guard.left - guard.right, guard.exact): guard for guard in guards}
-        self.binders: list[Node[Any]] = []
+        self.binders: list[Any] = []
+        """The nodes so far that give symbols their values. `Graph.close` takes them."""
         self._non_negative = {slack for slack, exact in self.guards if not exact}
         self._serials: Iterator[int] = self.parent._serials if self.parent else itertools.count()
 

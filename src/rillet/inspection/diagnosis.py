@@ -9,7 +9,7 @@ from typing import Any
 
 from rillet.codegen.cpu.entry import Options
 from rillet.graph import Error, Graph, Input, Journal, Node, StreamError
-from rillet.graph.node import ancestry
+from rillet.graph.graph import ancestry
 from rillet.graph.patches import Patch, journalling
 from rillet.inspection import engines
 from rillet.inspection.engines import Tensors

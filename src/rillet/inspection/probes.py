@@ -17,13 +17,14 @@ from rillet.codegen.lower.fusion import fuse
 from rillet.codegen.lower.lowering import computes_natively
 from rillet.graph import Array, Fact, Graph, Input, Journal, Node, Op, Validation
 from rillet.graph.facts import I64
-from rillet.graph.node import ancestry
+from rillet.graph.graph import ancestry
 from rillet.graph.patches import journalling
 from rillet.graph.streaming import State
 from rillet.inspection import engines
 from rillet.inspection.engines import Tensors
 from rillet.inspection.tolerances import Gap, leeways, measure_gap
 from rillet.ops import Concat, Constant, Delay, Iota, Sizes, ViewOp, Wire, placeholder
+from rillet.ops.wire import new_node
 
 Observed: TypeAlias = Sequence[Mapping[Wire, Array]]
 """Another engine's values, for each call."""
@@ -86,7 +87,7 @@ def first_difference(
         keeps_own = (accumulating and not allowed[wire].is_random) or theirs.shape != own.shape
         return own if keeps_own else theirs.astype(own.dtype, copy=False)
 
-    probed = _replayed(graph, watched, lambda old, new: Node(_Probe(partial(check, old)), [new], Wire).output)
+    probed = _replayed(graph, watched, lambda old, new: new_node(_Probe(partial(check, old)), new).output)
     try:
         for _ in engines.calls(probed, feeds):
             call += 1
@@ -118,7 +119,7 @@ def observe_kernels(graph: Graph, feeds: Tensors, options: Options) -> tuple[Obs
 
     def probe(old: Wire, new: Wire) -> Wire:
         nonlocal count
-        count = Node(_Probe(partial(record, old)), [count, new], Wire).output
+        count = new_node(_Probe(partial(record, old)), count, new).output
         return new
 
     probed = _replayed(graph, set(_written(graph)), probe)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from rillet.graph import Dim, Fact, Graph, Guard, Input, Node, Scope, ShapeError, Validation, dims, scope
-from rillet.graph.node import ancestry, next_serial
+from rillet.graph.graph import ancestry, next_serial
 from rillet.ops.control import If, Loop, Scan
 from rillet.ops.functions import full
 from rillet.ops.views import with_dim

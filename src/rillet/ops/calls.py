@@ -4,13 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
-from rillet.graph import Array, Cost, Fact, Graph, Node, scope
+from rillet.graph import Array, Cost, Fact, Graph, Node, Wire, scope
 from rillet.ops.control import Control
-
-if TYPE_CHECKING:
-    from rillet.ops.wire import Wire
 
 
 @dataclass(frozen=True)

@@ -4,16 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from rillet.graph import Array, Axes, Cost, Dim, Fact, Graph, Op, Reads, Validation, dims, scope
+from rillet.graph import Array, Axes, Cost, Dim, Fact, Graph, Op, Reads, Validation, Wire, dims, scope
 from rillet.graph.facts import BOOL, solve_sizes
 from rillet.ops.views import known
-
-if TYPE_CHECKING:
-    from rillet.ops.wire import Wire
 
 
 @dataclass(frozen=True)

@@ -5,17 +5,14 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias, cast
 
 import numpy as np
 
-from rillet.graph import Array, Axes, Cost, Dim, DType, Fact, Op, Validation, dims, scope
-from rillet.graph.facts import BOOL, F64, is_float
+from rillet.graph import Array, Axes, Cost, Dim, DType, Fact, Op, Validation, Wire, dims, scope
+from rillet.graph.facts import BOOL, F32, F64, is_float
 from rillet.ops.reductions import working_dtype
 from rillet.ops.views import broadcast_positions, broadcast_shape
-
-if TYPE_CHECKING:
-    from rillet.ops.wire import Wire
 
 Slope: TypeAlias = "Wire | float"
 """A partial derivative. A bool wire passes the gradient on where it is true."""
@@ -41,9 +38,11 @@ class MiniOp:
     """Whether finite operands can have a slope that is not finite."""
 
     def __call__(self, *operands: Wire | float) -> Wire:
-        from rillet.ops.wire import pointwise  # which is built on this module
-
-        return pointwise(self, *operands)
+        """As with a NumPy ufunc, the operands decide: a wire among them adds a node, and numbers give a float32."""
+        for operand in operands:
+            if isinstance(operand, Wire):
+                return operand._pointwise(self, *operands)
+        return cast(Wire, Elementwise(self).eval([np.asarray(x, F32) for x in operands])[0])
 
     def __repr__(self) -> str:
         return self.name
@@ -230,3 +229,6 @@ ERF = _transcendental("erf", _erf, 9, lambda y, x: [EXP(-(x * x)) * (2 / math.sq
 SIN: MiniOp = _transcendental("sin", np.sin, 12, lambda y, x: [COS(x)])
 COS: MiniOp = _transcendental("cos", np.cos, 12, lambda y, x: [-SIN(x)])
 POW = _transcendental("pow", _power, 22, _power_slopes, kinds="fiu", has_poles=True)
+
+BUILT_IN = {x.name: x for x in list(globals().values()) if isinstance(x, MiniOp)}
+"""The mini-ops above, by name."""

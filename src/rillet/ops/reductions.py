@@ -6,15 +6,14 @@ import math
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
 
 import numpy as np
 
 from rillet.graph import Array, Axes, Cost, Dim, DType, Fact, Op, Reads, Validation, dims, scope
 from rillet.graph.facts import BOOL, F32, F64, I64, is_float
+from rillet.graph.methods import Combiner as Combiner
 from rillet.ops.views import known, same_positions
 
-Combiner: TypeAlias = Literal["add", "mul", "max", "min"]
 COMBINERS: dict[Combiner, np.ufunc] = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from rillet.graph import Graph, Node, Op, Rules
-from rillet.graph.patches import Replacement
+from rillet.graph.graph import Replacement
 from rillet.ops.quantization import Conversion
 from rillet.transforms.declutter import declutter
 from rillet.transforms.quantize.integers import on_integers

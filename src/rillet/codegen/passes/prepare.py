@@ -25,6 +25,7 @@ from rillet.ops import elementwise as mini
 from rillet.ops.functions import exp, full
 from rillet.ops.reductions import Contraction, working_dtype
 from rillet.ops.views import reshape_groups, with_dim
+from rillet.ops.wire import new_node
 
 rewrite = Rules()
 
@@ -69,7 +70,7 @@ def pad_by_joining(node: Node[Pad]) -> Wire:
         case "wrap":
             ends = [x.narrow(axis, length - op.before, op.before), x.narrow(axis, 0, op.after)]
     pieces = [piece for piece in (ends[0], x, ends[1]) if piece is x or piece.shape[axis] != 0]
-    return Node(Concat(axis), pieces, Wire).output
+    return new_node(Concat(axis), *pieces).output
 
 
 @rewrite(Slice)
@@ -93,10 +94,10 @@ def one_size_at_a_time(node: Node[Sizes]) -> Wire | None:
     """These nodes are made directly, since `emit` would fold them back together."""
     op = node.op
     if op.dtype != I64:
-        return Node(Elementwise(mini.CAST, op.dtype), [emit(Sizes(op.values, op.shape, I64))], Wire).output
+        return new_node(Elementwise(mini.CAST, op.dtype), emit(Sizes(op.values, op.shape, I64))).output
     if len(op.values) == 1:
         return None
-    return Node(Concat(0), [from_sizes([value]) for value in op.values], Wire).output.reshape(op.shape)
+    return new_node(Concat(0), *[from_sizes([value]) for value in op.values]).output.reshape(op.shape)
 
 
 def _source(wire: Wire) -> Wire:

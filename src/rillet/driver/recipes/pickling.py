@@ -11,10 +11,10 @@ import cloudpickle
 
 from rillet.driver.recipes.recipe import Recipe
 from rillet.graph import Error, Graph, LoadError, Node
-from rillet.graph.node import next_serial
+from rillet.graph.graph import next_serial
 from rillet.ops import Constant, MiniOp, elementwise
 
-FORMAT = 2
+FORMAT = 3
 """Raise it when a recipe's or an operator's fields change."""
 
 _MINI_OPS = {x: name for name, x in vars(elementwise).items() if isinstance(x, MiniOp)}

@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from rillet.graph import Array, Dim, Node, dims, scope
-from rillet.graph.node import ancestry
+from rillet.graph.graph import ancestry
 from rillet.ops import Concat, Elementwise, Gather, ViewOp, Wire
 from rillet.ops import elementwise as mini
 

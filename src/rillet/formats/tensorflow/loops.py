@@ -14,7 +14,7 @@ from rillet.formats.tensorflow.growth import bounded_loop
 from rillet.formats.tensorflow.values import TensorList, Value, describe, settled, wires_of, with_wires
 from rillet.graph import Dim, Input, Scope, Validation, dims
 from rillet.graph.facts import I64
-from rillet.graph.node import ancestry, next_serial
+from rillet.graph.graph import ancestry, next_serial
 from rillet.ops import Elementwise, MiniOp, Wire, constant, placeholder
 from rillet.ops import elementwise as mini
 from rillet.ops.bodies import scan, while_loop

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from rillet.graph import Graph, Node, Validation, dims, readers_of, scope
-from rillet.graph.node import ancestry
+from rillet.graph.graph import ancestry
 from rillet.ops import Constant, Gather, If, Loop, Measure, Scan, Scatter, Sizes, ViewOp, Wire, emit_all, placeholder
 from rillet.ops.functions import full
 from rillet.ops.quantization import Dequantize

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from rillet.graph import Node, Op, ShapeError
-from rillet.graph.patches import Replacement
+from rillet.graph.graph import Replacement
 from rillet.ops import Broadcast, Gather, Scatter, Wire
 from rillet.ops.control import Control
 from rillet.ops.functions import full

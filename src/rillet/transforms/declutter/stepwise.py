@@ -8,7 +8,7 @@ from functools import reduce
 from typing import Any
 
 from rillet.graph import Dim, Graph, Node, dims, scope
-from rillet.graph.node import ancestry
+from rillet.graph.graph import ancestry
 from rillet.ops import Concat, Constant, Einsum, Elementwise, Gather, Iota, Reshape, Scan, Sizes, Transpose, Wire
 from rillet.ops.functions import contract
 from rillet.ops.wire import emit, emit_all, placeholder

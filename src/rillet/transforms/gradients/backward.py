@@ -8,7 +8,7 @@ from typing import Any
 
 from rillet.graph import Node, scope
 from rillet.graph.facts import is_float
-from rillet.graph.node import ancestry
+from rillet.graph.graph import ancestry
 from rillet.ops import Einsum, Elementwise, Wire
 from rillet.ops.functions import full
 from rillet.transforms.gradients.recall import Recall

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from rillet.graph import Graph, Node, dims
-from rillet.graph.node import ancestry
+from rillet.graph.graph import ancestry
 from rillet.ops import Concat, Einsum, Elementwise, ViewOp, Window, Wire
 from rillet.ops import elementwise as mini
 from rillet.ops.functions import contract

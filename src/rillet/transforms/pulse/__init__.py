@@ -9,7 +9,7 @@ from typing import Any
 
 from rillet.graph import Fact, Graph, Node, Scope, StreamError, dims, scope
 from rillet.graph.facts import I64
-from rillet.graph.node import ancestry
+from rillet.graph.graph import ancestry
 from rillet.graph.streaming import LENGTH, POSITION, Pulsing, State, Timeline
 from rillet.ops import Wire, placeholder
 from rillet.ops.functions import measure, where

@@ -13,7 +13,7 @@ import numpy as np
 
 from rillet.graph import Array, Dim, Fact, Graph, Guard, Input, Validation, dims, scope
 from rillet.graph.facts import F64, I64
-from rillet.graph.node import ancestry
+from rillet.graph.graph import ancestry
 from rillet.graph.streaming import PEAKS, State
 from rillet.ops import Delay, Iota, Measure, Sizes, Wire, constant, emit, emit_all, from_sizes, placeholder
 from rillet.ops.functions import arange, concatenate, full, maximum, measure, pad, where

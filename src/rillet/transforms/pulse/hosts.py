@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from rillet.graph import Dim, Fact, Op, dims
-from rillet.graph.op import is_outside
+from rillet.graph.graph import is_outside
 from rillet.ops import Wire, from_sizes
 from rillet.ops.bodies import branch
 from rillet.ops.functions import arange, full, pad

@@ -6,7 +6,7 @@ Snapshots store histories, so they must not depend on that choice.
 from __future__ import annotations
 
 from rillet.graph import Graph, Node, Rules
-from rillet.graph.node import ancestry
+from rillet.graph.graph import ancestry
 from rillet.ops import Einsum, Pad, ViewOp, Window, Wire, emit, pointwise
 from rillet.transforms.declutter.affine import without_scale
 from rillet.transforms.declutter.sensitivity import has_exact_weights

@@ -11,7 +11,7 @@ from rillet.formats.onnx.operators.sequences import tensors
 from rillet.formats.onnx.registry import Subgraph, Value, importer
 from rillet.graph import Dim, Fact, Scope, Validation, dims, scope
 from rillet.graph.facts import BOOL, I64
-from rillet.graph.node import ancestry, next_serial
+from rillet.graph.graph import ancestry, next_serial
 from rillet.ops import Wire, constant, placeholder
 from rillet.ops.bodies import BranchesDiffer, branch, scan, while_loop
 from rillet.ops.functions import concatenate, full, measure, pad, stack, where

@@ -11,7 +11,7 @@ from onnx import FunctionProto, helper, numpy_helper
 from rillet.formats.onnx.writer.graphs import Contents, GraphWriter
 from rillet.formats.onnx.writer.table import OPSET, Standard, spell
 from rillet.graph import Error, Graph, Node, Op, Rules, dims
-from rillet.graph.patches import Replacement
+from rillet.graph.graph import Replacement
 from rillet.ops import Wire
 from rillet.ops.calls import Function
 

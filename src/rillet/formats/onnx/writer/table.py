@@ -16,6 +16,7 @@ from rillet.formats.onnx.metadata import Binding
 from rillet.graph import Array, Dim, DType, Error, Fact, Graph, Node, Op, scope
 from rillet.graph.facts import F32, F64, I32, I64, is_float
 from rillet.ops import Wire, from_sizes
+from rillet.ops.wire import new_node
 
 OPSET = 18
 IR_VERSION = 8
@@ -86,7 +87,7 @@ class Standard(Op):
         raise AssertionError("ONNX nodes are only written")
 
     def on(self, *inputs: Wire) -> Sequence[Wire]:
-        return Node(self, inputs, Wire).outputs
+        return new_node(self, *inputs).outputs
 
 
 def standard(operator: str, result: Fact, *inputs: Wire, **attributes: Any) -> Wire:
