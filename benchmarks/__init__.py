@@ -1,1 +1,1 @@
-"""rillet beside other engines. docs/performance.md has the commands and the method."""
+"""rillet beside other engines. README.md, in this folder, has the commands and the method."""

@@ -1,4 +1,4 @@
-"""Rewrite the tables at the end of docs/operators.md from the importers: `python -m tools.operator_table`."""
+"""Rewrite the tables of docs/reference/operators.md from the importers: `python -m tools.operator_table`."""
 
 from collections import defaultdict
 from pathlib import Path
@@ -9,7 +9,7 @@ from rillet.formats.onnx.blocks import has_body
 from rillet.formats.onnx.lookup import find_importer
 from rillet.formats.onnx.registry import all_importers
 
-PAGE = Path(__file__).parents[1] / "docs" / "operators.md"
+PAGE = Path(__file__).parents[1] / "docs/reference/operators.md"
 MARKER = "<!-- The rest is written by `python -m tools.operator_table`. -->\n"
 OLDEST_OPSET = 7
 

@@ -1,4 +1,4 @@
-"""What an operator or a rewrite from outside the package is built with. See docs/extending.md.
+"""What an operator or a rewrite from outside the package is built with. See docs/reference/extending.md.
 
 Nothing is registered: an `Op` brings its hooks as methods, and reaches a model through `apply`.
 """

@@ -1,4 +1,4 @@
-"""The error of each math function, in units in the last place. Run this file for the table of docs/numerics.md."""
+"""The error of each math function, in units in the last place. Run this for docs/reference/numerics.md."""
 
 import math
 from dataclasses import dataclass

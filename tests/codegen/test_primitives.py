@@ -25,7 +25,7 @@ MOST_ULPS = {
     mini.COS: (2.1, 2.0),
     mini.POW: (0.51, 13.1),
 }
-"""For float32 and float64, just above the figures of docs/numerics.md."""
+"""For float32 and float64, just above the figures of docs/reference/numerics.md."""
 FUNCTIONS = [found for found in vars(mini).values() if isinstance(found, MiniOp) and found is not mini.CAST]
 UNARY = {"neg", "abs", "floor", "ceil", "round", "sqrt", "not", "exp", "log", "tanh", "sigmoid", "erf", "sin", "cos"}
 

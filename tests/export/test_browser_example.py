@@ -1,4 +1,4 @@
-"""examples/browser, and the AudioWorklet of docs/exporting.md, in headless Chromium."""
+"""examples/browser, and the AudioWorklet of docs/guide/deploying.md, in headless Chromium."""
 
 import io
 import os
@@ -74,7 +74,7 @@ def visited(tmp_path_factory):
     runpy.run_path(str(folder / "browser/build.py"))["main"](folder / "gains.onnx")
     # Chromium's main thread instantiates a module of over 8 MB only asynchronously, and real denoisers are that large.
     assert (folder / "browser/build/denoiser.wasm").stat().st_size > 8 << 20
-    blocks = re.findall(r"```js\n(.*?)```", (ROOT / "docs/exporting.md").read_text(), re.DOTALL)
+    blocks = re.findall(r"```js\n(.*?)```", (ROOT / "docs/guide/deploying.md").read_text(), re.DOTALL)
     (folder / "browser/build/processor.mjs").write_text(next(code for code in blocks if "registerProcessor" in code))
 
     soundfile.write(folder / "noisy.wav", rng.uniform(-0.3, 0.3, (4321, 2)), 16000, "FLOAT")

@@ -242,7 +242,7 @@ def test_the_command_exports_a_stream_whose_example_runs(tmp_path, capsys, monke
 
 
 def test_the_manual_lists_every_target():
-    manual = (Path(__file__).parents[2] / "docs/exporting.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs/reference/c-libraries.md").read_text()
     assert all(f"| `{target}` |" in manual for target in TARGETS)
 
 

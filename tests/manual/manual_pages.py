@@ -1,4 +1,4 @@
-"""The README and docs/, as Markdown reads them."""
+"""The manual's pages, as Markdown reads them."""
 
 import re
 import tomllib
@@ -7,7 +7,7 @@ from pathlib import Path
 
 from markdown_it import MarkdownIt
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).resolve().parents[2]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
 
 
@@ -34,4 +34,6 @@ class Page:
         self.anchors = {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
-PAGES = {path.name: Page(path) for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+_PATHS = [path for pattern in ("*.md", "benchmarks/*.md", "docs/**/*.md") for path in sorted(ROOT.glob(pattern))]
+PAGES = {path.relative_to(ROOT).as_posix(): Page(path) for path in _PATHS}
+"""By their paths from the root of the repository."""

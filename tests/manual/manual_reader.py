@@ -28,7 +28,7 @@ class Reader:
         self.names = {"__name__": __name__}
 
     def follow(self, block):
-        where = f"{block.path.name}, line {block.line}"
+        where = f"{block.path.relative_to(ROOT)}, line {block.line}"
         assert hasattr(self, f"read_{block.language}"), f"{where}: no rule for the language {block.language!r}"
         try:
             getattr(self, f"read_{block.language}")(block)

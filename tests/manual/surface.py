@@ -28,7 +28,7 @@ INTERNAL = {
     "Rules": "apply",
     "Wire": "axes axis narrow pick reduce slice slot symbolic_value with_rank",
 }
-"""Members that the compiler's own folders share, and so have no underscore. docs/extending.md leaves them out."""
+"""Members that the compiler's own folders share, and so have no underscore. The manual leaves them out."""
 
 HANDED_OUT = {"BackendRep", "Context", "Graph", "Model", "Node", "Operator", "Platform", "Program", "Stream", "Wire"}
 """Exported for annotations and `isinstance`. Only rillet calls their constructors."""

@@ -42,20 +42,28 @@ def test_links_resolve(name):
     page = PAGES[name]
     for link in map(urlsplit, page.links):
         if not link.scheme:
-            target = page.path.parent / (link.path or name)
+            target = (page.path.parent / link.path).resolve() if link.path else page.path
             assert target.exists(), link.geturl()
-            assert not link.fragment or link.fragment in PAGES[target.name].anchors, link.geturl()
+            if link.fragment:
+                assert link.fragment in PAGES[target.relative_to(ROOT).as_posix()].anchors, link.geturl()
 
 
 def test_the_readme_lists_every_page():
-    rows = re.findall(r"^\| \[.*?\]\(docs/(.*?)\)", PAGES["README.md"].text, re.MULTILINE)
-    assert sorted(rows) == sorted(PAGES.keys() - {"README.md"})
+    listed = re.findall(r"\]\((docs/.*?)\)", PAGES["README.md"].text.partition("\n## Documentation\n")[2])
+    assert sorted(listed) == sorted(name for name in PAGES if name.startswith("docs/"))
+
+
+def test_pages_that_the_code_names_exist():
+    sources = [path for folder in ("src", "tests", "tools", "benchmarks") for path in (ROOT / folder).rglob("*.py")]
+    named = {name for path in sources for name in re.findall(r"docs/[\w/-]+\.md", path.read_text(encoding="utf-8"))}
+    assert named and named <= PAGES.keys()
 
 
 def test_the_command_line_page_has_every_command_and_option():
-    text = PAGES["cli.md"].text
+    text = PAGES["docs/reference/cli.md"].text
     assert sorted(re.findall(r"^\| \[`rillet (\w+)", text, re.MULTILINE)) == sorted(commands())
-    shared = dict(re.findall(r"^\| `(--[\w-]+).*? \| (.*?) \|", text.partition("\n## Feeds")[0], re.MULTILINE))
+    rows = re.findall(r"^\| (`--.*?) \| (.*?) \|", text.partition("\n## Feeds")[0], re.MULTILINE)
+    shared = {flag: takers for flags, takers in rows for flag in re.findall(r"--[\w-]+", flags)}
     for name, command in commands().items():
         section = text.partition(f"\n## {name}\n")[2].partition("\n## ")[0]
         flags = {flag for parameter in command.params for flag in parameter.opts if flag.startswith("--")}

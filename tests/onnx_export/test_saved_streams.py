@@ -134,7 +134,8 @@ def test_a_whole_clip_model_can_be_pulsed_after_saving(tmp_path):
 
 
 def test_the_loop_in_the_manual_gives_the_whole_clip(tmp_path):
-    exec(next(block.text for block in PAGES["saving.md"].blocks if "def stream" in block.text), example := {})
+    page = PAGES["docs/reference/saved-models.md"]
+    exec(next(block.text for block in page.blocks if "def stream" in block.text), example := {})
     original, model = whole_clip("1,2,T")
     model.pulse("T", 4).save(tmp_path / "pulsed.onnx")
     for length in (1, 3, 4, 8, 13):

@@ -95,7 +95,7 @@ def test_an_unknown_attribute_or_name_is_refused():
 
 
 def test_the_manual_lists_every_operator():
-    manual = (Path(__file__).parents[2] / "docs" / "tensorflow.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs/reference/tensorflow.md").read_text()
     assert {name for name in IMPORTERS if not name.startswith("_")} <= set(re.findall(r"\w+", manual))
 
 

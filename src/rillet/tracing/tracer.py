@@ -118,7 +118,7 @@ class Tracer:
     def __array_function__(self, function: Callable[..., Any], types: Any, args: Any, kwargs: Any) -> Any:
         if function not in FUNCTIONS:
             name = f"{function.__module__}.{function.__name__}".replace("numpy", "np", 1)
-            raise untraceable(name, f"Write it with the functions in docs/custom-operators.md, or {OPAQUE}.")
+            raise untraceable(name, f"Write it with the functions in docs/reference/tracing.md, or {OPAQUE}.")
         return _call(function, *args, **kwargs)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Operand, **kwargs: Any) -> Any:
@@ -161,7 +161,7 @@ class Tracer:
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or not hasattr(np.ndarray, name):
             raise AttributeError(f"an array has no attribute {name!r}")
-        raise untraceable(f"the method .{name}", f"Use those in docs/custom-operators.md, or {OPAQUE}.")
+        raise untraceable(f"the method .{name}", f"Use those in docs/reference/tracing.md, or {OPAQUE}.")
 
     def reshape(self, *shape: Any, **kwargs: Any) -> Any:
         return _call(np.reshape, self, shape[0] if len(shape) == 1 else shape, **kwargs)

@@ -1,4 +1,4 @@
-"""Mathematical functions as vector code that calls no library. docs/numerics.md has their measured errors."""
+"""Mathematical functions as vector code that calls no library. docs/reference/numerics.md has their errors."""
 
 from rillet.codegen.cpu.mathlib.exponentials import erf, exp, sigmoid, tanh
 from rillet.codegen.cpu.mathlib.logarithms import log, power
