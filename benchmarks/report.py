@@ -9,7 +9,7 @@ from importlib.metadata import packages_distributions, version
 from pathlib import Path
 
 from rillet.runtime.threads import usable_cores
-from rillet.target.processors import host_target
+from rillet.target.host import host_target
 
 
 def command_line(description: str) -> argparse.ArgumentParser:

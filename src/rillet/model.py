@@ -10,9 +10,9 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
-from rillet.codegen.cpu.entry import Options
+from rillet.codegen.options import Options
 from rillet.driver import display
-from rillet.driver.compiler import Compiler
+from rillet.driver.compiler import Compiler, bridge
 from rillet.driver.recipes import FedBack, FromFile, Pulsed, Recipe
 from rillet.driver.recipes.gradients import Differentiated
 from rillet.driver.recipes.quantized import Quantized
@@ -23,7 +23,7 @@ from rillet.graph.graph import initial_state
 from rillet.runtime.feeds import conform
 from rillet.runtime.program import Program
 from rillet.runtime.threads import usable_cores
-from rillet.target.processors import host_target
+from rillet.target.host import host_target
 
 if TYPE_CHECKING:
     from rillet.estimate.cost import ModelCost
@@ -181,7 +181,7 @@ class Model:
         general = compiler.general(recipe.graph_to_compile) if recipe.signature.has_graph else None
         specialise = partial(compiler.specialised, build=recipe.core_graph_for)
         recompile = partial(Model(recipe).compile, threads=threads, weights=weights)  # `self` may hold the program
-        return Program(self.inputs, general, specialise, recipe.fingerprint, recompile)
+        return Program(self.inputs, general, specialise, recipe.fingerprint, bridge(), recompile)
 
     def cost(self, /, **sizes: int) -> ModelCost:
         """Arithmetic, parameters and memory, by node and in total. Sizes that are not given stay symbolic."""

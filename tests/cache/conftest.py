@@ -1,7 +1,7 @@
 import pytest
 from cache_harness import save_model
 
-from rillet.runtime.executable import Executable
+from rillet.driver import compiler
 
 
 @pytest.fixture(autouse=True)
@@ -16,6 +16,8 @@ def folder(tmp_path, monkeypatch):
 @pytest.fixture
 def compiled(monkeypatch):
     """The graphs that have been compiled, which is to say the misses."""
-    graphs, compile = [], Executable.compile
-    monkeypatch.setattr(Executable, "compile", lambda graph, options: graphs.append(graph) or compile(graph, options))
+    graphs, compile = [], compiler.compile_graph
+    monkeypatch.setattr(
+        compiler, "compile_graph", lambda graph, options: graphs.append(graph) or compile(graph, options)
+    )
     return graphs

@@ -186,7 +186,7 @@ def test_a_reader_never_sees_half_of_a_write():
 AS_NOBODY = """
 import os, warnings
 rillet.load("m.onnx").compile()  # imports all that is needed, since Python itself may be in root's home
-rillet.runtime.executable.Executable.compile = lambda *_: sys.exit(print("compiled", len(seen) > 0))
+rillet.driver.compiler.compile_graph = lambda *_: sys.exit(print("compiled", len(seen) > 0))
 os.setuid(65534)
 with warnings.catch_warnings(record=True) as seen:
     rillet.load("m.onnx").compile()

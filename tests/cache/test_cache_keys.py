@@ -16,7 +16,7 @@ import rillet
 from rillet.driver import cache, provenance
 from rillet.formats import sources
 from rillet.formats.common import held
-from rillet.target.processors import host_target
+from rillet.target.host import host_target
 
 VISIT = """
 x = np.arange(24, dtype=np.float32).reshape(3, 8)
@@ -28,7 +28,7 @@ print(pulsed.compile().stream().push({"x": x})["y"].tolist())
 print(rillet.load("unranked.onnx").compile().run({"x": x})["y"].tolist())
 print(sorted({"onnx", "rillet.transforms.declutter", "rillet.transforms.pulse"} & sys.modules.keys()))
 """
-NO_PASSES = "rillet.runtime.executable.Executable.compile = None"
+NO_PASSES = "rillet.driver.compiler.compile_graph = None"
 NO_PICKLES = "sys.addaudithook(lambda event, _: event == 'pickle.find_class' and sys.exit('unpickled'))"
 
 

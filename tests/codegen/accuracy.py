@@ -10,7 +10,7 @@ from pointwise import Compiled, Loop
 from rillet.graph.facts import F32, F64
 from rillet.ops import Elementwise
 from rillet.ops import elementwise as mini
-from rillet.target.processors import runnable_targets
+from rillet.target.host import runnable_targets
 
 EXACTLY = {
     mini.EXP: mp.exp,

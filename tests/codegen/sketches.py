@@ -18,21 +18,22 @@ from hypothesis import HealthCheck, Phase, given, note, settings
 from hypothesis import strategies as st
 
 from rillet.codegen.cpu import entry, loops
-from rillet.codegen.cpu.entry import Options
-from rillet.codegen.generate import generate
 from rillet.codegen.ir import nests as draft
+from rillet.codegen.llvm.objects import compile_object
+from rillet.codegen.options import Options
 from rillet.codegen.passes import contractions
 from rillet.codegen.schedule import bands
 from rillet.codegen.schedule import choice as schedule
+from rillet.driver.compiler import executable_of
+from rillet.driver.pipeline import generate
 from rillet.graph import Fact, Graph, InputError, Scope, dims
 from rillet.graph.facts import BOOL, F32, F64, I64, dtype_named, is_float
 from rillet.ops import Constant, Elementwise, Fourier, Softmax, Wire, constant, placeholder
 from rillet.ops import elementwise as mini
 from rillet.ops.functions import arange, maximum
 from rillet.ops.views import with_dim
-from rillet.runtime.executable import Executable
-from rillet.runtime.linking import compile_object
-from rillet.target.processors import LEVELS, runnable_targets
+from rillet.target.host import runnable_targets
+from rillet.target.processors import LEVELS
 
 F16, BF16 = dtype_named("f16"), dtype_named("bf16")
 FLOATS = [F32, F64, F16, BF16]
@@ -40,7 +41,7 @@ INTEGERS = [np.dtype(f"{kind}{size}") for kind in "iu" for size in (1, 2, 4, 8)]
 NUMBERS = FLOATS + INTEGERS
 DTYPES = [*NUMBERS, BOOL]
 FOREIGN_TARGETS = [
-    replace(level, triple=f"{level.architecture}-unknown-linux-gnu")
+    replace(level, triple=f"{level.architecture.name}-unknown-linux-gnu")
     for level in LEVELS
     if level.name not in runnable_targets()
 ]
@@ -240,7 +241,7 @@ def check(build, seed, report=note):
             patches.enter_context(mock.patch.object(contractions, "_DEEPEST_BYTES", 200))
             patches.enter_context(mock.patch.object(schedule, "_DEEP", 8))
             patches.enter_context(mock.patch.object(bands, "_FEWEST_ROWS", sketch.choice([1, 5])))
-        executable = Executable.compile(graph, options)
+        executable = executable_of(graph, options)
         if sketch.chance(0.15):
             assert compile_object(generate(graph, replace(options, target=sketch.choice(FOREIGN_TARGETS))).module)
     for sizes in sketch.runs if sketch.runs[0] else sketch.runs[:2]:

@@ -5,12 +5,12 @@ import pytest
 from fenced import run_fenced
 from sketches import Sketch
 
-from rillet.codegen.cpu.entry import Options
+from rillet.codegen.options import Options
+from rillet.driver.compiler import executable_of
 from rillet.graph import InputError
 from rillet.graph.facts import F32, I64
 from rillet.ops.functions import measure
-from rillet.runtime.executable import Executable
-from rillet.target.processors import host_target
+from rillet.target.host import host_target
 
 X = np.arange(4, dtype=F32)
 
@@ -18,7 +18,7 @@ X = np.arange(4, dtype=F32)
 def runner(build):
     """Of `build(x, n)`, where the size `n` is an input's value."""
     graph = Sketch(0).graph(lambda s: build(s.input(X.shape, F32), measure(s.input((), I64))))
-    executable = Executable.compile(graph, Options(host_target()))
+    executable = executable_of(graph, Options(host_target()))
     return lambda n: run_fenced(executable, [X, np.array(n, I64)], at_end=True)[0]
 
 

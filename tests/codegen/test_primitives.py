@@ -9,11 +9,11 @@ from accuracy import EXACTLY, any_magnitude, worst_errors
 from pointwise import Compiled, Loop, module_of
 from sketches import BF16, DTYPES, F16, FLOATS, FOREIGN_TARGETS
 
+from rillet.codegen.llvm.objects import compile_assembly
 from rillet.graph.facts import BOOL, F32, F64, I32, I64, is_float
 from rillet.ops import Elementwise, MiniOp
 from rillet.ops import elementwise as mini
-from rillet.runtime.linking import compile_assembly
-from rillet.target.processors import runnable_targets
+from rillet.target.host import runnable_targets
 
 MOST_ULPS = {
     mini.EXP: (2.3, 1.2),

@@ -8,7 +8,7 @@ from rillet.cli import main
 from rillet.estimate.cpu import calibration
 from rillet.estimate.cpu.fitting import fit_capacities, fit_paces
 from rillet.estimate.platforms import Platform
-from rillet.target.processors import host_target
+from rillet.target.host import host_target
 
 
 def test_a_staircase_gives_its_caches():

@@ -16,7 +16,7 @@ import pytest
 
 from rillet.graph import dims
 from rillet.graph.facts import solve_sizes
-from rillet.target.processors import runnable_targets
+from rillet.target.host import runnable_targets
 
 DRIVERS = Path(__file__).parent / "drivers"
 STRICT = ["-Wall", "-Wextra", "-Werror"]

@@ -17,10 +17,12 @@ from onnxruntime import quantization as tools
 
 import rillet
 from rillet.codegen.cpu import dots
-from rillet.codegen.cpu.entry import Options
+from rillet.codegen.options import Options
+from rillet.driver.compiler import executable_of
 from rillet.ops import Elementwise, Gather, Reduce
-from rillet.runtime.executable import Executable
-from rillet.target.processors import Target, host_target, runnable_targets
+from rillet.target.dots import DotInstruction
+from rillet.target.host import host_target, runnable_targets
+from rillet.target.processors import Target
 
 
 def on_every_target(model, feeds, monkeypatch):
@@ -66,17 +68,17 @@ def test_a_network_that_onnxruntime_quantized(form, activations, tmp_path, monke
 def test_rounding_straight_to_what_a_dot_instruction_takes(operand, stored, monkeypatch):
     """The instruction is spelled out, so that any machine runs all else of its path."""
 
-    def spelled_out(total, words, weights):
+    def spelled_out(dot, total, words, weights):
         products = dots._split(words, np.dtype(operand)).to(total.dtype) * weights.to(total.dtype)
         return sum((products.shuffle(list(range(i, products.lanes, 4))) for i in range(4)), total)
 
-    monkeypatch.setattr(Target, "dot_operand", np.dtype(operand))
+    monkeypatch.setattr(Target, "dots", [DotInstruction("spelled out", np.dtype(operand), "total", ())])
     monkeypatch.setattr(dots, "_instruction", spelled_out)
     text = f"""g (float[1,18,9] x) => ({stored}[1,5,9] y) {{
         q = QuantizeLinear(x, s, z)  y = QLinearConv<pads=[1,1]>(q, s, z, w, ws, wz, s, z, b) }}"""
     constants = {"s": np.float32(0.02), "z": np.array(90, stored), "ws": np.float32(0.001), "wz": np.int8(0)}
     model = rillet.load(parse(text, w=codes(5, 18, 3, dtype=np.int8), b=codes(5, dtype=np.int32) * 9, **constants))
-    executable, x = Executable.compile(model._graph, Options(host_target())), noise(1, 18, 9)
+    executable, x = executable_of(model._graph, Options(host_target())), noise(1, 18, 9)
     np.testing.assert_equal(executable.run([x], executable.sizing((x.shape,))), model._evaluate({"x": x}))
 
 

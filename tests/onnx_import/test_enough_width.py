@@ -9,7 +9,7 @@ import pytest
 from onnx_harness import by_onnxruntime, check, fed, noise, parse
 
 import rillet
-from rillet.target.processors import runnable_targets
+from rillet.target.host import runnable_targets
 
 
 def run(model, feeds, **options):

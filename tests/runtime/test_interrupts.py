@@ -15,9 +15,9 @@ import pytest
 from programs import whole_numbers
 
 import rillet
-from rillet.codegen.cpu.parallel import Pool
 from rillet.runtime import threads
 from rillet.support import interrupts
+from rillet.target.abi import Pool
 
 WEIGHTS = whole_numbers(64, 64, 3)
 CLIP = whole_numbers(1, 64, 200)
@@ -180,7 +180,7 @@ def test_an_interrupt_while_a_bad_index_is_reported_does_not_spoil_the_stream():
 
 
 @HOOKS
-@pytest.mark.parametrize("where", ["interrupts.py", "linking.py", "building.py", "llvmlite"])
+@pytest.mark.parametrize("where", ["interrupts.py", "linking.py", "objects.py", "building.py", "llvmlite"])
 def test_a_compile_can_be_interrupted_wherever_it_holds_something(monkeypatch, hook, where):
     monkeypatch.setenv("RILLET_CACHE", "off")
     model, x, kept = rillet.trace(lambda x: {"y": -x}, {"x": "1"}), np.ones(1, np.float32), []
@@ -228,15 +228,15 @@ def test_real_signals_lose_no_frame(count):
 def test_a_process_can_end_while_llvm_works_for_an_interrupted_compile():
     script = """if True:
         import signal, threading, time, rillet
-        from rillet.runtime import linking
-        def slowly(*arguments, optimised=linking._optimised):
+        from rillet.codegen.llvm import objects
+        def slowly(*arguments, optimised=objects._optimised):
             time.sleep(0.05)
             signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
             time.sleep(0.2)
             print("finished")
             return optimised(*arguments)
         signal.signal(signal.SIGINT, signal.default_int_handler)
-        linking._optimised = slowly
+        objects._optimised = slowly
         try:
             rillet.trace(lambda x: {"y": -x}, {"x": "T"}).compile()
         except KeyboardInterrupt:

@@ -11,11 +11,11 @@ import pytest
 from programs import compiled, whole_numbers
 
 from rillet import CompileError, InputError
-from rillet.codegen.cpu.parallel import Pool
+from rillet.driver import compiler
 from rillet.runtime import program as program_module
-from rillet.runtime.executable import Executable
 from rillet.runtime.threads import usable_cores, workers_for
-from rillet.target.processors import host_target, runnable_targets
+from rillet.target.abi import Pool
+from rillet.target.host import host_target, runnable_targets
 
 WEIGHTS = whole_numbers(96, 96)
 LAYERS = "g (float[n,96] x) => (y) { a = MatMul(x, w)  b = Relu(a)  y = MatMul(b, w) }"
@@ -32,13 +32,13 @@ def assert_runs_layers(program, rows, seed=0):
 @pytest.fixture
 def compilations(monkeypatch):
     monkeypatch.setenv("RILLET_CACHE", "off")
-    graphs, compile_graph = [], Executable.compile
+    graphs, compile_graph = [], compiler.compile_graph
 
     def counted(graph, *others, **named):
         graphs.append(graph)
         return compile_graph(graph, *others, **named)
 
-    monkeypatch.setattr(Executable, "compile", counted)
+    monkeypatch.setattr(compiler, "compile_graph", counted)
     return graphs
 
 

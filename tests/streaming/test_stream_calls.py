@@ -7,10 +7,10 @@ import pytest
 from stream_harness import assert_close, assert_same, copied, joined, noise, oracle, parse
 
 import rillet
-from rillet.codegen.cpu.entry import Options
-from rillet.codegen.generate import generate
+from rillet.codegen.options import Options
+from rillet.driver.pipeline import generate
 from rillet.runtime.executable import Context
-from rillet.target.processors import host_target
+from rillet.target.host import host_target
 
 FILE = parse(
     """(float[B, 2, T] x) => (float[B, 2, T] y) {

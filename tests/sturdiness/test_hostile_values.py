@@ -8,7 +8,7 @@ from onnx import helper, parser
 from sturdy_harness import parsed
 
 import rillet
-from rillet.runtime import linking
+from rillet.codegen.llvm import objects
 
 LOW, HIGH = -(2**63), 2**63 - 1
 
@@ -16,8 +16,8 @@ LOW, HIGH = -(2**63), 2**63 - 1
 @pytest.mark.parametrize("name", ['NAME"\n}\ndefine void @NAME() {', "%NAME = \\22 \0;", "NAME\u202e\x1b[2J é"])
 def test_no_name_reaches_llvm(name, monkeypatch):
     monkeypatch.setenv("RILLET_CACHE", "off")
-    sources, parse = [], linking.llvm.parse_assembly
-    monkeypatch.setattr(linking.llvm, "parse_assembly", lambda text, *more: sources.append(text) or parse(text, *more))
+    sources, parse = [], objects.llvm.parse_assembly
+    monkeypatch.setattr(objects.llvm, "parse_assembly", lambda text, *more: sources.append(text) or parse(text, *more))
     model = parsed("g () => () {}")
     model.graph.input.extend(helper.make_tensor_value_info(name + end, 7, [name]) for end in "xi")
     model.graph.node.append(helper.make_node("Gather", [name + "x", name + "i"], [name], name=name))

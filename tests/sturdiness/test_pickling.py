@@ -14,7 +14,7 @@ from sturdy_harness import LAYER, WEIGHTS, in_new_process, layer, parsed, rows
 
 import rillet
 from rillet.driver.recipes import pickling
-from rillet.target.processors import runnable_targets
+from rillet.target.host import runnable_targets
 
 X = {"x": rows(6)}
 

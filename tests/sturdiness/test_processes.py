@@ -13,7 +13,7 @@ import pytest
 from sturdy_harness import LAYER, WEIGHTS, layer, parsed, rows
 
 import rillet
-from rillet.runtime import linking
+from rillet.codegen.llvm import objects
 from rillet.runtime.threads import usable_cores, workers_for
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
@@ -53,7 +53,7 @@ def test_pools_are_forked_while_another_thread_runs():
 def test_a_fork_waits_for_another_threads_compile(monkeypatch):
     monkeypatch.setenv("RILLET_CACHE", "off")
     program = rillet.load(parsed("g (float[] x) => (y) { h = MatMul(x, w)  y = Relu(h) }", w=WEIGHTS)).compile()
-    compiling, parent, optimised = threading.Event(), os.getpid(), linking._optimised
+    compiling, parent, optimised = threading.Event(), os.getpid(), objects._optimised
 
     def slowly(*arguments):
         if os.getpid() == parent:
@@ -61,7 +61,7 @@ def test_a_fork_waits_for_another_threads_compile(monkeypatch):
             time.sleep(0.3)
         return optimised(*arguments)
 
-    monkeypatch.setattr(linking, "_optimised", slowly)
+    monkeypatch.setattr(objects, "_optimised", slowly)
     with ThreadPoolExecutor(1) as threads:
         first = threads.submit(check, program, 3)
         assert compiling.wait(PATIENCE)

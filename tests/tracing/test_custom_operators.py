@@ -10,11 +10,11 @@ import pytest
 from custom_models import WEIGHTS, assert_close, normal, one_node, onnx_model, snake, streamed, vocoded, vocoder
 
 import rillet
-from rillet.codegen.cpu.entry import Options
-from rillet.codegen.generate import generate
 from rillet.codegen.ir.steps import Call
-from rillet.runtime.executable import Executable
-from rillet.target.processors import host_target
+from rillet.codegen.options import Options
+from rillet.driver import compiler
+from rillet.driver.pipeline import generate
+from rillet.target.host import host_target
 
 X = normal(1, 4, 11)
 
@@ -27,7 +27,7 @@ def test_a_node_of_a_file_runs_and_streams():
 
 
 def test_it_joins_the_kernel_of_the_convolution():
-    steps = generate(rillet.load(vocoder(), ops=[snake])._graph, Options(host_target(), 1)).steps
+    steps = generate(rillet.load(vocoder(), ops=[snake])._graph, Options(host_target(), 1)).program.steps
     kernels = [set(step.origins) for step in steps if isinstance(step, Call)]
     assert [origins for origins in kernels if "snake" in origins] == [{"conv", "snake"}]
 
@@ -140,8 +140,8 @@ def helper(x):
 
 @pytest.mark.parametrize("by_file", [True, False])
 def test_the_cache_follows_closures_globals_and_helpers(by_file, monkeypatch):
-    table, x, compiled, compile_anew = np.ones(3, "f4"), normal(2, 3), [], Executable.compile
-    monkeypatch.setattr(Executable, "compile", lambda *given: compiled.append(1) or compile_anew(*given))
+    table, x, compiled, compile_anew = np.ones(3, "f4"), normal(2, 3), [], compiler.compile_graph
+    monkeypatch.setattr(compiler, "compile_graph", lambda *given: compiled.append(1) or compile_anew(*given))
     scaled = rillet.op("acme::Scaled")(lambda x: helper(x * table))
 
     def load():

@@ -6,12 +6,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from rillet.cli import terminal
-from rillet.codegen.cpu.entry import Options
+from rillet.codegen.options import Options
 from rillet.graph import Array
 from rillet.inspection.profile import KernelTime, Peak, measure_peak, profile
 from rillet.model import Model
 from rillet.runtime.program import Program
-from rillet.target.processors import host_target
+from rillet.target.host import host_target
 
 _GIGA = 1e9
 
@@ -33,7 +33,7 @@ class Profile:
         graph = (executable is program._general and model._graph) or model._recipe.core_graph_for(feeds)[0]
         kernels = profile(graph, Options(target, threads, weights=weights), arrays, seconds)
         core = measure_peak(target)
-        peak = Peak(core.operations * executable.threads, core.bytes * executable.threads)
+        peak = Peak(core.operations * executable.interface.threads, core.bytes * executable.interface.threads)
         return cls(sorted(kernels, key=lambda kernel: -kernel.seconds), peak, executable.host_ops)
 
     def as_json(self) -> dict[str, object]:

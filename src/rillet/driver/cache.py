@@ -17,10 +17,10 @@ from io import BufferedReader
 from pathlib import Path
 from typing import Any
 
-from rillet.codegen.schedule.arena import aligned_empty
 from rillet.driver.provenance import provenance, sources_are_as_imported
 from rillet.driver.records import Records, Unencodable
 from rillet.graph import Array
+from rillet.support.memory import aligned_empty
 
 MOST_BYTES = 4 << 30
 

@@ -2,21 +2,64 @@
 
 from __future__ import annotations
 
+import gc
 import hashlib
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import cache as once
+from typing import NamedTuple
 
-from rillet.codegen.cpu.entry import Options, Tables
-from rillet.codegen.generate import Interface
-from rillet.codegen.ir.buffers import Persistent, Positions, View
-from rillet.codegen.lower.state import StateBlock
+from rillet.codegen.cpu.bridge import bridge_module
+from rillet.codegen.llvm.objects import compile_object
+from rillet.codegen.options import Options
 from rillet.driver import cache
 from rillet.graph import Array, CompileError, Graph
+from rillet.runtime.bridge import Bridge
 from rillet.runtime.building import building
 from rillet.runtime.executable import Executable
+from rillet.runtime.linking import Library
+from rillet.target.abi import Interface, Layout, StateBlock, Tables
+from rillet.target.host import runnable_targets
 
-_CLASSES = Interface, Tables, StateBlock, View, Persistent, Positions
+MANY_BYTES = 16 << 20
+"""Of weights: enough for a second copy to matter."""
+
+_CLASSES = Interface, Tables, StateBlock, Layout
 """What an interface is made of. One that holds anything else, such as a host operator, is not stored."""
+
+
+class Compiled(NamedTuple):
+    """What the cache keeps of one graph."""
+
+    code: bytes
+    weights: Array
+    interface: Interface
+
+    def load(self, options: Options) -> Executable:
+        return Executable(Library(self.code, options.target), self.weights, self.interface, bridge())
+
+
+def compile_graph(graph: Graph, options: Options) -> Compiled:
+    from rillet.driver.pipeline import generate  # a warm start does without it
+
+    generated = generate(graph, options)
+    module, weights, interface = generated.module, generated.weights, generated.interface
+    del graph, generated
+    if weights.nbytes > MANY_BYTES:
+        gc.collect()  # nodes form cycles, which would keep their weights while LLVM works
+    return Compiled(compile_object(module), weights, interface)
+
+
+def executable_of(graph: Graph, options: Options) -> Executable:
+    """Compiled anew, without the cache."""
+    return compile_graph(graph, options).load(options)
+
+
+@once
+def bridge() -> Bridge:
+    """It is compiled in every process, since it holds that process's addresses."""
+    target = list(runnable_targets().values())[-1]
+    return building(CompileError, lambda: Bridge.load(Library(compile_object(bridge_module(target)), target)))
 
 
 @dataclass(frozen=True)
@@ -27,7 +70,7 @@ class Compiler:
 
     def general(self, build: Callable[[], Graph]) -> Executable:
         def find() -> Executable:
-            return self._fetch(["general"]) or self._keep(["general"], Executable.compile(build(), self.options))
+            return self._fetch(["general"]) or self._keep(["general"], compile_graph(build(), self.options))
 
         return building(CompileError, find)
 
@@ -47,19 +90,12 @@ class Compiler:
             return executable, values
         graph, values = build(feeds)
         cache.store(hint, values)
-        return self._keep(key(values), Executable.compile(graph, self.options)), values
+        return self._keep(key(values), compile_graph(graph, self.options)), values
 
     def _fetch(self, key: Sequence[object]) -> Executable | None:
         found = cache.fetch(("code", self, *key), _CLASSES)
-        if found is None:
-            return None
-        code, weights, interface = found
-        return Executable(code, weights, interface, self.options)
+        return None if found is None else Compiled(*found).load(self.options)
 
-    def _keep(self, key: Sequence[object], executable: Executable) -> Executable:
-        if not self.options.timed:
-            # A run tells the address of a late output, so its buffer is of no interest.
-            late = {i: replace(view, buffer=Positions()) for i, view in executable.interface.late.items()}
-            parts = executable.code, executable.weights, replace(executable.interface, late=late)
-            cache.store(("code", self, *key), parts, _CLASSES)
-        return executable
+    def _keep(self, key: Sequence[object], compiled: Compiled) -> Executable:
+        cache.store(("code", self, *key), tuple(compiled), _CLASSES)
+        return compiled.load(self.options)

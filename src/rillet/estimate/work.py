@@ -7,21 +7,19 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from rillet.codegen.generate import lower_model
 from rillet.codegen.ir.buffers import Buffer, Positions, Temporary, View, Weights
-from rillet.codegen.ir.hints import SizeHints
 from rillet.codegen.ir.kernel import Apply, Load, Reduction
-from rillet.codegen.ir.nests import Call, Drafting
-from rillet.codegen.ir.steps import Branch, HostFetch, HostRun, Repeat, Step, While
-from rillet.codegen.passes.contractions import specialize_contractions
-from rillet.codegen.passes.prepare import prepare
+from rillet.codegen.ir.steps import Branch, Call, HostFetch, HostRun, Repeat, Step, While
+from rillet.codegen.options import Options
 from rillet.codegen.schedule.arena import plan_arena
+from rillet.driver import pipeline
 from rillet.estimate.boxes import Sizes
 from rillet.estimate.hardware import MachineOps
 from rillet.estimate.sizes import TRIPS, Values
 from rillet.graph import Cost, DType, Graph, Scope, dims
 from rillet.ops import MiniOp, elementwise
 from rillet.ops.views import known
+from rillet.target.abi import PULSES, TICK
 from rillet.target.processors import Target
 
 _COSTS = {op.name: op.cost for op in vars(elementwise).values() if isinstance(op, MiniOp)}
@@ -65,7 +63,7 @@ class Work:
             if isinstance(term, Apply):
                 total += _COSTS.get(term.function, Cost(adds=1)) * math.prod(sizes[axis] for axis in varies)
             elif isinstance(term, Reduction):
-                values = math.prod(sizes) * (term.dtype.itemsize if term.by_words else 1)
+                values = math.prod(sizes) * (term.dtype.itemsize if term.dot else 1)
                 total += _COMBINING[term.combiner] * max(values - results, 0)
                 total += Cost(muls=values * (len(term.operands) - 1))
         return _as_machine_ops(total)
@@ -78,15 +76,14 @@ class Lowered:
     """Temporaries with the same number share their memory."""
 
 
-def lower(graph: Graph, target: Target, values: Values, *, restates: bool) -> Lowered:
-    """It `restates` contractions as the compiler does for a CPU."""
-    graph = prepare(specialize_contractions(graph, target, "f32") if restates else graph)
-    guess = SizeHints(graph)
-    model = lower_model(graph, Drafting(target, guess))
-    arena = plan_arena(model.steps, list(model.late.values()), guess)
-    slots = [slot for segment in arena.values() for slot in segment]
-    numbers: dict[Buffer, int] = {tenant: i for i, slot in enumerate(slots) for tenant in slot.tenants}
-    return Lowered(list(_works(model.steps, values, {}, 1)), numbers)
+def lower(graph: Graph, target: Target, values: Values, *, is_cpu: bool) -> Lowered:
+    """One call, or a stream's first pulse."""
+    options = Options(target)
+    prepared = pipeline.run(pipeline.preparing(options, specializes=is_cpu), graph)
+    program = pipeline.scheduled(pipeline.lowered(prepared, options), uses_bands=False)
+    slots = [slot for segment in plan_arena(program).values() for slot in segment]
+    numbers: dict[Buffer, int] = {buffer: i for i, slot in enumerate(slots) for buffer in slot.buffers}
+    return Lowered(list(_works(program.steps, values, {TICK: 0, PULSES: 1}, 1)), numbers)
 
 
 def _works(steps: Sequence[Step], values: Values, counters: Mapping[str, int], repeat: int) -> Iterator[Work]:

@@ -8,9 +8,8 @@ from collections.abc import Mapping
 from contextlib import ExitStack
 from pathlib import Path
 
-from rillet.codegen.cpu.entry import Options
-from rillet.codegen.generate import generate
-from rillet.codegen.ir.steps import HostRun
+from rillet.codegen.options import Options
+from rillet.driver.pipeline import generate
 from rillet.export.bounds import Bounds
 from rillet.export.calls import Library, Memory
 from rillet.export.constants import Constants
@@ -54,7 +53,7 @@ def build_library(graph: Graph, name: str, target: str, bounds: Mapping[str, int
     options, symbols = Options(target_named(target), weights=weights, is_wrapped=True), symbols_in(graph)
     limits = Bounds(graph, symbols, bounds)
     generated = generate(graph, options)
-    if hosted := [step.node for step in generated.interface.tables.host_steps if isinstance(step, HostRun)]:
+    if hosted := generated.interface.host_nodes:
         nodes = ", ".join(dict.fromkeys(f'"{node.origin}" ({node.op.name})' for node in hosted))
         raise CompileError(
             f"cannot export {nodes}: with no native form it runs in NumPy, which a C library does not have. "
@@ -88,6 +87,6 @@ def files_of(library: Library) -> dict[str, bytes | bytearray]:
         f"{name}.h": header(signature, module.target, memory).encode("ascii"),
         f"{name}_example.c": example(signature).encode("ascii"),
     }
-    if module.target.architecture == "wasm32":
+    if module.target.architecture.name == "wasm32":
         files |= {f"{name}.wasm": code, f"{name}.mjs": wrapper(signature, len(code), memory).encode("ascii")}
     return files

@@ -8,19 +8,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rillet.codegen.generate import Generated
-from rillet.codegen.ir.buffers import SLACK, Argument, Persistent, View
-from rillet.codegen.ir.hints import evaluate
+from rillet.codegen.cpu.sizes import evaluate
+from rillet.codegen.ir.buffers import Argument, View
 from rillet.codegen.llvm.builder import Builder
 from rillet.codegen.llvm.values import POINTER, Index, Value
-from rillet.codegen.lower.state import PULSES, TICK
-from rillet.codegen.schedule.arena import ALIGNMENT
+from rillet.driver.pipeline import Generated
 from rillet.export.bounds import Bounds
 from rillet.export.constants import Constants
 from rillet.export.signature import Outcome, Signature
 from rillet.graph import Dim, DType, Fact, Guard, dims
 from rillet.graph.facts import I32, I64, U64
-from rillet.target.abi import ENTRY, Frame, Status
+from rillet.support.memory import ALIGNMENT
+from rillet.target.abi import ENTRY, PULSES, SLACK, TICK, Frame, Layout, Status
 from rillet.target.processors import Target
 
 _OUTCOMES = {Status.DONE: Outcome.OK, Status.GUARD_FAILED: Outcome.BAD_SIZES, Status.BAD_INDEX: Outcome.BAD_INDEX}
@@ -44,7 +43,7 @@ class Memory:
         """One pulse of each streamed tensor, for a flush."""
         self.arena = self.size
         for slot in generated.slots:
-            self._reserve(max(bounds.most(tenant.bytes) for tenant in slot.tenants) + SLACK)
+            self._reserve(max(bounds.most(buffer.bytes) for buffer in slot.buffers) + SLACK)
 
     def _reserve(self, size: int) -> int:
         start = self.size
@@ -94,15 +93,14 @@ class Call:
         return self.k.value(evaluate(self.k, dim, self.symbols))
 
     def dense(self, address: Value, fact: Fact) -> Place:
-        return self.strided(address, View.dense(Argument(0), fact))
+        return self.strided(address, View.dense(Argument(0), fact).layout)
 
-    def strided(self, address: Value, view: View) -> Place:
+    def strided(self, address: Value, view: Layout) -> Place:
         return Place(address, view.dtype, [*map(self.size, view.strides)])
 
     def state(self, name: str) -> Place:
-        view = self._interface.state.views[name]
-        assert isinstance(view.buffer, Persistent)
-        start = self.size(self._library.memory.state + view.buffer.start + view.offset * view.dtype.itemsize)
+        view = self._interface.state.layouts[name]
+        start = self.size(self._library.memory.state + view.start)
         return self.strided(self.k.offset(self._memory, start), view)
 
     def finish(self, outcome: Outcome) -> None:
@@ -127,7 +125,7 @@ class Call:
         for dim in dict.fromkeys(dim for t in signature.tensors if not t.is_late for dim in t.fact.shape):
             if dims.lower_bound(dim) < 0:
                 self.fail_if(self.size(dim) < 0, Outcome.BAD_SIZES)
-        views = self._interface.state.views.values()
+        views = self._interface.state.layouts.values()
         for symbol in sorted(dims.symbols_of(*(dim for view in views for dim in view.shape))):
             has_changed = ~k.load(self.slot_of(symbol), I64).equal(self.symbols[symbol])
             self.fail_if(has_changed & (self.tick > 0), Outcome.BAD_SIZES)
@@ -156,7 +154,7 @@ class Call:
         block, (_, _, memory, constants) = self._interface.state, self._library
         clear(self.k, self.at(memory.state), self.size(block.bytes))
         for name, initial in block.initial.items():
-            view = block.views[name]
+            view = block.layouts[name]
             sizes = (1,) * (len(view.shape) - initial.ndim) + initial.shape
             source = self.dense(constants.address(self.k, initial, view.dtype), Fact(view.dtype, sizes))
             copy(source, self.state(name), [*map(self.size, view.shape)])

@@ -7,10 +7,10 @@ import hashlib
 import numpy as np
 
 from rillet.codegen.llvm.builder import Builder, Module
+from rillet.codegen.llvm.objects import compile_object
 from rillet.codegen.llvm.values import Value
-from rillet.codegen.schedule.arena import ALIGNMENT
 from rillet.graph import Array, DType
-from rillet.runtime.linking import compile_object
+from rillet.support.memory import ALIGNMENT
 
 _SYMBOL = "constants"
 _MARK = hashlib.sha512(b"the constants of a rillet library follow").digest()[:ALIGNMENT]

@@ -5,14 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import reduce
 
-from rillet.codegen.cpu.entry import late_address
 from rillet.codegen.llvm.values import POINTER, Value
-from rillet.codegen.lower.state import TICK
 from rillet.export.calls import Call, Library, Place, clear, copy, size_dtype
 from rillet.export.signature import Outcome, Tensor
 from rillet.graph import Fact, dims
 from rillet.graph.facts import BOOL, I32, I64, U64
 from rillet.graph.streaming import LENGTH, Timeline
+from rillet.target.abi import TICK, late_address
 
 
 def define_functions(library: Library) -> None:
@@ -41,12 +40,12 @@ def _run(call: Call, library: Library) -> None:
     for (tensor, array), (position, view), told in zip(late, views, call.arguments[len(arrays) :], strict=True):
         for symbol in sorted(dims.symbols_of(*view.shape, *view.strides) - call.symbols.keys()):
             call.symbols[symbol] = k.load(call.slot_of(symbol), I64)
-        with k.when(call.size(view.fact.size).to(U64) > tensor.room):
+        with k.when(call.size(Fact(view.dtype, view.shape).size).to(U64) > tensor.room):
             k.store(call.slot_of(TICK), call.tick)  # a call never overwrites the state that it started from
             call.finish(Outcome.TOO_LARGE)
         shape = [*map(call.size, view.shape)]
         source = call.strided(k.load(call.slot_of(late_address(position)), POINTER), view)
-        copy(source, call.dense(array, view.fact), shape)
+        copy(source, call.dense(array, Fact(view.dtype, view.shape)), shape)
         _tell(told, shape)
     call.finish(Outcome.OK)
 

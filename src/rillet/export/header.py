@@ -8,7 +8,6 @@ from collections.abc import Iterator, Sequence
 from rillet.export.signature import MEANINGS, Signature, Tensor, quoted
 from rillet.graph import DType
 from rillet.target.processors import Target
-from rillet.target.systems import extensions_of, needs_of
 
 _WIDTH = 100
 _C_TYPES = {"float32": "float", "float64": "double", "complex64": "float", "complex128": "double"}
@@ -33,7 +32,7 @@ def header(signature: Signature, target: Target, memory: int) -> str:
     parts = [
         _comment(
             f"{name}: a neural network compiled by rillet. Link {name}.o, which holds the code and the weights.",
-            f"It is for {target.triple}, and needs {needs_of(target)}.",
+            f"It is for {target.triple}, and needs {' with '.join([target.description, *target.extensions])}.",
             "It allocates nothing, starts no thread and changes no global. Instances may run at once.",
         ),
         f"#ifndef {guard}\n#define {guard}",
@@ -98,8 +97,8 @@ def _tensor(signature: Signature, tensor: Tensor) -> Iterator[str]:
 
 def _support(name: str, target: Target) -> str:
     """Where a processor of the same architecture may lack the instructions, it asks the one that it runs on."""
-    extensions, opening = extensions_of(target), ""
-    if target.architecture == "x86_64" and target.needs:
+    extensions, opening = target.extensions, ""
+    if target.architecture.name == "x86_64" and target.needs:
         # Every processor with the others has F16C, which older compilers cannot ask for.
         asked = [feature for feature in [*target.needs, *extensions] if feature != "f16c"]
         condition, answer = (

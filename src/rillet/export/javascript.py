@@ -11,9 +11,9 @@ from collections.abc import Sequence
 from importlib import resources
 from string import Template
 
-from rillet.codegen.schedule.arena import ALIGNMENT
 from rillet.export.header import describe, element_of
 from rillet.export.signature import MEANINGS, Signature, Tensor
+from rillet.support.memory import ALIGNMENT
 
 _STACK_BYTES = 1 << 18
 _SIZE_BYTES = 4

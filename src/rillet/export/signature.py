@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from enum import IntEnum
 from typing import Literal
 
-from rillet.codegen.generate import Interface
 from rillet.export.bounds import Bounds
 from rillet.graph import Dim, Fact, Graph, Shape, dims
 from rillet.graph.streaming import Pulsing, Timeline
+from rillet.target.abi import Interface
 
 _LONGEST_IDENTIFIER = 48
 _LONG_CLIP = 1 << 20  # pulses, by which the start of a clip no longer bends any length
@@ -76,7 +76,7 @@ class Tensor:
 
 class Signature:
     def __init__(self, name: str, interface: Interface, bounds: Bounds, symbols: list[str]) -> None:
-        self.name, self.pulsing, self.has_state = name, interface.pulsing, bool(interface.state.views)
+        self.name, self.pulsing, self.has_state = name, interface.pulsing, bool(interface.state.layouts)
         self.sizes = [Size(symbol, word, bounds.limits[symbol]) for symbol, word in _words(symbols).items()]
         self.most_steps = _most_steps(self.pulsing, bounds.limits) if self.pulsing else 0
         """In a flush."""

@@ -6,13 +6,14 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
 
-from rillet.codegen.cpu.entry import Options
+from rillet.codegen.options import Options
+from rillet.driver.pipeline import Pass
 from rillet.graph import Graph
 from rillet.inspection import engines
 from rillet.inspection.diagnosis import Finding, Symptom, blame_import, diagnose, wrong_kernel
 from rillet.inspection.engines import Tensors
 from rillet.inspection.probes import observe_kernels
-from rillet.inspection.stages import Pass, imported, passes, seeded
+from rillet.inspection.stages import imported, passes, seeded
 from rillet.inspection.tolerances import ROUNDING, Gap, leeways, measure_gap
 from rillet.model import Model
 from rillet.runtime.program import Program

@@ -7,14 +7,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from rillet.codegen.cpu.entry import Options
+from rillet.codegen.options import Options
+from rillet.driver.pipeline import Pass
 from rillet.graph import Error, Graph, Input, Journal, Node, StreamError
 from rillet.graph.graph import ancestry
 from rillet.graph.patches import Patch, journalling
 from rillet.inspection import engines
 from rillet.inspection.engines import Tensors
 from rillet.inspection.probes import Difference, Observed, first_difference, observe_kernels
-from rillet.inspection.stages import Pass, cut_at
+from rillet.inspection.stages import cut_at
 from rillet.inspection.tolerances import Gap, leeways, measure_gap
 from rillet.ops import Wire
 

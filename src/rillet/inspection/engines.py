@@ -7,12 +7,12 @@ from typing import NoReturn, TypeAlias
 
 import numpy as np
 
-from rillet.codegen.cpu.entry import Options
+from rillet.codegen.options import Options
+from rillet.driver.compiler import bridge, executable_of
 from rillet.graph import Array, Graph, InputError, dims
 from rillet.graph.facts import I64, solve_sizes
 from rillet.graph.graph import initial_state
 from rillet.graph.streaming import LENGTH, Pulsing
-from rillet.runtime.executable import Executable
 from rillet.runtime.program import Program
 
 Tensors: TypeAlias = Mapping[str, Array]
@@ -74,4 +74,4 @@ def program_of(graph: Graph, options: Options) -> Program:
         raise InputError("these feeds break a guard of the graph that is being examined.")
 
     facts = {name: wire.fact for name, wire in graph.fed.items()}
-    return Program(facts, Executable.compile(graph, options), refuse, "")
+    return Program(facts, executable_of(graph, options), refuse, "", bridge())

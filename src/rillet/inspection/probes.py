@@ -12,9 +12,9 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, TypeAlias
 
-from rillet.codegen.cpu.entry import Options
 from rillet.codegen.lower.fusion import fuse
 from rillet.codegen.lower.lowering import computes_natively
+from rillet.codegen.options import Options
 from rillet.graph import Array, Fact, Graph, Input, Journal, Node, Op, Validation
 from rillet.graph.facts import I64
 from rillet.graph.graph import ancestry

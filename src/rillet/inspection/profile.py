@@ -10,17 +10,21 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from rillet.codegen.cpu.entry import Options, timer_of
 from rillet.codegen.cpu.processor import clock
 from rillet.codegen.ir.kernel import Apply, Reduction
-from rillet.codegen.ir.nests import Call
+from rillet.codegen.ir.steps import Call, walk
 from rillet.codegen.llvm.builder import Builder, Module
+from rillet.codegen.llvm.objects import compile_object
 from rillet.codegen.llvm.values import POINTER, Index
-from rillet.codegen.schedule.arena import aligned_empty
+from rillet.codegen.options import Options
+from rillet.driver.compiler import Compiled
+from rillet.driver.pipeline import generate
 from rillet.graph import Array, Dim, Graph, dims
 from rillet.graph.facts import F32, I64
-from rillet.runtime.executable import Context, Executable
-from rillet.runtime.linking import Library, compile_object
+from rillet.runtime.executable import Context
+from rillet.runtime.linking import Library
+from rillet.support.memory import aligned_empty
+from rillet.target.abi import timer_of
 from rillet.target.processors import Target
 
 _CHAINS = 12
@@ -54,10 +58,12 @@ class Peak:
 
 def profile(graph: Graph, options: Options, inputs: Sequence[Array], seconds: float) -> list[KernelTime]:
     """In the order in which they run. Each time is the median of its runs."""
-    executable = Executable.compile(graph, replace(options, timed=True))
+    generated = generate(graph, replace(options, timed=True))
+    executable = Compiled(compile_object(generated.module), generated.weights, generated.interface).load(options)
+    timed = [step for step in walk(generated.program.steps) if isinstance(step, Call)]
     sizing, tables = executable.sizing(tuple(x.shape for x in inputs)), executable.interface.tables
     context, outputs = Context(executable), [np.empty(shape, dtype) for shape, dtype in sizing.outputs]
-    slots = np.array([[tables.symbols[name] for name in timer_of(i)] for i in range(len(tables.timed_calls))], int)
+    slots = np.array([[tables.symbols[name] for name in timer_of(i)] for i in range(len(timed))], int)
     context.start(sizing)
     context.call(sizing, *inputs, *outputs)
     readings: list[Array] = []
@@ -70,7 +76,7 @@ def profile(graph: Graph, options: Options, inputs: Sequence[Array], seconds: fl
     tick, overhead = _clock(options.target)
     return [
         _kernel_time(call, values, calls, max(ticks - calls * overhead, 0) * tick)
-        for call, (ticks, calls) in zip(tables.timed_calls, np.median(readings, 0), strict=True)
+        for call, (ticks, calls) in zip(timed, np.median(readings, 0), strict=True)
         if calls
     ]
 

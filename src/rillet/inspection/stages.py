@@ -2,31 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import partial
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from rillet.codegen.cpu.entry import Options
-from rillet.codegen.passes.contractions import specialize_contractions
-from rillet.codegen.passes.prepare import prepare
+from rillet.codegen.options import Options
+from rillet.driver import pipeline
+from rillet.driver.pipeline import Pass
 from rillet.driver.recipes import FromFile, Recipe, general_graph
 from rillet.graph import Array, Graph, InputError, Journal, Node, scope
 from rillet.graph.facts import U64, solve_sizes
 from rillet.graph.patches import journalling
 from rillet.ops import Entropy, Wire, constant
-from rillet.transforms.declutter import declutter
-from rillet.transforms.expansion import expanded
-from rillet.transforms.pulse import pulse
-
-
-@dataclass(frozen=True)
-class Pass:
-    activity: str
-    run: Callable[[Graph], Graph]
-    has_patches: bool = True
 
 
 def is_general(recipe: Recipe, feeds: Mapping[str, Array] | None) -> bool:
@@ -52,18 +41,8 @@ def imported(recipe: Recipe, feeds: Mapping[str, Array] | None) -> Graph:
 
 def passes(options: Options, pulsed: tuple[str, int] | None) -> list[Pass]:
     """From the imported graph to the one that is lowered. `pulsed` is a symbol and a pulse size."""
-    steps = [Pass("decluttering", declutter), Pass("expanding operators", expanded)]
-    if pulsed:
-        steps += [
-            Pass("pulsing", partial(pulse, symbol=pulsed[0], size=pulsed[1]), has_patches=False),
-            Pass("decluttering the stream", declutter),
-        ]
-    return [*steps, Pass("preparing for the processor", partial(prepared, options=options))]
-
-
-def prepared(graph: Graph, options: Options) -> Graph:
-    """What `generate` lowers."""
-    return prepare(specialize_contractions(graph, options.target, options.weights))
+    streaming = pipeline.streaming(*pulsed) if pulsed else []
+    return [pipeline.DECLUTTER, pipeline.EXPAND, *streaming, *pipeline.preparing(options)]
 
 
 def seeded(graph: Graph) -> Graph:

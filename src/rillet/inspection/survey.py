@@ -6,8 +6,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
-from rillet.codegen.cpu.entry import Options
 from rillet.codegen.ir.hints import SizeHints
+from rillet.codegen.ir.printer import program_lines
+from rillet.codegen.options import Options
+from rillet.driver import pipeline
+from rillet.driver.compiler import executable_of
 from rillet.estimate.cost import ModelCost, cost_of
 from rillet.estimate.sizes import TRIPS, Values
 from rillet.graph import Array, Error, Graph, dims
@@ -16,9 +19,7 @@ from rillet.inspection import stages
 from rillet.inspection.listing import Listing, list_graph, share_out_times
 from rillet.inspection.profile import profile
 from rillet.model import Model
-from rillet.runtime.executable import Executable
-from rillet.target.processors import host_target
-from rillet.transforms.expansion import expanded
+from rillet.target.host import host_target
 from rillet.transforms.pulse import pulse
 
 _JSON_FORMAT = 1
@@ -52,13 +53,24 @@ class Survey:
 
     @cached_property
     def _core(self) -> Graph:
-        return (self._is_general and self.model._graph) or expanded(self._decluttered)
+        return (self._is_general and self.model._graph) or pipeline.EXPAND.run(self._decluttered)
 
     @cached_property
     def graph(self) -> Graph:
         if self.stage == "imported":
             return stages.imported(self._loaded._recipe, self._feeds)
-        return stages.prepared(self._core, self._options) if self.stage == "fused" else self._decluttered
+        return self._decluttered if self.stage in ("decluttered", "pulsed") else self._prepared
+
+    @cached_property
+    def _prepared(self) -> Graph:
+        return pipeline.run(pipeline.preparing(self._options), self._core)
+
+    def program_lines(self) -> list[str]:
+        """For the stages that are past the graph."""
+        if self.stage == "llvm":
+            return str(pipeline.generate(self._core, self._options).module).splitlines()
+        program = pipeline.lowered(self._prepared, self._options)
+        return program_lines(pipeline.scheduled(program, uses_bands=True) if self.stage == "scheduled" else program)
 
     @cached_property
     def _values(self) -> dict[str, int]:
@@ -118,7 +130,7 @@ class Survey:
 
     @cached_property
     def host_ops(self) -> list[str]:
-        return (self.model.compile() if self._is_general else Executable.compile(self._core, self._options)).host_ops
+        return (self.model.compile() if self._is_general else executable_of(self._core, self._options)).host_ops
 
     @property
     def states(self) -> dict[str, str]:

@@ -19,8 +19,6 @@ I8, U8 = BYTES = dtype_named("i8"), dtype_named("u8")
 
 FEWEST_DOTTED = 16
 """A shallower sum of bytes is faster in floats."""
-LARGEST_PAIR = 128
-"""Two weights that sum to no more than this can multiply any two bytes within int16."""
 
 
 def pair_sums(weights: Array, axis: int) -> Array:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import gc
 import secrets
 from collections.abc import Callable, Mapping, Sequence
 from contextvars import copy_context
@@ -11,25 +10,17 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from rillet.codegen.cpu.entry import Options, late_address
-from rillet.codegen.generate import Interface, generate
-from rillet.codegen.ir.buffers import Persistent, View, strided
-from rillet.codegen.ir.steps import HostRun
-from rillet.codegen.lower.state import PULSES, TICK
-from rillet.codegen.schedule.arena import aligned_empty
-from rillet.graph import Array, DType, Graph, InputError, dims
+from rillet.graph import Array, DType, InputError, dims
 from rillet.graph.facts import solve_sizes
 from rillet.graph.graph import evaluate_node
-from rillet.runtime.bridge import OVERLAP, bridge
-from rillet.runtime.linking import Library, compile_object
+from rillet.runtime.bridge import Bridge
+from rillet.runtime.linking import Library
 from rillet.runtime.reclaiming import LARGE_BYTES, Reclaimer
 from rillet.runtime.threads import workers_for
-from rillet.target.abi import ENTRY, Frame, Status
+from rillet.support.memory import aligned_empty, strided
+from rillet.target.abi import ENTRY, OVERLAP, PULSES, TICK, Frame, Interface, Layout, Status, late_address
 
 Shapes: TypeAlias = tuple[tuple[int, ...], ...]
-
-MANY_BYTES = 16 << 20
-"""Of weights: enough for a second copy to matter."""
 
 
 class UnsuitedSizes(InputError):
@@ -45,27 +36,16 @@ class Sizing(NamedTuple):
 
 
 class Executable:
-    def __init__(self, code: bytes, weights: Array, interface: Interface, options: Options) -> None:
-        self.code, self.weights, self.interface = code, weights, interface
-        self.threads = options.threads if interface.is_parallel else 1
-        self.library = Library(code, options.target)
+    def __init__(self, library: Library, weights: Array, interface: Interface, bridge: Bridge) -> None:
+        self.library, self.weights, self.interface, self.bridge = library, weights, interface, bridge
         self.early_outputs = tuple(name for i, name in enumerate(interface.outputs) if i not in interface.late)
         self.reclaimer = Reclaimer()
         """A program gives all of its executables the same one."""
         self._idle: list[Context] = []
 
-    @classmethod
-    def compile(cls, graph: Graph, options: Options) -> Executable:
-        generated = generate(graph, options)
-        module, weights, interface = generated.module, generated.weights, generated.interface
-        del graph, generated
-        if weights.nbytes > MANY_BYTES:
-            gc.collect()  # nodes form cycles, which would keep their weights while LLVM works
-        return cls(compile_object(module), weights, interface, options)
-
     @property
     def host_ops(self) -> list[str]:
-        return [step.node.origin for step in self.interface.tables.host_steps if isinstance(step, HostRun)]
+        return [node.origin for node in self.interface.host_nodes]
 
     def sizing(self, shapes: Shapes) -> Sizing:
         inputs, outputs = self.interface.inputs, self.interface.outputs
@@ -91,7 +71,7 @@ class Executable:
                 raise
             context = Context(self)
         try:
-            if self.interface.state.views:
+            if self.interface.state.layouts:
                 context.start(sizing)
             outputs = [np.empty(shape, dtype) for shape, dtype in sizing.outputs]
             context.set_sizes(sizing)
@@ -116,10 +96,10 @@ class Context:
     """The frame, the arena and the memory for state of one run at a time."""
 
     def __init__(self, executable: Executable) -> None:
-        self._interface, self._threads = executable.interface, executable.threads
+        self._interface, self._threads = executable.interface, executable.interface.threads
         self._tables = executable.interface.tables
         self._keep_alive = executable.library, executable.weights
-        self._call = bridge().call
+        self._bridge, self._call = executable.bridge, executable.bridge.call
         self.is_large = False
         """Whether it has ever held enough memory to be worth reclaiming."""
         self._sizing: Sizing | None = None
@@ -131,10 +111,10 @@ class Context:
         """The frame again. A memoryview is quicker than an array to index and to hand over."""
         self.frame[Frame.FUNCTION] = executable.library.address(ENTRY)
         self.frame[Frame.WEIGHTS] = executable.weights.ctypes.data
-        self.frame[Frame.POLL] = bridge().poll
+        self.frame[Frame.POLL] = self._bridge.poll
         self.frame[Frame.ENTROPY] = secrets.randbits(63)
         self._host = _host(self._interface, self.frame)
-        self.frame[Frame.HOST], self.frame[Frame.HOST_DATA] = bridge().host, id(self._host)
+        self.frame[Frame.HOST], self.frame[Frame.HOST_DATA] = self._bridge.host, id(self._host)
 
     def take_usage(self) -> tuple[int, int]:
         """The bytes that it holds, and the most that a call has needed since this was last asked."""
@@ -172,10 +152,9 @@ class Context:
 
     def state(self, name: str, sizing: Sizing) -> Array:
         """Its very memory, until the next call."""
-        view = self._interface.state.views[name]
-        assert isinstance(view.buffer, Persistent)
+        view = self._interface.state.layouts[name]
         sizes = sizing.symbols | {TICK: int(self.frame[self._tables.symbols[TICK]])}
-        start = dims.value_of(view.buffer.start // view.dtype.itemsize + view.offset, sizes)
+        start = dims.value_of(view.start, sizes) // view.dtype.itemsize
         shape, strides = ([dims.value_of(dim, sizes) for dim in group] for group in (view.shape, view.strides))
         return strided(self.memory.view(view.dtype), start, shape, strides)
 
@@ -193,7 +172,7 @@ class Context:
         """Run at the sizes last set. False, with nothing run, if one of the last `written` arrays overlaps another."""
         while True:
             if self._threads > 1:
-                self.words[Frame.POOL] = workers_for(self._threads).wake()
+                self.words[Frame.POOL] = workers_for(self._threads, self._bridge).wake()
             status = self._call(self.words, arrays, written)
             if not status or status == OVERLAP:
                 return not status
@@ -231,10 +210,10 @@ def _host(interface: Interface, frame: Array) -> Callable[[int, int], None]:
     results: list[Array] = []
 
     def serve(number: int, table: int) -> None:
-        step, sizes = interface.tables.host_steps[number], _symbols_in(frame, interface)
-        addresses = (ctypes.c_int64 * len(step.views)).from_address(table)
-        arrays = [_array_at(addresses[i], view, sizes) for i, view in enumerate(step.views)]
-        if isinstance(step, HostRun):
+        step, sizes = interface.tables.host_calls[number], _symbols_in(frame, interface)
+        addresses = (ctypes.c_int64 * len(step.layouts)).from_address(table)
+        arrays = [_array_at(addresses[i], view, sizes) for i, view in enumerate(step.layouts)]
+        if step.node:
             op = step.node.op
             # In a context of its own, so that an interrupt cannot leave NumPy's error handling changed.
             results[:] = [x.copy() for x in copy_context().run(evaluate_node, step.node, arrays, sizes)]
@@ -259,7 +238,7 @@ def _shape_at(shape: Sequence[dims.Dim], dtype: DType, sizes: Mapping[str, int])
     return values
 
 
-def _array_at(address: int, view: View, sizes: Mapping[str, int]) -> Array:
+def _array_at(address: int, view: Layout, sizes: Mapping[str, int]) -> Array:
     shape, strides = _shape_at(view.shape, view.dtype, sizes), [dims.value_of(dim, sizes) for dim in view.strides]
     if 0 in shape:
         return np.empty(shape, view.dtype)

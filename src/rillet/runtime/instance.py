@@ -8,15 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from rillet.codegen.lower.state import PULSES, TICK
 from rillet.graph import Array, InputError
 from rillet.graph.facts import F32, is_float
 from rillet.graph.streaming import PEAKS
-from rillet.runtime.bridge import WRITABLE, bridge
+from rillet.runtime.bridge import WRITABLE
 from rillet.runtime.executable import Context, Executable, Sizing
 from rillet.runtime.feeds import deliver, destinations
 from rillet.runtime.reclaiming import LARGE_BYTES, Reclaimer
-from rillet.target.abi import Frame
+from rillet.target.abi import PULSES, TICK, Frame
 
 
 class Instance:
@@ -31,10 +30,10 @@ class Instance:
         self._context = Context(executable)
         self._frame, tables = self._context.words, self.interface.tables
         self._tick, self._pulses = tables.symbols[TICK], tables.symbols[PULSES]
-        self.may_fail = bool(tables.guards or tables.indexing_origins or tables.host_steps)
+        self.may_fail = bool(tables.guards or tables.indexing_origins or tables.host_calls)
         pairs = zip(executable.early_outputs, sizing.outputs, strict=True)
         self._output_specs = tuple((name, dtype, shape) for name, (shape, dtype) in pairs)
-        self._match, self._reclaimer = bridge().match, Reclaimer()
+        self._match, self._reclaimer = executable.bridge.match, Reclaimer()
         self._was_loaded = False
         self._first_tick = 0
         self._backup: tuple[Array, bool] | None = None
@@ -72,12 +71,12 @@ class Instance:
         return self._context.state(name, self.sizing)
 
     def states(self) -> dict[str, Array]:
-        return {name: self.state(name).copy() for name in self.interface.state.views}
+        return {name: self.state(name).copy() for name in self.interface.state.layouts}
 
     def load(self, states: Mapping[str, Array]) -> None:
         """Only before the first call, when no ring has a second copy of its history."""
         # No output depends on the peaks, so a snapshot that has none goes on from zeros.
-        for name in sorted(states.keys() ^ (self.interface.state.views.keys() - ({PEAKS} - states.keys()))):
+        for name in sorted(states.keys() ^ (self.interface.state.layouts.keys() - ({PEAKS} - states.keys()))):
             raise InputError(f'the state "{name}" is {"unknown" if name in states else "missing"}.')
         for name, value in states.items():
             own = self.state(name)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Mapping
 from typing import Any, TypeAlias, TypeVar
 
 from rillet.graph import Array, CompileError, Error, Fact, InputError, PartialFact, ShapeError
-from rillet.runtime.bridge import READABLE, ArraySpecs, bridge
+from rillet.runtime.bridge import READABLE, ArraySpecs, Bridge
 from rillet.runtime.building import building
 from rillet.runtime.executable import Executable, Sizing, UnsuitedSizes
 from rillet.runtime.feeds import conform, specs_of
@@ -33,10 +33,11 @@ class Program:
         general: Executable | None,
         specialise: Specialiser,
         fingerprint: str,
+        bridge: Bridge,
         recompile: Callable[[], Program] | None = None,
     ) -> None:
         self._inputs, self._general, self._specialise, self._fingerprint = inputs, general, specialise, fingerprint
-        self._names, self._recompile = tuple(inputs), recompile
+        self._names, self._bridge, self._recompile = tuple(inputs), bridge, recompile
         self._seen: dict[Hashable, tuple[Executable, Sizing]] = {}
         self._specialised: dict[Hashable, Executable] = {}
         self._value_inputs: list[str] = []
@@ -62,7 +63,7 @@ class Program:
 
         A model with state takes one step from its initial state.
         """
-        if (latest := self._latest) and (arrays := bridge().match(feeds, latest[0], READABLE)) is not None:
+        if (latest := self._latest) and (arrays := self._bridge.match(feeds, latest[0], READABLE)) is not None:
             return latest[1].run(arrays, latest[2])
         arrays = conform(feeds, self._inputs)
         executable, sizing = self._choose(arrays)
@@ -72,7 +73,7 @@ class Program:
 
     def stream(self) -> Stream:
         """A new stream, at its initial state. Any number of them may share this program."""
-        return Stream(self._inputs, self._general, self._choose, self._fingerprint)
+        return Stream(self._inputs, self._general, self._choose, self._fingerprint, self._bridge)
 
     def _choose(self, arrays: list[Array]) -> tuple[Executable, Sizing]:
         key, shapes = tuple((x.shape, x.dtype) for x in arrays), tuple(x.shape for x in arrays)

@@ -52,7 +52,7 @@ class Backlog:
         # A bad index that waited for the rest of its pulse would make every later push fail.
         has_indices_waiting = any(n and rest.arrays[name].dtype.kind in "iu" for name, n in rest.frames.items())
         # The user's code must not see the frames of a rehearsal, which need not be the clip's.
-        rehearses = has_indices_waiting and instance.may_fail and not instance.interface.tables.host_steps
+        rehearses = has_indices_waiting and instance.may_fail and not instance.interface.tables.host_calls
         if rehearses:
             instance.back_up()
         results = self._run(instance, pulses, {})

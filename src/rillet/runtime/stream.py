@@ -11,7 +11,7 @@ import numpy as np
 
 from rillet.graph import Array, Fact, InputError, PartialFact, StreamError, dims
 from rillet.graph.streaming import LENGTH, POSITION, Pulsing
-from rillet.runtime.bridge import READABLE, ArraySpecs, bridge
+from rillet.runtime.bridge import READABLE, ArraySpecs, Bridge
 from rillet.runtime.executable import Executable, Shapes, Sizing
 from rillet.runtime.feeds import conform, specs_of
 from rillet.runtime.instance import Instance
@@ -79,12 +79,13 @@ class Stream:
         general: Executable | None,
         choose: Callable[[list[Array]], tuple[Executable, Sizing]],
         fingerprint: str,
+        bridge: Bridge,
     ) -> None:
         self._inputs, self._general, self._choose, self._fingerprint = inputs, general, choose, fingerprint
         self._names = tuple(inputs)
         self._pulsing = general.interface.pulsing if general else None
         self._unstreamed = [name for name in inputs if self._pulsing and name not in self._pulsing.inputs]
-        self._match = bridge().match
+        self._match = bridge.match
         self._state = _State(self._fixed_instance())
         self._spare = _State(None)
         """After a step, a second `_state` with a backlog of its own, which takes the next step's unstreamed feeds."""

@@ -2,9 +2,22 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass, field
 from enum import IntEnum, auto
+from typing import Any
+
+from rillet.graph import Array, Dim, DType, Fact, Guard, Node, Shape
+from rillet.graph.streaming import Pulsing
 
 ENTRY = "run"
+SLACK = 64
+"""Bytes that may be read past the end of a temporary, a state or a constant, so that a last vector needs no mask."""
+TICK = "#tick"
+"""The symbol that counts a stream's pulses. It says where in its ring, or in which of its two slots, a state is."""
+PULSES = "#pulses"
+"""The symbol for how many pulses one call runs. The caller's arrays have that as an extra first axis."""
+OVERLAP = -1
+"""What the bridge from Python gives in place of a `Status` if it ran nothing because arrays share memory."""
 
 
 class Frame(IntEnum):
@@ -40,3 +53,94 @@ class Status(IntEnum):
     BAD_INDEX = auto()
     HOST_FAILED = auto()
     INTERRUPTED = auto()
+
+
+class Pool(IntEnum):
+    """Slots of the words that a caller and its workers share. Those written often have a cache line each."""
+
+    UNCLAIMED = 0
+    """The first unclaimed part in the low half, and the end of them in the high half."""
+    TASK = 1
+    ARGUMENTS = 2
+    PARTS = 3
+    FLOAT_MODE = 4
+    """The caller's, in which workers run their parts too."""
+    FINISHED = 8
+    RUNNING = 16
+    """Non-zero while a program uses the pool, so that workers stay awake and other programs keep out."""
+    SIZE = 24
+
+
+@dataclass(frozen=True)
+class Layout:
+    """How a tensor lies in memory. Strides count elements."""
+
+    dtype: DType
+    shape: Shape
+    strides: Shape
+    start: Dim = 0
+    """For a state, the byte of the stream's memory at which it begins."""
+
+
+@dataclass(frozen=True)
+class StateBlock:
+    """The memory of one stream."""
+
+    bytes: Dim
+    layouts: dict[str, Layout]
+    """Where each state is between calls."""
+    initial: dict[str, Array]
+    """Of the states that do not start as zeros."""
+
+
+@dataclass(frozen=True)
+class HostCall:
+    """A call back to Python. It runs `node` on these tensors or, with no node, writes the last results to them."""
+
+    node: Node[Any] | None
+    layouts: tuple[Layout, ...]
+
+
+@dataclass
+class Tables:
+    """What the numbers in a frame stand for."""
+
+    symbols: dict[str, int] = field(default_factory=dict)
+    """The frame slot of each."""
+    guards: list[Guard] = field(default_factory=list)
+    indexing_origins: list[tuple[str, ...]] = field(default_factory=list)
+    host_calls: list[HostCall] = field(default_factory=list)
+
+    def slot_of(self, symbol: str) -> int:
+        return self.symbols.setdefault(symbol, Frame.SYMBOLS + len(self.symbols))
+
+
+@dataclass(frozen=True)
+class Interface:
+    """All that a caller must know. The arrays of a call are the inputs, then the outputs that are not `late`."""
+
+    inputs: dict[str, Fact]
+    outputs: dict[str, Fact]
+    late: dict[int, Layout]
+    """Outputs whose size only the run decides, by position. They are left in the arena."""
+    guards: tuple[Guard, ...]
+    """Those that the inputs' shapes settle."""
+    tables: Tables
+    threads: int
+    """How many can share a run. 1 if no kernel is worth cutting."""
+    state: StateBlock
+    pulsing: Pulsing | None
+
+    @property
+    def host_nodes(self) -> list[Node[Any]]:
+        return [call.node for call in self.tables.host_calls if call.node]
+
+
+def late_address(output: int) -> str:
+    """The pseudo-symbol that holds the address of an output whose size only the run decides."""
+    return f"#address{output}"
+
+
+def timer_of(call: int) -> tuple[str, str]:
+    """The pseudo-symbols that add up the clock ticks of a timed kernel call, and how often it ran."""
+    return f"#ticks{call}", f"#runs{call}"

@@ -1,119 +1,146 @@
-"""The processors that code is generated for, as far as the generators care."""
+"""The processors that code is generated for. All that the generator knows of one is in its `Target`."""
 
 from __future__ import annotations
 
-import dataclasses
-import os
-from contextlib import suppress
-from dataclasses import dataclass
-from functools import cache
+from dataclasses import dataclass, replace
 
-from rillet.graph import CompileError, DType
-from rillet.graph.facts import dtype_named
-from rillet.support.interrupts import shielded
+from rillet.graph import DType
+from rillet.target.dots import AVX512_VNNI, AVX_VNNI, PMADDUBSW, PMADDWD, SDOT, DotInstruction
+
+
+@dataclass(frozen=True)
+class Architecture:
+    """What all processors of one instruction set share."""
+
+    name: str
+    """As it starts an LLVM triple."""
+    pointer_bytes: int = 8
+    """Frames, records and tables of arrays give every pointer 8 bytes even so."""
+    flush_bits: int = 0
+    """Those of the float control register that make denormals count as zero. 0 if there is no such mode."""
+    has_nan_maximum: bool = False
+    """Whether one instruction gives the larger of two floats, or NaN if either is."""
+    needs_aligned_floats: bool = False
+    clock: str = ""
+    """The LLVM intrinsic that reads a steady counter, if there is one."""
+    ticks_in_a_moment: int = 1 << 25
+    """Of that clock: longer than a real-time step, and shorter than a person waits. Arm's runs at 24 MHz to 1 GHz."""
+
+
+X86_64 = Architecture("x86_64", flush_bits=0x8040, clock="llvm.readcyclecounter", ticks_in_a_moment=1 << 28)
+AARCH64 = Architecture("aarch64", flush_bits=1 << 24, has_nan_maximum=True, clock="llvm.readsteadycounter")
+ARM = Architecture("arm", pointer_bytes=4, flush_bits=1 << 24, needs_aligned_floats=True)
+WASM32 = Architecture("wasm32", pointer_bytes=4, has_nan_maximum=True)
+
+
+@dataclass(frozen=True)
+class Caches:
+    """In bytes. A budget is what may be counted on to stay cached while other data passes through."""
+
+    line: int = 64
+    near_budget: int = 16 << 10
+    """Of the first level."""
+    budget: int = 192 << 10
+    """Of the last level that a core has to itself."""
+
+
+@dataclass(frozen=True)
+class Costs:
+    """A rough core, which is enough to rank the schedules of one kernel."""
+
+    loads_per_cycle: int = 2
+    operations_per_cycle: int = 2
+    latency: int = 4
+    """Cycles before an accumulator can take its next term."""
+    uncached_bytes_per_cycle: int = 8
+    cycles_per_part: int = 30_000
+    """Less work than this costs more to hand to another thread than to do."""
+
+    @property
+    def chains(self) -> int:
+        """The independent accumulators that hide the latency."""
+        return self.latency * self.operations_per_cycle
 
 
 @dataclass(frozen=True)
 class Target:
     name: str
-    architecture: str
+    architecture: Architecture
     cpu: str
     """LLVM's name for the processor."""
-    needs: tuple[str, ...]
-    """LLVM's names for the extensions that define this level."""
+    description: str
+    """What an exported header says that it needs."""
     vector_bytes: int
     registers: int
-    has_fma: bool
+    needs: tuple[str, ...] = ()
+    """LLVM's names for the extensions that define this level."""
+    has_fma: bool = True
+    has_rounding: bool = True
+    """Whether floor, ceil and round are instructions."""
+    converts_float16: bool = True
+    possible_dots: tuple[DotInstruction, ...] = ()
+    """Fastest first. One that names an extension needs that among the `features`."""
+    caches: Caches = Caches()
+    costs: Costs = Costs()
     triple: str = ""
     features: str = ""
-    flushes_denormals: bool = True
-    """Whether generated code runs in the processor's mode that counts them as zero."""
+    keeps_denormals: bool = False
+    """Set for the models that can tell them from zero."""
 
     @property
     def pointer_bytes(self) -> int:
-        """Frames, records and tables of arrays give every pointer 8 bytes even so."""
-        return 4 if self.architecture in ("wasm32", "arm") else 8
+        return self.architecture.pointer_bytes
+
+    @property
+    def flushes_denormals(self) -> bool:
+        return bool(self.architecture.flush_bits) and not self.keeps_denormals
+
+    @property
+    def dots(self) -> list[DotInstruction]:
+        """Those that this processor has, fastest first."""
+        features = self.features.split(",")
+        return [dot for dot in self.possible_dots if not dot.extension or f"+{dot.extension}" in features]
+
+    @property
+    def extensions(self) -> list[str]:
+        """Those beyond its level that generated code is written to use."""
+        return [dot.extension for dot in self.dots if dot.extension]
+
+    def with_extensions(self, *extensions: str) -> Target:
+        return replace(self, features=",".join(f"+{extension}" for extension in extensions if extension))
 
     def alignment(self, dtype: DType) -> int:
-        """What loads and stores count on. Only 32-bit Arm cannot move a float at any address."""
-        return dtype.itemsize if self.architecture == "arm" and dtype.kind == "f" else 1
-
-    @property
-    def has_rounding(self) -> bool:
-        """Whether floor, ceil and round are instructions."""
-        return self.name != "sse2"
-
-    @property
-    def converts_float16(self) -> bool:
-        return self.name in ("avx512", "avx2", "neon")
-
-    @property
-    def dot_operand(self) -> DType | None:
-        """What the best exact dot instruction multiplies int8 weights by, if there is one."""
-        extensions = self.features.split(",")
-        if self.architecture == "x86_64":
-            has_vnni = ("+avx512vnni" if self.name == "avx512" else "+avxvnni") in extensions
-            return dtype_named("u8" if has_vnni else "i16")
-        return dtype_named("i8") if "+dotprod" in extensions else None
+        """What loads and stores may count on."""
+        return dtype.itemsize if self.architecture.needs_aligned_floats and dtype.kind == "f" else 1
 
     def lanes(self, dtype: DType) -> int:
         """Elements narrower than 32 bits are given 32-bit lanes, since kernels mix them with floats."""
         return max(1, self.vector_bytes // max(4, dtype.itemsize))
 
 
-LEVELS = (
-    Target("avx512", "x86_64", "x86-64-v4", ("avx512f", "avx512bw", "avx512dq", "avx512vl", "avx512cd"), 64, 32, True),
-    Target("avx2", "x86_64", "x86-64-v3", ("avx2", "fma", "f16c", "bmi2"), 32, 16, True),
-    Target("sse2", "x86_64", "x86-64", (), 16, 16, False),
-    Target("neon", "aarch64", "generic", (), 16, 32, True),
-)
-"""Those that rillet itself runs on."""
+AVX512 = Target(
+    "avx512", X86_64, "x86-64-v4", "x86-64-v4 (AVX2, and AVX-512 F, BW, CD, DQ and VL)", vector_bytes=64, registers=32,
+    needs=("avx512f", "avx512bw", "avx512dq", "avx512vl", "avx512cd"), possible_dots=(AVX512_VNNI, PMADDUBSW, PMADDWD),
+)  # fmt: skip
+AVX2 = Target(
+    "avx2", X86_64, "x86-64-v3", "x86-64-v3 (AVX2, FMA, F16C, BMI1 and BMI2)", vector_bytes=32, registers=16,
+    needs=("avx2", "fma", "f16c", "bmi2"), possible_dots=(AVX_VNNI, PMADDUBSW, PMADDWD),
+)  # fmt: skip
+SSE2 = Target(
+    "sse2", X86_64, "x86-64", "any x86-64 processor", vector_bytes=16, registers=16,
+    has_fma=False, has_rounding=False, converts_float16=False, possible_dots=(PMADDWD,),
+)  # fmt: skip
+NEON = Target("neon", AARCH64, "generic", "64-bit Arm", vector_bytes=16, registers=32, possible_dots=(SDOT,))
 WASM = Target(
-    "wasm",
-    "wasm32",
-    "mvp",
-    (),
-    16,
-    16,
-    False,
-    features="+simd128,+sign-ext,+nontrapping-fptoint",
-    flushes_denormals=False,
-)
-CORTEX_M7 = Target("cortex-m7", "arm", "cortex-m7", (), 4, 32, True)
+    "wasm", WASM32, "mvp", "WebAssembly with 128-bit SIMD", vector_bytes=16, registers=16,
+    has_fma=False, converts_float16=False, features="+simd128,+sign-ext,+nontrapping-fptoint",
+)  # fmt: skip
+CORTEX_M7 = Target(
+    "cortex-m7", ARM, "cortex-m7",
+    "Cortex-M7 with the double-precision FPU (FPv5-D16) turned on, and the hard-float ABI",
+    vector_bytes=4, registers=32, converts_float16=False,
+    caches=Caches(line=32, near_budget=8 << 10, budget=8 << 10), costs=Costs(operations_per_cycle=1, latency=3),
+)  # fmt: skip
 
-
-@cache
-def runnable_targets() -> dict[str, Target]:
-    """The levels that this machine can execute, best first. The best uses all that the processor has."""
-    return shielded(_detect_targets)
-
-
-def _detect_targets() -> dict[str, Target]:
-    import llvmlite.binding as llvm
-
-    triple = llvm.get_process_triple()
-    architecture = triple.split("-")[0].replace("arm64", "aarch64")
-    features = llvm.get_host_cpu_features() if architecture == "x86_64" else None
-    levels = [
-        dataclasses.replace(level, triple=triple)
-        for level in LEVELS
-        if level.architecture == architecture and (features is None or all(map(features.get, level.needs)))
-    ]
-    if not levels:
-        raise CompileError(f"cannot generate code for {architecture}: rillet runs on x86-64 and 64-bit Arm.")
-    if features is not None:
-        levels[0] = dataclasses.replace(levels[0], cpu=llvm.get_host_cpu_name(), features=features.flatten())
-    else:
-        with suppress(RuntimeError):  # LLVM cannot read them on every system
-            if llvm.get_host_cpu_features().get("dotprod"):
-                levels[0] = dataclasses.replace(levels[0], features="+dotprod")
-    return {level.name: level for level in levels}
-
-
-def host_target() -> Target:
-    """The best level, or the one that `RILLET_CPU` names."""
-    runnable = runnable_targets()
-    name = os.environ.get("RILLET_CPU", "").strip().lower() or next(iter(runnable))
-    if name not in runnable:
-        raise CompileError(f"RILLET_CPU is {name!r}, but this machine runs only {', '.join(runnable)}.")
-    return runnable[name]
+LEVELS = AVX512, AVX2, SSE2, NEON
+"""Those that rillet itself runs on, best first."""

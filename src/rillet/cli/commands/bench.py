@@ -49,7 +49,7 @@ def bench(
     feeds = dict(zip(model.inputs, converted, strict=True))
     threads = min(threads, usable_cores())
     program = options.compile_model(model, threads, weights)
-    is_step = bool(feedback or (program._general and program._general.interface.state.views))
+    is_step = bool(feedback or (program._general and program._general.interface.state.layouts))
     call = partial(program.stream().step if is_step else program.run, feeds)
     with terminal.progress("Running once"):
         results = call()

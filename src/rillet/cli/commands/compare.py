@@ -15,7 +15,7 @@ from rillet.cli import options, terminal
 from rillet.cli.commands.bench import symbol_values
 from rillet.cli.io import arrays
 from rillet.cli.random_feeds import complete_feeds
-from rillet.codegen.cpu.entry import Options
+from rillet.codegen.options import Options
 from rillet.formats.common.locations import resolve
 from rillet.formats.detection import Format, format_of
 from rillet.graph import Array, InputError
@@ -23,7 +23,7 @@ from rillet.graph.facts import is_float
 from rillet.model import Model
 from rillet.runtime.feeds import conform
 from rillet.runtime.threads import usable_cores
-from rillet.target.processors import host_target
+from rillet.target.host import host_target
 
 if TYPE_CHECKING:
     from rillet.inspection.comparison import Foreign, Verdict

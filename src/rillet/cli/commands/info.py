@@ -33,12 +33,18 @@ class Stage(StrEnum):
     decluttered = "decluttered"
     pulsed = "pulsed"
     fused = "fused"
+    lowered = "lowered"
+    scheduled = "scheduled"
+    llvm = "llvm"
+
+
+_PROGRAM_STAGES = Stage.lowered, Stage.scheduled, Stage.llvm
 
 
 def info(
     source: options.ModelSource,
     files: options.FeedFiles = None,
-    stage: Annotated[Stage | None, typer.Option(help="List every node, as the graph is at this stage.")] = None,
+    stage: Annotated[Stage | None, typer.Option(help="List the graph or the program, as it is at this stage.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
     html: Annotated[Path | None, typer.Option(metavar="FILE", help="Write a page that draws the graph.")] = None,
     profiled: Annotated[bool, typer.Option("--profile", help="Run the model, and show each node's time.")] = False,
@@ -60,6 +66,8 @@ def info(
         arrays.check_folder(html)
     if stage in (Stage.imported, Stage.decluttered) and (along or size or feedback):
         raise InputError(f"a model is {stage} before it is streamed. Leave out --along, --pulse and --feedback.")
+    if stage in _PROGRAM_STAGES and (as_json or html or profiled):
+        raise InputError(f"--stage {stage} is a program, as text. For --json, --html or --profile, use --stage fused.")
     symbols = symbol_values(sizes)
     loaded = options.load_model(source, facts, outputs, ops, feeds=files, writes=[html])
     model = options.with_state(loaded, along, size, feedback)
@@ -72,7 +80,8 @@ def info(
         survey = Survey(loaded, model, shown.value, feeds, symbols)
         if not survey.has_graph and (html or stage):
             raise InputError(f"cannot show this model. {_why_no_graph(model)}")
-        listing = survey.listing if survey.has_graph else None
+        lines = survey.program_lines() if stage in _PROGRAM_STAGES else None
+        listing = survey.listing if survey.has_graph and lines is None else None
         if profiled:
             survey.measure_times()
         report = survey.as_json() if as_json or html else {}
@@ -83,6 +92,8 @@ def info(
         print(json.dumps(report))
     elif html:
         terminal.say(f'Saved "{html}".')
+    elif lines is not None:
+        print("\n".join(map(printable, lines)))
     elif stage and listing:
         _list_nodes(listing, profiled)
         terminal.say()

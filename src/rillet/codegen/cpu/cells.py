@@ -6,11 +6,11 @@ from collections.abc import Hashable, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
 from rillet.codegen.cpu import primitives
-from rillet.codegen.ir.hints import evaluate
-from rillet.codegen.ir.kernel import Apply, Immediate, Kernel, Load, Scalar, Store, Subscript
+from rillet.codegen.cpu.sizes import evaluate
+from rillet.codegen.ir.kernel import Apply, Immediate, Kernel, Load, Scalar, Store, Subscript, storage_dtype
 from rillet.codegen.llvm.builder import Builder
 from rillet.codegen.llvm.values import Index, Value
-from rillet.codegen.schedule.choice import is_shuffled
+from rillet.codegen.schedule.workload import Movement, movement_of
 from rillet.graph import Dim, DType
 from rillet.graph.facts import I64, U64
 from rillet.ops.reductions import working_dtype
@@ -81,7 +81,7 @@ class Cells:
             case Apply(function, operands, dtype):
                 result = primitives.apply(function, [self.value(i, cell, known) for i in operands])
                 return result if working_dtype(dtype) == dtype else primitives.cast(result, dtype)
-        raise AssertionError("a fold was read before its pass")
+        raise AssertionError("a reduction was read before its pass")
 
     def address(self, number: int, cell: Cell) -> Value:
         """Steps are added outermost loop first, so that each is hoisted as far as it can go."""
@@ -125,7 +125,7 @@ class Cells:
         elif stride == 1:
             whole = k.load(address, dtype, 1 << (lanes - 1).bit_length())
             bits = whole if whole.lanes == lanes else whole.shuffle(list(range(lanes)))
-        elif isinstance(stride, int) and is_shuffled(stride):
+        elif isinstance(stride, int) and movement_of(access, self.vector_axis) is Movement.SHUFFLED:
             bits = self._read_shuffled(address, dtype, lanes, stride)
         else:
             each = (k.offset(address, self.size(stride * lane), dtype) for lane in range(lanes))
@@ -188,6 +188,6 @@ class Cells:
 
 
 def _stored(dtype: DType) -> DType:
-    stored = primitives.storage_dtype(dtype)
+    stored = storage_dtype(dtype)
     assert stored is not None
     return stored

@@ -2,70 +2,70 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import replace
 
 from rillet.codegen.cpu import parallel, processor
 from rillet.codegen.cpu.cells import Operands
 from rillet.codegen.cpu.loops import emit_kernel
+from rillet.codegen.cpu.sizes import evaluate
 from rillet.codegen.cpu.tiles import Share
-from rillet.codegen.ir.buffers import SLACK, Argument, Buffer, Persistent, Positions, Temporary, View, Weights
-from rillet.codegen.ir.hints import evaluate
+from rillet.codegen.ir.buffers import Argument, Buffer, Persistent, Positions, Temporary, View, Weights
 from rillet.codegen.ir.kernel import Kernel
-from rillet.codegen.ir.nests import Call
-from rillet.codegen.ir.steps import Assign, Bind, Branch, HostFetch, HostRun, NextSeed, Repeat, Step, While
+from rillet.codegen.ir.steps import (
+    Assign,
+    Bind,
+    Branch,
+    Call,
+    HostFetch,
+    HostRun,
+    LoweredProgram,
+    NextSeed,
+    Repeat,
+    Step,
+    While,
+)
 from rillet.codegen.llvm.builder import Builder, Module
 from rillet.codegen.llvm.values import POINTER, Index, Value
-from rillet.codegen.schedule.arena import ALIGNMENT, Slot
-from rillet.graph import Dim, DType, Expr, Guard, dims
+from rillet.codegen.options import Options
+from rillet.codegen.schedule.arena import Slot
+from rillet.graph import Dim, DType, Expr, dims
 from rillet.graph.facts import BOOL, F64, I64, U64
-from rillet.target.abi import ENTRY, Frame, Status
-from rillet.target.processors import Target
+from rillet.support.memory import ALIGNMENT
+from rillet.target.abi import (
+    ENTRY,
+    PULSES,
+    SLACK,
+    TICK,
+    Frame,
+    HostCall,
+    Interface,
+    Status,
+    Tables,
+    late_address,
+    timer_of,
+)
 
-_CYCLES_PER_PART = 30_000  # less work than this costs more to share than to do
 _PARTS_PER_THREAD = 4
-_UNCACHED_BYTES_PER_CYCLE = 8
-_STEPS_PER_LOOK = 256  # at the clock, in a counted loop
+_STEPS_PER_POLL = 256  # of a counted loop, between looks at the clock
 
 
-@dataclass
-class Tables:
-    """What the numbers in a frame stand for."""
-
-    symbols: dict[str, int] = field(default_factory=dict)
-    """The frame slot of each."""
-    guards: list[Guard] = field(default_factory=list)
-    indexing_origins: list[tuple[str, ...]] = field(default_factory=list)
-    host_steps: list[HostRun | HostFetch] = field(default_factory=list)
-    timed_calls: list[Call] = field(default_factory=list)
-
-    def slot_of(self, symbol: str) -> int:
-        return self.symbols.setdefault(symbol, Frame.SYMBOLS + len(self.symbols))
+def emit_program(
+    program: LoweredProgram, arena: Mapping[Bind | None, list[Slot]], weights: Mapping[Weights, int], options: Options
+) -> tuple[Module, Interface]:
+    """`weights` has the offset of each constant."""
+    entry = _Entry(replace(options, target=program.target), arena, weights)
+    arrays = len(program.inputs) + len(program.outputs) - len(program.late)
+    entry.define(program.steps, arrays, [*sorted(program.symbols), TICK, PULSES], program.late)
+    late, threads = {i: view.layout for i, view in program.late.items()}, options.threads if entry.is_parallel else 1
+    return entry.module, Interface(
+        program.inputs, program.outputs, late, program.guards, entry.tables, threads, program.state, program.pulsing
+    )
 
 
-def late_address(output: int) -> str:
-    """The pseudo-symbol that holds the address of an output whose size only the run decides."""
-    return f"#address{output}"
-
-
-def timer_of(call: int) -> tuple[str, str]:
-    """The pseudo-symbols that add up the clock ticks of a timed call, and how often it ran."""
-    return f"#ticks{call}", f"#runs{call}"
-
-
-@dataclass(frozen=True)
-class Options:
-    target: Target
-    threads: int = 1
-    timed: bool = False
-    weights: str = "f32"
-    """How the float32 weights of contractions are stored: also "f16" or "bf16"."""
-    is_wrapped: bool = False
-    """Whether only further functions of the module will call the entry, so that it is no symbol of the object."""
-
-
-class Entry:
+class _Entry:
     def __init__(
         self, options: Options, slots: Mapping[Bind | None, list[Slot]], weights: Mapping[Weights, int]
     ) -> None:
@@ -77,6 +77,7 @@ class Entry:
         self._top: Index = 0
         self._passed: set[str] = set()
         self._measured: set[str] = set()
+        self._timers = itertools.count()
         self.is_parallel = False
 
     def define(self, steps: Sequence[Step], arrays: int, symbols: Sequence[str], late: Mapping[int, View]) -> None:
@@ -128,7 +129,7 @@ class Entry:
             case Persistent(start):
                 base = k.offset(self._state, self._size(start))
             case Temporary():
-                base = k.parked(self._bases[view.buffer])
+                base = k.spilled(self._bases[view.buffer])
         return k.offset(base, offset, view.dtype)
 
     def _reserve(self, segment: Bind | None) -> None:
@@ -137,10 +138,10 @@ class Entry:
         overflows: list[Value] = []
         for slot in self._slots.get(segment, ()):
             size: Index = 0
-            for dim in dict.fromkeys(tenant.bytes for tenant in slot.tenants):
+            for dim in dict.fromkeys(buffer.bytes for buffer in slot.buffers):
                 size = k.larger(size, evaluate(k, dim, self._symbols, overflows))
-            k.park(base := k.offset(self._arena, self._top))
-            self._bases.update(dict.fromkeys(slot.tenants, base))
+            k.spill(base := k.offset(self._arena, self._top))
+            self._bases.update(dict.fromkeys(slot.buffers, base))
             self._top = self._top + (size + (SLACK + ALIGNMENT - 1)) // ALIGNMENT * ALIGNMENT
         if overflows:
             too_large = overflows.pop()
@@ -171,7 +172,7 @@ class Entry:
             case Assign(symbol, value):
                 self._set(self.tables.slot_of(symbol), self._size(value))
             case NextSeed(target):
-                self._draw(target)
+                self._next_seed(target)
             case HostRun() | HostFetch():
                 self._host(step)
             case Repeat(counter, count, body):
@@ -186,13 +187,13 @@ class Entry:
 
     def _repeat(self, counter: str, count: Dim, body: Sequence[Step]) -> None:
         k = self.k
-        is_brief = isinstance(count, int) and count <= _STEPS_PER_LOOK
+        is_brief = isinstance(count, int) and count <= _STEPS_PER_POLL
         polled = None if is_brief or self._options.is_wrapped else k.table([processor.clock(k)])
         with k.loop(self._size(count)) as step:
             self._symbols[counter] = step
             self._inner_block(body)
             if polled is not None:
-                with k.when((k.value(step + 1) % _STEPS_PER_LOOK).equal(0)):
+                with k.when((k.value(step + 1) % _STEPS_PER_POLL).equal(0)):
                     self._let_caller_stop(polled)
 
     def _while(self, condition: View, body: Sequence[Step]) -> None:
@@ -206,7 +207,7 @@ class Entry:
         """For a loop that may never end. One that ends soon only reads the clock."""
         k = self.k
         waited = processor.clock(k) - k.load(polled, I64)
-        with k.when((waited > processor.ticks_in_a_moment(k)) & ~self._get(Frame.POLL).equal(0)):
+        with k.when((waited > k.target.architecture.ticks_in_a_moment) & ~self._get(Frame.POLL).equal(0)):
             self._fail_if(~k.call_for(I64, self._get(Frame.POLL, POINTER)).equal(0), Status.INTERRUPTED)
             k.store(polled, processor.clock(k))
 
@@ -229,7 +230,7 @@ class Entry:
         if bind in self._slots:
             self._reserve(bind)
 
-    def _draw(self, target: View) -> None:
+    def _next_seed(self, target: View) -> None:
         """A step of the SplitMix64 generator."""
         bits = self._get(Frame.ENTROPY, U64) + 0x9E3779B97F4A7C15
         self._set(Frame.ENTROPY, bits)
@@ -240,8 +241,9 @@ class Entry:
     def _host(self, step: HostRun | HostFetch) -> None:
         record = self.k.table([self._address(view) for view in step.views])
         host, data = self._get(Frame.HOST, POINTER), self._get(Frame.HOST_DATA, POINTER)
-        failed = self.k.call_for(I64, host, len(self.tables.host_steps), record, data)
-        self.tables.host_steps.append(step)
+        failed = self.k.call_for(I64, host, len(self.tables.host_calls), record, data)
+        node = step.node if isinstance(step, HostRun) else None
+        self.tables.host_calls.append(HostCall(node, tuple(view.layout for view in step.views)))
         self._fail_if(~failed.equal(0), Status.HOST_FAILED)
 
     def _call(self, call: Call) -> None:
@@ -274,10 +276,10 @@ class Entry:
                     self._fail_if(overflow, Status.TOO_LARGE)
 
     def _kept(self, argument: Index) -> Index:
-        """What calls share waits on the stack, where it would be spilled anyway."""
+        """An argument that an earlier call took too comes from the stack, where it would be spilled anyway."""
         if isinstance(argument, Value) and argument.literal is None:
             if argument.ref in self._passed:
-                return self.k.parked(argument)
+                return self.k.spilled(argument)
             self._passed.add(argument.ref)
         return argument
 
@@ -285,10 +287,9 @@ class Entry:
         start = processor.clock(self.k)
         self._call(call)
         amounts: list[Index] = [processor.clock(self.k) - start, 1]
-        for name, amount in zip(timer_of(len(self.tables.timed_calls)), amounts, strict=True):
+        for name, amount in zip(timer_of(next(self._timers)), amounts, strict=True):
             slot = self.tables.slot_of(name)
             self._set(slot, self._get(slot) + amount)
-        self.tables.timed_calls.append(call)
 
     def _parts(self, call: Call) -> Index:
         """How many parts to cut a call into: a multiple of the threads, or one."""
@@ -297,8 +298,9 @@ class Entry:
             return 1
         # A core that reads only its share of the weights can keep that share cached.
         weights = sum(view.buffer.bytes for view in call.views if isinstance(view.buffer, Weights))
-        cycles = max(call.schedule.cycles, weights / _UNCACHED_BYTES_PER_CYCLE if call.kernel.factors else 0)
-        rounds_per_point = cycles / math.prod(call.kernel.likely) / _CYCLES_PER_PART / threads
+        costs = k.target.costs
+        cycles = max(call.schedule.cycles, weights / costs.uncached_bytes_per_cycle if call.kernel.factors else 0)
+        rounds_per_point = cycles / math.prod(call.kernel.size_hints) / costs.cycles_per_part / threads
         if isinstance(work, int):
             return max(1, min(int(work * rounds_per_point), _PARTS_PER_THREAD) * threads)
         return k.smaller((work.to(F64) * rounds_per_point).to(I64), _PARTS_PER_THREAD) * threads

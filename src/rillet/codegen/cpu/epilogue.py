@@ -1,4 +1,4 @@
-"""The end of a tile: the pointwise work on its sums, and the storing of its results."""
+"""A tile's epilogue: the pointwise work on its sums, and the storing of its results."""
 
 from __future__ import annotations
 
@@ -7,12 +7,13 @@ from collections.abc import Sequence
 from rillet.codegen.cpu import primitives
 from rillet.codegen.cpu.cells import Cell, Cells, Known
 from rillet.codegen.ir.kernel import Store
+from rillet.codegen.ir.tiling import Schedule
 from rillet.codegen.llvm.values import Index, Value
-from rillet.codegen.schedule.choice import Schedule, is_contiguous, is_transposed
+from rillet.codegen.schedule.workload import is_contiguous, is_transposed
 from rillet.graph import DType
 from rillet.graph.facts import I64
 
-_MOST_INSTRUCTIONS = 48  # a longer tail is a loop over the tile's rows, since compile time follows code size
+_MOST_INSTRUCTIONS = 48  # a longer epilogue is a loop over the tile's rows, since compile time follows code size
 
 
 class Epilogue:
@@ -21,9 +22,9 @@ class Epilogue:
         self.row = tile[: len(tile) // schedule.rows]
         kernel = cells.kernel
         stores = [store for store in kernel.stores if not kernel.is_inner_store(store)]
-        self.turned = [store for store in stores if is_transposed(kernel, store, schedule)]
-        self.plain = [store for store in stores if store not in self.turned]
-        skipped = {store.access for store in self.turned}
+        self.transposed = [store for store in stores if is_transposed(kernel, store, schedule)]
+        self.plain = [store for store in stores if store not in self.transposed]
+        skipped = {store.access for store in self.transposed}
         scattered = (
             i not in skipped and not is_contiguous(a, schedule.vector_axis) for i, a in enumerate(kernel.accesses)
         )
@@ -33,39 +34,39 @@ class Epilogue:
         cells, axis = self.cells, self.schedule.row_axis
         is_long = self.length * len(self.tile) > _MOST_INSTRUCTIONS
         if axis is not None and self.schedule.rows > 1 and cells.kernel.passes and is_long:
-            turning = self._by_rows(axis, known)
+            to_transpose = self._by_rows(axis, known)
         else:
-            turning = self._compute(self.tile, known)
-        for store, values in zip(self.turned, turning, strict=True):
+            to_transpose = self._compute(self.tile, known)
+        for store, values in zip(self.transposed, to_transpose, strict=True):
             for j, cell in enumerate(self.row):
-                self._store_turned(store, cell, values[j :: len(self.row)])
+                self._store_transposed(store, cell, values[j :: len(self.row)])
 
     def _compute(self, tile: Sequence[Cell], known: Known) -> list[list[Value]]:
-        """Make the plain stores, and give what the turned ones are to store."""
+        """Make the plain stores, and give what the transposed ones are to store."""
         for cell in tile:
             for store in self.plain:
                 self.cells.store(store, cell, known)
-        return [[self.k.spread(self.cells.value(s.term, c, known), c.lanes) for c in tile] for s in self.turned]
+        return [[self.k.spread(self.cells.value(s.term, c, known), c.lanes) for c in tile] for s in self.transposed]
 
     def _by_rows(self, axis: int, known: Known) -> list[list[Value]]:
         k, cells = self.k, self.cells
-        (fold,), _ = cells.kernel.passes[0]
-        sums = _Parked(cells, self.schedule.lanes, len(self.tile))
-        sums.put(0, [known[cells.key(fold, cell)] for cell in self.tile])
-        results = [_Parked(cells, self.schedule.lanes, len(self.tile)) for _ in self.turned]
+        (reduction,), _ = cells.kernel.passes[0]
+        sums = _Spilled(cells, self.schedule.lanes, len(self.tile))
+        sums.put(0, [known[cells.key(reduction, cell)] for cell in self.tile])
+        results = [_Spilled(cells, self.schedule.lanes, len(self.tile)) for _ in self.transposed]
         top, places = cells.counters[axis], cells.places
         tables = {line: k.table([place[line] for place in places]) for line in (places[0] if places else ())}
         with k.loop(self.schedule.rows) as number:
             cells.counters[axis], first = top + number, number * len(self.row)
             if places:
                 cells.places = [{line: k.load(k.offset(table, number, I64), I64) for line, table in tables.items()}]
-            mine = dict(zip((cells.key(fold, cell) for cell in self.row), sums.get(first, self.row), strict=True))
-            for parked, values in zip(results, self._compute(self.row, mine), strict=True):
-                parked.put(first, values)
+            mine = dict(zip((cells.key(reduction, cell) for cell in self.row), sums.get(first, self.row), strict=True))
+            for spilled, values in zip(results, self._compute(self.row, mine), strict=True):
+                spilled.put(first, values)
         cells.counters[axis], cells.places = top, places
-        return [parked.get(0, self.tile) for parked in results]
+        return [spilled.get(0, self.tile) for spilled in results]
 
-    def _store_turned(self, store: Store, cell: Cell, rows: Sequence[Value]) -> None:
+    def _store_transposed(self, store: Store, cell: Cell, rows: Sequence[Value]) -> None:
         k, cells, access = self.k, self.cells, self.cells.kernel.accesses[store.access]
         lanes, count = 1 << (cell.lanes - 1).bit_length(), 1 << (len(rows) - 1).bit_length()
         vectors = [k.widen(primitives.to_storage(row, access.dtype), max(lanes, count)) for row in rows]
@@ -77,7 +78,7 @@ class Epilogue:
             k.store(k.offset(cells.address(store.access, cell), step, access.dtype), column)
 
 
-class _Parked:
+class _Spilled:
     """A tile's values on the stack, where a loop can reach them."""
 
     def __init__(self, cells: Cells, lanes: int, count: int) -> None:

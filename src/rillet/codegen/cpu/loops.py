@@ -4,40 +4,35 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 
 from rillet.codegen.cpu.cells import Cell, Cells, Operands
-from rillet.codegen.cpu.tiles import Nest, Share
+from rillet.codegen.cpu.tiles import Share, TiledLoops
 from rillet.codegen.ir.kernel import Kernel
+from rillet.codegen.ir.tiling import Schedule
 from rillet.codegen.llvm.builder import Builder
 from rillet.codegen.llvm.values import Index
-from rillet.codegen.schedule.choice import CACHE_BUDGET, Schedule
+from rillet.codegen.schedule.workload import fewest_rows, for_one_row
 from rillet.graph import dims
 
-_LINE = 64
+_FEWEST_TILES = 8  # in a block, to pay for streaming a panel past it
 _NEAR = 1024  # bytes ahead of the reads, which is time enough to come from the second-level cache
 
 
 def emit_kernel(k: Builder, kernel: Kernel, schedule: Schedule, operands: Operands, share: Share | None) -> None:
     cells = Cells(k, kernel, schedule.vector_axis, operands)
-    nest = (Nest if schedule.streamed is None else _BlockedNest)(cells, schedule, share)
+    loops = (TiledLoops if schedule.streamed is None else _BlockedLoops)(cells, schedule, share)
     axis = schedule.row_axis
-    if axis is None or dims.lower_bound(nest.length(axis)) >= schedule.rows:
-        nest.emit()
+    if axis is None or dims.lower_bound(loops.length(axis)) >= schedule.rows:
+        loops.emit()
         return
-    fits = k.value(cells.size(nest.length(axis))) >= (2 if schedule.repeats_last_row else schedule.rows)
+    fits = k.value(cells.size(loops.length(axis))) >= fewest_rows(schedule)
     with k.when(fits):
-        nest.emit()
-    # With one row, a wider tile keeps as many accumulators busy.
-    unroll = schedule.unroll if schedule.streamed is None else schedule.partials
-    is_wide = schedule.vector_axis < kernel.parallel and isinstance(kernel.sizes[schedule.vector_axis], int)
-    vectors = schedule.vectors * (max(1, 8 // schedule.vectors) if is_wide and unroll == 1 else 1)
+        loops.emit()
     with k.when(~fits):
-        one_row = replace(schedule, rows=1, vectors=vectors, unroll=unroll, lines=())
-        type(nest)(Cells(k, kernel, schedule.vector_axis, operands), one_row, share).emit()
+        type(loops)(Cells(k, kernel, schedule.vector_axis, operands), for_one_row(schedule, kernel), share).emit()
 
 
-class _BlockedNest(Nest):
+class _BlockedLoops(TiledLoops):
     """A block of rows stays cached while the streamed operand passes by, one panel of a tile's width at a time."""
 
     def __init__(self, cells: Cells, schedule: Schedule, share: Share | None) -> None:
@@ -46,12 +41,13 @@ class _BlockedNest(Nest):
         self.streamed, self.access = schedule.streamed, self.kernel.accesses[schedule.streamed]
         self.batch_axes = [axis for axis in self.outer_axes if self.access.strides[axis] != 0]
         self.row_axes = [axis for axis in self.outer_axes if axis not in self.batch_axes]
-        self.depth = math.prod(self.kernel.likely[self.kernel.parallel :])
+        self.caches = self.k.target.caches
+        self.depth = math.prod(self.kernel.size_hints[self.kernel.parallel :])
         self.prefetches = self.access.role == "constant" and schedule.rows > 1
 
     def emit(self) -> None:
-        k, likely, tiles = self.k, self.kernel.likely, self._tiles(self.row_axes)
-        batches, rows = self._likely(self.batch_axes), self._likely(self.row_axes)
+        k, likely, tiles = self.k, self.kernel.size_hints, self._tiles(self.row_axes)
+        batches, rows = self._hinted(self.batch_axes), self._hinted(self.row_axes)
         # Threads each read the whole of what they do not divide, so they divide the larger side.
         divided = "batches" if batches >= 4 else "rows" if rows > likely[self.schedule.vector_axis] else "columns"
         shares = {divided: self.share} if self.share else {}
@@ -63,7 +59,7 @@ class _BlockedNest(Nest):
         for _ in self._walk(self.batch_axes, batch_span):
             with k.loop(stop, start, block) as first:
                 for pieces in self._vector_steps(shares.get("columns")):
-                    self._aim(block)
+                    self._plan_prefetches(block)
                     for _ in self._walk(self.row_axes, (first, k.smaller(first + block, stop))):
                         self._tile(pieces)
 
@@ -74,19 +70,19 @@ class _BlockedNest(Nest):
         (rows,) = (kernel.accesses[number] for number in kernel.factors if number != self.streamed)
         step = rows.strides[schedule.row_axis]
         fresh = min(self.depth, 2 * abs(step)) if isinstance(step, int) else self.depth  # windows share most reads
-        return max(8, CACHE_BUDGET // max(1, fresh * schedule.rows * rows.dtype.itemsize))
+        return max(_FEWEST_TILES, self.caches.budget // max(1, fresh * schedule.rows * rows.dtype.itemsize))
 
-    def _aim(self, tiles: Index) -> None:
+    def _plan_prefetches(self, tiles: Index) -> None:
         """Weights lie in the order of their use, so the tiles that read one panel fetch the next between them."""
         if self.prefetches:
             cells, schedule = self.cells, self.schedule
             cells.places = []
             for axis in (*self.row_axes, *self.kernel.reduced_axes):
                 cells.counters[axis] = 0
-            step_bytes = min(schedule.width, self.kernel.likely[schedule.vector_axis]) * self.access.dtype.itemsize
+            step_bytes = min(schedule.width, self.kernel.size_hints[schedule.vector_axis]) * self.access.dtype.itemsize
             panel = cells.address(self.streamed, Cell((0,) * len(cells.counters)))
             self._far = self.k.variable(self.k.offset(panel, self.depth * step_bytes))
-            self._pace = self.k.smaller((step_bytes * schedule.unroll + tiles - 1) // tiles, _LINE)
+            self._pace = self.k.smaller((step_bytes * schedule.unroll + tiles - 1) // tiles, self.caches.line)
 
     def _start_trip(self, tile: Sequence[Cell], steps: int) -> None:
         if not self.prefetches:
@@ -95,6 +91,6 @@ class _BlockedNest(Nest):
         k.prefetch(far, locality=2)
         self._far.set(k.offset(far, self._pace))
         step_bytes = sum(cell.lanes for cell in tile) // self.schedule.rows * self.access.dtype.itemsize
-        if self.depth * step_bytes > 16 << 10 and self.k.target.vector_bytes == _LINE:
-            for line in range(0, steps * step_bytes, _LINE):
+        if self.depth * step_bytes > self.caches.near_budget and self.k.target.vector_bytes == self.caches.line:
+            for line in range(0, steps * step_bytes, self.caches.line):
                 k.prefetch(k.offset(self.cells.address(self.streamed, tile[0]), _NEAR + line))

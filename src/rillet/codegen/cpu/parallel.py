@@ -6,31 +6,14 @@ The caller takes them from the front and workers from the back, which keeps each
 
 from __future__ import annotations
 
-from enum import IntEnum
-
 from rillet.codegen.cpu import processor
 from rillet.codegen.llvm.builder import Builder, Module
 from rillet.codegen.llvm.values import POINTER, Value
 from rillet.graph.facts import I64
+from rillet.target.abi import Pool
 
-FORK, WORK = "fork", "work"
+FORK = "fork"
 _IDLE_SPINS = 1 << 15  # about a millisecond
-
-
-class Pool(IntEnum):
-    """Slots of the shared words. Those that are written often have a cache line each."""
-
-    UNCLAIMED = 0
-    """The first unclaimed part in the low half, and the end of them in the high half."""
-    TASK = 1
-    ARGUMENTS = 2
-    PARTS = 3
-    FLOAT_MODE = 4
-    """The caller's, in which workers run their parts too."""
-    FINISHED = 8
-    RUNNING = 16
-    """Non-zero while a program uses the pool, so that workers stay awake and other programs keep out."""
-    SIZE = 24
 
 
 def _slot(k: Builder, pool: Value, slot: Pool) -> Value:
@@ -72,7 +55,7 @@ def define_fork(module: Module) -> None:
 
 def define_work(module: Module) -> None:
     """`work(pool)` does parts as they come, and returns once the pool has been idle for a while."""
-    with module.function(WORK, [POINTER], public=True) as k:
+    with module.function("work", [POINTER], public=True) as k:
         (pool,) = k.arguments
         mode, idle = processor.float_mode(k), k.variable(0)
         with k.repeat() as leave_if:

@@ -9,9 +9,10 @@ import numpy as np
 
 from rillet.codegen.cpu import mathlib
 from rillet.codegen.cpu.mathlib import floats, halves, minifloats
+from rillet.codegen.ir.kernel import NARROW_INTEGERS, storage_dtype
 from rillet.codegen.llvm.values import Value
 from rillet.graph import DType
-from rillet.graph.facts import BOOL, F32, F64, I32, dtype_named
+from rillet.graph.facts import BOOL, I32, dtype_named
 
 _NARROW_FLOATS: dict[str, tuple[Callable[[Value], Value], Callable[[Value], Value]]] = {
     "float16": (halves.widen_float16, halves.narrow_float16),
@@ -19,37 +20,28 @@ _NARROW_FLOATS: dict[str, tuple[Callable[[Value], Value], Callable[[Value], Valu
     "float8_e8m0fnu": (minifloats.widen_exponent, minifloats.narrow_exponent),
     **{name: (form.widen, form.narrow) for name, form in minifloats.FORMATS.items()},
 }
-_NARROW_INTEGERS = {"int4": 4, "uint4": 4, "int2": 2, "uint2": 2}
-"""Their widths. Each has a byte to itself, and is only moved or cast."""
-
-
-def storage_dtype(dtype: DType) -> DType | None:
-    """What to load and store for elements of `dtype`. None if generated code cannot hold them."""
-    if dtype.name in _NARROW_FLOATS or dtype.name in _NARROW_INTEGERS:
-        return np.dtype(f"u{dtype.itemsize}")
-    return dtype if dtype.kind in "iub" or dtype in (F32, F64) else None
 
 
 def from_storage(bits: Value, dtype: DType) -> Value:
     """A loaded element of `dtype` as a value of `working_dtype(dtype)`."""
-    if dtype.name in _NARROW_INTEGERS:
+    if dtype.name in NARROW_INTEGERS:
         return bits.bits_as(dtype)
     return _NARROW_FLOATS[dtype.name][0](bits) if dtype.name in _NARROW_FLOATS else bits
 
 
 def to_storage(value: Value, dtype: DType) -> Value:
     """A value of `working_dtype(dtype)` as the element of `dtype` to store."""
-    if dtype.name in _NARROW_INTEGERS:
-        return value.bits_as(minifloats.STORED) & (1 << _NARROW_INTEGERS[dtype.name]) - 1
+    if dtype.name in NARROW_INTEGERS:
+        return value.bits_as(minifloats.STORED) & (1 << NARROW_INTEGERS[dtype.name]) - 1
     return _NARROW_FLOATS[dtype.name][1](value) if dtype.name in _NARROW_FLOATS else value
 
 
 def cast(value: Value, dtype: DType) -> Value:
     """The `cast` mini-op. The result is of `working_dtype(dtype)`, and exactly representable in `dtype`."""
-    if width := _NARROW_INTEGERS.get(value.dtype.name):
+    if width := NARROW_INTEGERS.get(value.dtype.name):
         byte = np.dtype(np.uint8 if value.dtype.name.startswith("u") else np.int8)
         value = value.bits_as(byte) << 8 - width >> 8 - width
-    if dtype.name in _NARROW_INTEGERS:
+    if dtype.name in NARROW_INTEGERS:
         return cast(value, I32).to(minifloats.STORED).bits_as(dtype)
     if dtype == BOOL:
         return value if value.dtype == BOOL else ~value.equal(0)

@@ -6,20 +6,16 @@ from rillet.codegen.llvm.builder import Builder
 from rillet.codegen.llvm.values import Value
 from rillet.graph.facts import I32, I64
 
-_X86_FLUSH = 0x8040  # MXCSR: flush to zero, and denormals are zero
-_ARM_FLUSH = 1 << 24  # FZ, in FPCR and in FPSCR
-_COUNTERS = {"x86_64": "llvm.readcyclecounter", "aarch64": "llvm.readsteadycounter"}
-
 
 def enter_float_mode(k: Builder) -> Value:
     """Flush denormals or keep them, as the target says and whatever the caller does. Gives the mode to restore."""
-    mode, flush = float_mode(k), _X86_FLUSH if k.target.architecture == "x86_64" else _ARM_FLUSH
+    mode, flush = float_mode(k), k.target.architecture.flush_bits
     set_float_mode(k, mode | flush if k.target.flushes_denormals else mode & ~flush)
     return mode
 
 
 def float_mode(k: Builder) -> Value:
-    match k.target.architecture:
+    match k.target.architecture.name:
         case "x86_64":
             slot = k.scratch(1, I32)
             k.call("llvm.x86.sse.stmxcsr", slot)
@@ -32,7 +28,7 @@ def float_mode(k: Builder) -> Value:
 
 
 def set_float_mode(k: Builder, mode: Value) -> None:
-    match k.target.architecture:
+    match k.target.architecture.name:
         case "x86_64":
             slot = k.scratch(1, I32)
             k.store(slot, mode)
@@ -45,7 +41,7 @@ def set_float_mode(k: Builder, mode: Value) -> None:
 
 def pause(k: Builder) -> None:
     """One turn of a spin loop."""
-    if k.target.architecture == "x86_64":
+    if k.target.architecture.name == "x86_64":
         k.call("llvm.x86.sse2.pause")
     else:
         k.call("llvm.aarch64.isb", k.value(15, I32))
@@ -53,10 +49,5 @@ def pause(k: Builder) -> None:
 
 def clock(k: Builder) -> Value:
     """A counter that ticks at a steady rate. It stands still on the targets that are only exported to."""
-    counter = _COUNTERS.get(k.target.architecture)
+    counter = k.target.architecture.clock
     return k.call_for(I64, counter) if counter else k.value(0)
-
-
-def ticks_in_a_moment(k: Builder) -> int:
-    """Longer than a real-time step, and shorter than a person waits. Arm's clock runs at 24 MHz to 1 GHz."""
-    return 1 << (28 if k.target.architecture == "x86_64" else 25)

@@ -13,9 +13,10 @@ from rillet.codegen.cpu.dots import add_dots
 from rillet.codegen.cpu.epilogue import Epilogue
 from rillet.codegen.cpu.summation import LongSums
 from rillet.codegen.ir.kernel import Reduction, Store
+from rillet.codegen.ir.tiling import Schedule
 from rillet.codegen.llvm.builder import Variable
 from rillet.codegen.llvm.values import Index, Value
-from rillet.codegen.schedule.choice import Schedule, for_pass, is_contiguous, slides
+from rillet.codegen.schedule.workload import can_mask, for_pass, slides
 from rillet.graph import Dim, dims
 from rillet.graph.facts import I32, I64
 from rillet.ops.reductions import identity_of, working_dtype
@@ -39,7 +40,9 @@ class _Piece(NamedTuple):
     mask: Value | None = None
 
 
-class Nest:
+class TiledLoops:
+    """Emits the loops of one kernel under one schedule. With a `share`, they cover only that part of the results."""
+
     def __init__(self, cells: Cells, schedule: Schedule, share: Share | None) -> None:
         self.cells, self.schedule, self.share = cells, schedule, share
         self.k, self.kernel = cells.k, cells.kernel
@@ -54,7 +57,7 @@ class Nest:
     # Parallel axes
 
     def emit(self) -> None:
-        likely_tiles = self._likely(self.outer_axes) // self.schedule.rows
+        likely_tiles = self._hinted(self.outer_axes) // self.schedule.rows
         splits_vectors = self.is_across and likely_tiles < 8
         span = self.share.of(self._tiles(self.outer_axes)) if self.share and not splits_vectors else None
         for _ in self._walk(self.outer_axes, span):
@@ -68,13 +71,13 @@ class Nest:
         return tiles
 
     def length(self, axis: int) -> Dim:
-        """The row axis stands for its lines too."""
+        """The row axis includes the lines that are flattened into it."""
         lines = self.schedule.lines if axis == self.schedule.row_axis else ()
         return dims.product(self.kernel.sizes[each] for each in (*lines, axis))
 
-    def _likely(self, axes: Sequence[int]) -> int:
+    def _hinted(self, axes: Sequence[int]) -> int:
         lines = self.schedule.lines if self.schedule.row_axis in axes else ()
-        return math.prod(self.kernel.likely[axis] for axis in (*lines, *axes))
+        return math.prod(self.kernel.size_hints[axis] for axis in (*lines, *axes))
 
     def _trips(self, axis: int) -> Index:
         rows = self.schedule.rows if axis == self.schedule.row_axis else 1
@@ -92,7 +95,7 @@ class Nest:
             self.cells.places = self._places([*self.schedule.lines, axis], first, size if repeats else None)
 
     def _places(self, axes: Sequence[int], first: Index, count: Index | None) -> list[dict[int, Index]]:
-        """Of a tile's rows. The first takes divisions, and the others count on like an odometer, as far as `count`."""
+        """Where each row of a tile is. The first takes divisions, and the others count on, up to `count` rows."""
         k, sizes = self.k, [self.cells.size(self.kernel.sizes[axis]) for axis in axes]
         digits: list[Index] = []
         for size in reversed(sizes[1:]):
@@ -162,17 +165,12 @@ class Nest:
             if isinstance(size, int) and isinstance(whole, int):
                 counters[axis] = whole
                 yield [_Piece(offset, min(lanes, size - whole - offset)) for offset in range(0, size - whole, lanes)]
-            elif lanes > 1 and self._can_mask():
+            elif lanes > 1 and can_mask(self.kernel, axis):
                 with k.loop(size, whole, lanes) as counters[axis]:
                     yield [_Piece(0, lanes, k.vector(range(lanes), I32) < k.value(size - counters[axis]).to(I32))]
             else:
                 with k.loop(size, whole) as counters[axis]:
                     yield [_Piece(0, 1)]
-
-    def _can_mask(self) -> bool:
-        kernel, axis = self.kernel, self.schedule.vector_axis
-        gathers = any(axis in kernel.varies[subscript.index] for subscript in kernel.subscripts)
-        return not gathers and all(is_contiguous(access, axis) for access in kernel.accesses)
 
     # One tile
 
@@ -183,27 +181,29 @@ class Nest:
         axis = schedule.row_axis
         tile = row if axis is None else [cell.moved(axis, i) for i in range(schedule.rows) for cell in row]
         known: Known = {}
-        for number, (folds, stores) in enumerate(kernel.passes):
-            self._pass(number, folds, stores, tile, known)
+        for number, (reductions, stores) in enumerate(kernel.passes):
+            self._pass(number, reductions, stores, tile, known)
         Epilogue(self.cells, schedule, tile).emit(known)
 
     # Reduced axes
 
-    def _pass(self, number: int, folds: list[int], stores: list[Store], tile: Sequence[Cell], known: Known) -> None:
+    def _pass(
+        self, number: int, reductions: list[int], stores: list[Store], tile: Sequence[Cell], known: Known
+    ) -> None:
         k, kernel, cells = self.k, self.kernel, self.cells
-        terms = kernel.needed_in(folds, stores)
+        terms = kernel.needed_in(reductions, stores)
         schedule = for_pass(self.schedule, kernel, terms)
         for term in terms:
             if not kernel.is_inner(term):
                 for cell in tile:
                     cells.value(term, cell, known)
         totals = {
-            (fold, i): [self._accumulator(fold, cell) for _ in range(schedule.partials)]
-            for fold in folds
+            (reduction, i): [self._accumulator(reduction, cell) for _ in range(schedule.partials)]
+            for reduction in reductions
             for i, cell in enumerate(tile)
         }
-        parked, passes_left = kernel.parked, len(kernel.passes) - number - 1
-        stores = [*stores, parked] if parked and passes_left == 1 else stores
+        spilled, passes_left = kernel.spilled, len(kernel.passes) - number - 1
+        stores = [*stores, spilled] if spilled and passes_left == 1 else stores
         *outer, last = kernel.reduced_axes
         long_sums = LongSums.of(k, kernel, schedule, totals)
         with ExitStack() as loops:
@@ -217,11 +217,11 @@ class Nest:
                 for step, i in self._visiting_order(len(pieces), tile):
                     cell = tile[i].moved(last, pieces[step].offset)
                     cell = cell if self.is_across else Cell(cell.offsets, *pieces[step][1:])
-                    if parked and not passes_left:
-                        inner[cells.key(parked.term, cell)] = cells.load(parked.access, cell, inner)
-                    for fold in folds:
-                        values, turn = running[fold, i], step % schedule.partials
-                        values[turn] = self._accumulate(fold, values[turn], cell, inner)
+                    if spilled and not passes_left:
+                        inner[cells.key(spilled.term, cell)] = cells.load(spilled.access, cell, inner)
+                    for reduction in reductions:
+                        values, turn = running[reduction, i], step % schedule.partials
+                        values[turn] = self._accumulate(reduction, values[turn], cell, inner)
                     for store in stores:
                         cells.store(store, cell, inner)
                 for key, partials in totals.items():
@@ -229,8 +229,8 @@ class Nest:
                         total.set(value)
         if long_sums:
             long_sums.finish()
-        for (fold, i), partials in totals.items():
-            known[cells.key(fold, tile[i])] = self._conclude(fold, [total.get() for total in partials])
+        for (reduction, i), partials in totals.items():
+            known[cells.key(reduction, tile[i])] = self._conclude(reduction, [total.get() for total in partials])
 
     def _start_trip(self, tile: Sequence[Cell], steps: int) -> None:
         """Comes before each trip of the innermost loop."""
@@ -244,37 +244,41 @@ class Nest:
             order.sort(key=lambda visit: tile[visit[1]].offsets[axis] * slide + visit[0])
         return order
 
-    def _fold(self, index: int) -> Reduction:
-        fold = self.kernel.terms[index]
-        assert isinstance(fold, Reduction)
-        return fold
+    def _reduction(self, index: int) -> Reduction:
+        reduction = self.kernel.terms[index]
+        assert isinstance(reduction, Reduction)
+        return reduction
 
     def _accumulator(self, index: int, cell: Cell) -> Variable:
-        fold = self._fold(index)
-        dtype, lanes = working_dtype(fold.dtype), cell.lanes if self.is_across else self.schedule.lanes
-        return self.k.variable(identity_of(fold.combiner, dtype), dtype, lanes)
+        reduction = self._reduction(index)
+        dtype, lanes = working_dtype(reduction.dtype), cell.lanes if self.is_across else self.schedule.lanes
+        return self.k.variable(identity_of(reduction.combiner, dtype), dtype, lanes)
 
     def _accumulate(self, index: int, total: Value, cell: Cell, known: Known) -> Value:
-        k, fold = self.k, self._fold(index)
-        first, *others = (self.cells.value(operand, cell, known) for operand in fold.operands)
+        k, reduction = self.k, self._reduction(index)
+        first, *others = (self.cells.value(operand, cell, known) for operand in reduction.operands)
         is_partial = not self.is_across and (cell.lanes < total.lanes or cell.mask is not None)
         if others and not is_partial:
-            return add_dots(total, first, *others) if fold.by_words else k.multiply_add(first, others[0], total)
-        if fold.by_words:
-            value = add_dots(k.spread(k.value(0, total.dtype), cell.lanes), first, *others)
+            return (
+                add_dots(reduction.dot, total, first, *others)
+                if reduction.dot
+                else k.multiply_add(first, others[0], total)
+            )
+        if reduction.dot:
+            value = add_dots(reduction.dot, k.spread(k.value(0, total.dtype), cell.lanes), first, *others)
         else:
             value = k.spread(first * others[0] if others else first, cell.lanes)
         if is_partial:
-            identity = identity_of(fold.combiner, total.dtype)
+            identity = identity_of(reduction.combiner, total.dtype)
             value = k.widen(value if cell.mask is None else k.select(cell.mask, value, identity), total.lanes, identity)
-        return primitives.apply(fold.combiner, [total, value])
+        return primitives.apply(reduction.combiner, [total, value])
 
     def _conclude(self, index: int, partials: list[Value]) -> Value:
-        fold = self._fold(index)
+        reduction = self._reduction(index)
         while len(partials) > 1:
-            partials = [*partials[2:], primitives.apply(fold.combiner, partials[:2])]
+            partials = [*partials[2:], primitives.apply(reduction.combiner, partials[:2])]
         (total,) = partials
         while not self.is_across and total.lanes > 1:
             half = total.lanes // 2
-            total = primitives.apply(fold.combiner, [total.shuffle([*range(i, i + half)]) for i in (0, half)])
-        return total if total.dtype == fold.dtype else primitives.cast(total, fold.dtype)
+            total = primitives.apply(reduction.combiner, [total.shuffle([*range(i, i + half)]) for i in (0, half)])
+        return total if total.dtype == reduction.dtype else primitives.cast(total, reduction.dtype)

@@ -13,12 +13,11 @@ import numpy as np
 from rillet.graph import Array, Dim, DType, Fact, Shape, dims
 from rillet.graph.facts import I64
 from rillet.ops.views import Broadcast, Reshape, Slice, Transpose, ViewOp, Window, known, reshape_groups, with_dim
+from rillet.support.memory import strided
+from rillet.target.abi import Layout
 
 Order: TypeAlias = tuple[int, ...]
 """Axes from the outermost in memory to the innermost."""
-
-SLACK = 64
-"""Bytes that may be read past the end of a temporary or a constant, so that a last vector needs no mask."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,6 +99,12 @@ class View:
         return Fact(self.dtype, self.shape)
 
     @property
+    def layout(self) -> Layout:
+        """For the caller of generated code, which knows no buffers."""
+        start = self.buffer.start + self.offset * self.dtype.itemsize if isinstance(self.buffer, Persistent) else 0
+        return Layout(self.dtype, self.shape, self.strides, start)
+
+    @property
     def is_known(self) -> bool:
         """Whether its elements can be read while compiling."""
         return isinstance(self.buffer, Weights) and not dims.symbols_of(self.offset, *self.shape, *self.strides)
@@ -167,12 +172,3 @@ class View:
                 strides = (*with_dim(self.strides, axis, along * stride), along * dilation)
                 return replace(self, shape=shape, strides=strides)
         raise AssertionError(f"{op.name} has no strides")
-
-
-def strided(memory: Array, offset: int, shape: Sequence[int], strides: Sequence[int]) -> Array:
-    """A NumPy view into contiguous `memory`, in elements."""
-    if 0 in shape:
-        return np.empty(shape, memory.dtype)
-    size = memory.itemsize
-    raw = memory.reshape(-1).view(np.uint8)
-    return np.ndarray(tuple(shape), memory.dtype, raw, offset * size, tuple(stride * size for stride in strides))

@@ -9,10 +9,26 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal, TypeAlias
 
+import numpy as np
+
 from rillet.graph import Dim, DType, Shape
+from rillet.graph.facts import F32, F64, is_float
 from rillet.ops.reductions import Combiner
+from rillet.target.dots import DotInstruction
 
 Role: TypeAlias = Literal["argument", "temporary", "constant", "position"]
+
+_COSTLY = 8  # instructions: more than it takes to store a term and load it again
+
+NARROW_INTEGERS = {"int4": 4, "uint4": 4, "int2": 2, "uint2": 2}
+"""Their widths. Each has a byte to itself, and is only moved or cast."""
+
+
+def storage_dtype(dtype: DType) -> DType | None:
+    """What a kernel loads and stores for elements of `dtype`. None if it cannot hold them."""
+    if (is_float(dtype) and dtype.itemsize < 4) or dtype.name in NARROW_INTEGERS:
+        return np.dtype(f"u{dtype.itemsize}")
+    return dtype if dtype.kind in "iub" or dtype in (F32, F64) else None
 
 
 @dataclass(frozen=True)
@@ -71,8 +87,8 @@ class Reduction:
     combiner: Combiner
     operands: tuple[int, ...]
     dtype: DType
-    by_words: bool = False
-    """Whether each element of the operands packs a few narrow integers, whose products are all summed."""
+    dot: DotInstruction | None = None
+    """If set, each element of the operands packs a few narrow integers, and this sums all their products."""
 
 
 Term: TypeAlias = Immediate | Scalar | Load | Apply | Reduction
@@ -98,7 +114,7 @@ class Kernel:
 
     sizes: Shape
     """The parallel axes, outermost first, then the reduced ones."""
-    likely: tuple[int, ...]
+    size_hints: tuple[int, ...]
     parallel: int
     accesses: tuple[Access, ...]
     terms: tuple[Term, ...]
@@ -144,36 +160,43 @@ class Kernel:
 
     @cached_property
     def passes(self) -> list[tuple[list[int], list[Store]]]:
-        """The folds and the stores that each pass over the reduced axes makes."""
-        folds = [i for i, term in enumerate(self.terms) if isinstance(term, Reduction)]
+        """The reductions and the stores that each pass over the reduced axes makes."""
+        reductions = [i for i, term in enumerate(self.terms) if isinstance(term, Reduction)]
         stores = [store for store in self.stores if self.is_inner_store(store)]
         found = [
-            ([i for i in folds if self.levels[i] == level + 1], [s for s in stores if self.levels[s.term] == level])
+            (
+                [i for i in reductions if self.levels[i] == level + 1],
+                [s for s in stores if self.levels[s.term] == level],
+            )
             for level in range(max(self.levels) + 1)
         ]
         return [work for work in found if any(work)]
 
     def needed_for(self, roots: list[int]) -> list[int]:
-        """The terms that computing `roots` visits, in order. It stops at folds."""
+        """The terms that computing `roots` visits, in order. It stops at reductions."""
         needed = set(roots)
         for i in range(max(roots, default=0), -1, -1):
             if i in needed and not isinstance(self.terms[i], Reduction):
                 needed.update(operands_of(self.terms[i]))
         return sorted(needed)
 
-    def needed_in(self, folds: list[int], stores: list[Store]) -> list[int]:
-        roots = [operand for fold in folds for operand in operands_of(self.terms[fold])]
+    def needed_in(self, reductions: list[int], stores: list[Store]) -> list[int]:
+        roots = [operand for reduction in reductions for operand in operands_of(self.terms[reduction])]
         return self.needed_for(roots + [s.term for s in stores] + [s.subscript.index for s in stores if s.subscript])
 
     @cached_property
-    def parked(self) -> Store | None:
-        """A dear term that two passes need, such as a softmax's exponential. It waits in an output meanwhile."""
+    def spilled(self) -> Store | None:
+        """A costly term that two passes need, such as a softmax's exponential. It is kept in an output meanwhile."""
         if len(self.passes) < 2:
             return None
         *earlier, last = (set(self.needed_in(*work)) for work in self.passes)
         for i in sorted(last & earlier[-1], reverse=True):
             term = self.terms[i]
-            if isinstance(term, Apply) and self.is_inner(i) and self.cost_of(self.needed_for([i]), inner=True) >= 8:
+            if (
+                isinstance(term, Apply)
+                and self.is_inner(i)
+                and self.cost_of(self.needed_for([i]), inner=True) >= _COSTLY
+            ):
                 room = (s for s in self.passes[-1][1] if self.accesses[s.access].dtype == term.dtype)
                 return next((Store(store.access, i) for store in room), None)
         return None

@@ -1,14 +1,48 @@
-"""A lowered program: kernel calls inside native loops and branches."""
+"""A lowered program: kernel calls inside native loops and branches.
+
+Lowering leaves each call as a `LoopNest`. Scheduling turns every one of those into a `Call`.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
-from rillet.codegen.ir.buffers import View
-from rillet.codegen.ir.nests import Call
-from rillet.graph import Dim, Guard, Node
+from rillet.codegen.ir.buffers import Buffer, View
+from rillet.codegen.ir.hints import SizeHints
+from rillet.codegen.ir.kernel import Kernel
+from rillet.codegen.ir.nests import LoopNest
+from rillet.codegen.ir.tiling import Schedule
+from rillet.graph import Dim, Fact, Guard, Node, Shape, dims
+from rillet.graph.streaming import Pulsing
+from rillet.target.abi import StateBlock
+from rillet.target.processors import Target
+
+
+@dataclass(frozen=True, eq=False)
+class Call:
+    """One use of a kernel, with its schedule."""
+
+    kernel: Kernel
+    schedule: Schedule
+    views: tuple[View, ...]
+    """Where each of the kernel's accesses starts."""
+    sizes: Shape
+    """The values of the kernel's parameters."""
+    scalars: View | None
+    merged_axes: tuple[tuple[int, ...], ...]
+    """For each of the kernel's axes, the axes of the views that it steps through."""
+    origins: tuple[str, ...]
+    """The nodes that it computes."""
+    indexing_origins: tuple[str, ...]
+    """The node behind each of the kernel's subscripts."""
+
+    @property
+    def work(self) -> Dim:
+        """Points in the loop space."""
+        values = dict(zip(self.kernel.parameters, self.sizes, strict=True))
+        return dims.product(dims.substitute(size, values) for size in self.kernel.sizes)
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,13 +103,47 @@ class Branch:
     otherwise: list[Step]
 
 
-Step: TypeAlias = Call | Bind | Assign | NextSeed | HostRun | HostFetch | Repeat | While | Branch
+Step: TypeAlias = LoopNest | Call | Bind | Assign | NextSeed | HostRun | HostFetch | Repeat | While | Branch
+
+
+@dataclass(frozen=True)
+class LoweredProgram:
+    """One call of a model. Its arguments are the inputs, then the outputs that are not `late`."""
+
+    steps: list[Step]
+    target: Target
+    hint: SizeHints
+    inputs: dict[str, Fact]
+    outputs: dict[str, Fact]
+    late: dict[int, View]
+    """Outputs whose size only the run decides, by position. They are left in the arena."""
+    symbols: frozenset[str]
+    """Those that the inputs' shapes settle."""
+    guards: tuple[Guard, ...]
+    """On those symbols alone, which the caller checks."""
+    state: StateBlock
+    pulsing: Pulsing | None
+    pinned: frozenset[Buffer]
+    """Buffers that cross the edge of the program or of a body, and so must exist whole."""
+
+    def with_blocks(self, rewrite: Callable[[list[Step]], list[Step]]) -> LoweredProgram:
+        """With each straight run of steps rewritten, inner ones first."""
+
+        def block(steps: list[Step]) -> list[Step]:
+            return rewrite([*map(inside, steps)])
+
+        def inside(step: Step) -> Step:
+            if isinstance(step, Branch):
+                return replace(step, then=block(step.then), otherwise=block(step.otherwise))
+            return replace(step, body=block(step.body)) if isinstance(step, Repeat | While) else step
+
+        return replace(self, steps=block(self.steps))
 
 
 def views_of(step: Step) -> Sequence[View]:
     """What the step itself touches, leaving out the steps inside it."""
     match step:
-        case Call(views=views, scalars=scalars):
+        case LoopNest(views=views, scalars=scalars) | Call(views=views, scalars=scalars):
             return (*views, scalars) if scalars else views
         case HostRun(views=views) | HostFetch(views):
             return views

@@ -36,7 +36,7 @@ class Module:
         k = Builder(self, parameters)
         yield k
         head = f"{'' if public else 'internal '}{'void' if result is None else type_text(result)}"
-        exported = f' "wasm-export-name"="{name}"' if public and self.target.architecture == "wasm32" else ""
+        exported = f' "wasm-export-name"="{name}"' if public and self.target.architecture.name == "wasm32" else ""
         lines = [
             f"define {head} @{name}({', '.join(map(str, k.arguments))}) #0{exported} {{",
             *k.lines(),
@@ -82,7 +82,7 @@ class Builder:
         self._numbers = itertools.count()
         self._allocations: list[str] = []
         self._regions = [_Region()]
-        self._parked: dict[str, Value] = {}
+        self._spilled: dict[str, Value] = {}
 
     def lines(self) -> list[str]:
         return self._allocations + self._regions[0].lines
@@ -111,16 +111,16 @@ class Builder:
         """Hides how a value came about, or LLVM's strength reduction may compute it again in an inner loop."""
         return self.pure(f"freeze {value}", value.dtype, value.lanes, value)
 
-    def park(self, value: Value) -> None:
+    def spill(self, value: Value) -> None:
         """Put a value on the stack. Keeping many alive across many calls takes LLVM quadratic time."""
-        if value.ref not in self._parked:
-            self._parked[value.ref] = self.on_stack(value.type)
-            self._regions[value.depth].lines.append(f"store volatile {value}, {self._parked[value.ref]}")
+        if value.ref not in self._spilled:
+            self._spilled[value.ref] = self.on_stack(value.type)
+            self._regions[value.depth].lines.append(f"store volatile {value}, {self._spilled[value.ref]}")
 
-    def parked(self, value: Value) -> Value:
+    def spilled(self, value: Value) -> Value:
         """The same value, by way of the stack."""
-        self.park(value)
-        return self.effect(f"load volatile {value.type}, {self._parked[value.ref]}", value.dtype, value.lanes)
+        self.spill(value)
+        return self.effect(f"load volatile {value.type}, {self._spilled[value.ref]}", value.dtype, value.lanes)
 
     # Values
 

@@ -36,7 +36,7 @@ def fuse(graph: Graph, is_native: Callable[[Node[Any]], bool]) -> dict[Node[Any]
     """The group of each node that computes.
 
     A node joins its readers if they are all in one group, so no group can come to depend on itself.
-    Contractions choose first: their tails are free, where a norm would compute those nodes in every pass.
+    Contractions choose first: their epilogues are free, where a norm would compute those nodes in every pass.
     """
     fusion = _Fusion(graph)
     kinds = Elementwise, Gather, Contraction, Reduce

@@ -15,15 +15,14 @@ from rillet.ops import Concat, Delay, Reshape, Transpose, Wire
 from rillet.ops.views import known, reshape_groups, with_dim
 
 _FEWEST_LANES = 4  # a shorter axis is not worth making the innermost
-_LARGEST_MIX = 64
-_MANY_ROWS = 192
-_LINE = 64
+_LARGEST_MIX = 64  # elements of a matrix that is better broadcast than loaded as vectors
+_MANY_ROWS = 192  # enough to pay for copying an operand that they all read
 _FURTHEST_LOOK = 12  # views and joins between a result and its final place
 
 
-def order_of(view: View, guess: SizeHints) -> Order:
+def order_of(view: View, hint: SizeHints) -> Order:
     """Axes along which it does not move come first."""
-    steps = [abs(guess(stride)) for stride in view.strides]
+    steps = [abs(hint(stride)) for stride in view.strides]
     return tuple(sorted(range(len(steps)), key=lambda axis: (steps[axis] != 0, -steps[axis])))
 
 
@@ -31,14 +30,14 @@ def innermost(order: Order, shape: Shape) -> int | None:
     return next((axis for axis in reversed(order) if shape[axis] != 1), None)
 
 
-def pointwise_order(shape: Shape, operands: Iterable[View], guess: SizeHints) -> Order:
+def pointwise_order(shape: Shape, operands: Iterable[View], hint: SizeHints) -> Order:
     """Follow the operands that vary along the most axes, and among those the majority, then rillet's own buffers."""
     views = [view for view in operands if not isinstance(view.buffer, Weights | Positions)]
     most = max((sum(stride != 0 for stride in view.strides) for view in views), default=0)
     leaders = [view for view in views if sum(stride != 0 for stride in view.strides) == most]
     if not leaders:
         return tuple(range(len(shape)))
-    orders = [order_of(view, guess) for view in leaders]
+    orders = [order_of(view, hint) for view in leaders]
     votes = Counter(order[-1:] for order in orders)
     best = max(range(len(orders)), key=lambda i: (votes[orders[i][-1:]], not isinstance(leaders[i].buffer, Argument)))
     # Axes that the leader broadcasts along keep their places.
@@ -51,18 +50,18 @@ def own_axes(view: View, other: View, results: int) -> list[int]:
     return [axis for axis in range(results) if view.strides[axis] != 0 and other.strides[axis] == 0]
 
 
-def contraction_order(a: View, b: View, results: int, guess: SizeHints) -> Order:
+def contraction_order(a: View, b: View, results: int, hint: SizeHints) -> Order:
     """The operands span the result's axes, then the summed ones. The lanes go to the weights' own axes if any."""
     if a.is_known or (not b.is_known and _feeds_lanes(a, b, results) and not _feeds_lanes(b, a, results)):
         a, b = b, a
-    order = [axis for axis in order_of(a, guess) if axis < results]
+    order = [axis for axis in order_of(a, hint) if axis < results]
     own = own_axes(b, a, results)
-    if guess(dims.product(b.shape[axis] for axis in own)) >= _FEWEST_LANES and not _mixes_vectors(a, b, results):
+    if hint(dims.product(b.shape[axis] for axis in own)) >= _FEWEST_LANES and not _mixes_vectors(a, b, results):
         last = [axis for axis in range(results) if b.strides[axis] != 0] if b.is_known else []
-        last = [axis for axis in last if axis not in own] + [axis for axis in order_of(b, guess) if axis in own]
+        last = [axis for axis in last if axis not in own] + [axis for axis in order_of(b, hint) if axis in own]
         batches = [axis for axis in order if a.strides[axis] != 0 != b.strides[axis] and axis not in last]
         order = [*batches, *(axis for axis in order if axis not in batches + last), *last]
-    summed = order_of(b if a.is_known else a, guess)
+    summed = order_of(b if a.is_known else a, hint)
     return (*order, *(axis for axis in summed if axis >= results))
 
 
@@ -77,28 +76,28 @@ def _feeds_lanes(view: View, other: View, results: int) -> bool:
     return any(view.strides[axis] == 1 for axis in own_axes(view, other, results))
 
 
-def order_for_copy(a: View, b: View, results: int, guess: SizeHints) -> Order | None:
+def order_for_copy(a: View, b: View, results: int, hint: SizeHints) -> Order | None:
     """If a contraction of two computed tensors would do better on a dense copy of `b`, with its own axes innermost."""
     if a.is_known or b.is_known:
         return None
     own, summed = own_axes(b, a, results), range(results, len(b.shape))
     rows, columns, depth = (
-        guess(dims.product(x.shape[i] for i in axes))
+        hint(dims.product(x.shape[i] for i in axes))
         for x, axes in ((a, own_axes(a, b, results)), (b, own), (b, summed))
     )
     if _feeds_lanes(b, a, results):  # a tall strip of a wider matrix would crowd into few sets of the cache
-        is_strip = all(guess(b.strides[axis]) > 2 * columns for axis in summed)
+        is_strip = all(hint(b.strides[axis]) > 2 * columns for axis in summed)
         pays = is_strip and min(rows, depth) >= _MANY_ROWS
     else:
         pays = not _feeds_lanes(a, b, results) and min(rows, columns) >= 2 * _FEWEST_LANES
     return (*(axis for axis in range(len(b.shape)) if axis not in own), *own) if pays else None
 
 
-def with_odd_pitch(fact: Fact, order: Order, guess: SizeHints) -> View:
+def with_odd_pitch(fact: Fact, order: Order, hint: SizeHints, line: int) -> View:
     """Long rows take an odd number of cache lines each, so that they are aligned and spread over the cache."""
-    axis, per_line = order[-1], max(1, _LINE // fact.dtype.itemsize)
+    axis, per_line = order[-1], max(1, line // fact.dtype.itemsize)
     length = fact.shape[axis]
-    pitch = (dims.ceil_divide(length, per_line) // 2 * 2 + 1) * per_line if guess(length) > 4 * per_line else length
+    pitch = (dims.ceil_divide(length, per_line) // 2 * 2 + 1) * per_line if hint(length) > 4 * per_line else length
     return View.temporary(Fact(fact.dtype, with_dim(fact.shape, axis, pitch)), order).narrow(axis, 0, length)
 
 
@@ -113,16 +112,21 @@ class Placement:
     """Chooses buffers, looking ahead so that joins, padding, reshapes and outputs need no copy."""
 
     def __init__(
-        self, graph: Graph, homes: Mapping[Wire, View], unbound: set[str], guess: SizeHints, state: StateLayout | None
+        self,
+        graph: Graph,
+        destinations: Mapping[Wire, View],
+        unbound: set[str],
+        hint: SizeHints,
+        state: StateLayout | None,
     ) -> None:
-        self._readers, self._homes, self._guess, self._state = graph.readers, dict(homes), guess, state
+        self._readers, self._destinations, self._hint, self._state = graph.readers, dict(destinations), hint, state
         self._unbound = unbound
         """Symbols that have no value yet at this point of the program."""
 
     def allocate(self, wire: Wire, order: Order, reach: int = _FURTHEST_LOOK) -> View:
-        if wire not in self._homes:
-            self._homes[wire] = self._claim(wire, order, reach) or View.temporary(wire.fact, order)
-        return self._homes[wire]
+        if wire not in self._destinations:
+            self._destinations[wire] = self._claim(wire, order, reach) or View.temporary(wire.fact, order)
+        return self._destinations[wire]
 
     def ring(self, node: Node[Delay], order: Order) -> Ring | None:
         return self._state.ring(node, _with_unit_axes_outermost(order, node.inputs[1].shape)) if self._state else None
@@ -137,8 +141,8 @@ class Placement:
 
     def _claim(self, wire: Wire, order: Order, reach: int) -> View | None:
         """A place that a later node would like `wire` to be in."""
-        if wire in self._homes:
-            return self._homes[wire]
+        if wire in self._destinations:
+            return self._destinations[wire]
         readers: Sequence[Node[Any]] = self._readers[wire] if reach else ()
         for reader in readers:
             view = self._claim_for(reader, wire, order, reach - 1)

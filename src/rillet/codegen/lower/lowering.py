@@ -3,21 +3,20 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import singledispatchmethod
 from typing import Any
 
-from rillet.codegen.cpu import dots
-from rillet.codegen.cpu.primitives import storage_dtype
-from rillet.codegen.ir.buffers import Order, Positions, View
-from rillet.codegen.ir.kernel import Apply, Reduction
-from rillet.codegen.ir.nests import Drafting, KernelBuilder
+from rillet.codegen.ir.buffers import Buffer, Order, Positions, View
+from rillet.codegen.ir.hints import SizeHints
+from rillet.codegen.ir.kernel import Apply, Reduction, storage_dtype
+from rillet.codegen.ir.nests import KernelBuilder
 from rillet.codegen.ir.steps import Bind, Branch, HostFetch, HostRun, NextSeed, Repeat, Step, While
 from rillet.codegen.lower import layout
 from rillet.codegen.lower.fusion import Group, fuse
 from rillet.codegen.lower.state import StateLayout
+from rillet.codegen.lower.words import as_words, weights_as_words
 from rillet.codegen.passes.contractions import SumByWords, SumInFloats
-from rillet.codegen.schedule.bands import Banding, Pending
 from rillet.graph import CompileError, Dim, DType, Fact, Graph, Guard, Node, Op, Shape, dims
 from rillet.graph.facts import F32, I32, I64
 from rillet.ops import (
@@ -39,22 +38,38 @@ from rillet.ops import (
     Wire,
 )
 from rillet.ops.reductions import Contraction, working_dtype
+from rillet.target.processors import Target
 
 
 def computes_natively(node: Node[Any]) -> bool:
     return all(storage_dtype(wire.dtype) is not None for wire in node.inputs + node.outputs)
 
 
-def _sum_of_products(draft: KernelBuilder, op: Contraction, factors: Sequence[View], dtype: DType) -> int:
+def _sum_of_products(builder: KernelBuilder, op: Contraction, factors: Sequence[View], dtype: DType) -> int:
     if isinstance(op, SumByWords):
-        return draft.add(Reduction("add", tuple(map(draft.load, factors)), dtype, by_words=True))
+        return builder.add(Reduction("add", tuple(map(builder.load, factors)), dtype, op.dot))
     inner = F32 if isinstance(op, SumInFloats) else dtype
     operands = tuple(
-        draft.load(x) if working_dtype(x.dtype) == working_dtype(inner) else draft.cast(draft.load(x), inner)
+        builder.load(x) if working_dtype(x.dtype) == working_dtype(inner) else builder.cast(builder.load(x), inner)
         for x in factors
     )
-    total = draft.add(Reduction("add", operands, inner) if draft.reduced else Apply("mul", operands, inner, 1))
-    return total if inner == dtype else draft.add(Apply("whole", (total,), dtype, 1))
+    total = builder.add(Reduction("add", operands, inner) if builder.reduced else Apply("mul", operands, inner, 1))
+    return total if inner == dtype else builder.add(Apply("whole", (total,), dtype, 1))
+
+
+class LoweringContext:
+    """What a graph and the bodies inside it share."""
+
+    def __init__(self, target: Target, hint: SizeHints) -> None:
+        self.target, self.hint = target, hint
+        self.pinned: set[Buffer] = set()
+        self.scans = itertools.count()
+        self._constants: dict[Constant, View] = {}
+
+    def constant(self, op: Constant) -> View:
+        if op not in self._constants:
+            self._constants[op] = View.constant(op.value)
+        return self._constants[op]
 
 
 class Lowering:
@@ -65,22 +80,19 @@ class Lowering:
         graph: Graph,
         inputs: Sequence[View],
         outputs: Sequence[View | None],
-        shared: Drafting,
-        counters: Iterator[int] | None = None,
+        context: LoweringContext,
         state: StateLayout | None = None,
         trip: Dim = 0,
     ) -> None:
-        self.graph, self.shared, self.guess = graph, shared, shared.guess
-        self._steps: list[Step | Pending] = []
-        self._counters = counters or itertools.count()
-        self._banding = Banding(shared, self._counters, trip)
+        self.graph, self.context, self.hint, self._trip = graph, context, context.hint, trip
+        self.steps: list[Step] = []
         self._views = dict(zip(graph.inputs, inputs, strict=True))
         self._groups = fuse(graph, computes_natively)
         self._unbound = {name for node in graph.binders for name in node.op.binds}
         self._unchecked = graph.guards
         wanted = list(zip(graph.outputs, outputs, strict=True))
-        homes = {wire: view for wire, view in reversed(wanted) if view}
-        self._placement = layout.Placement(graph, homes, self._unbound, self.guess, state)
+        destinations = {wire: view for wire, view in reversed(wanted) if view}
+        self._placement = layout.Placement(graph, destinations, self._unbound, self.hint, state)
 
         self._bind((), None)
         for node in graph.nodes:
@@ -90,7 +102,7 @@ class Lowering:
             elif node.outputs[0] not in self._views:
                 self._views.update(zip(node.outputs, self._lower(node.op, node), strict=True))
         self.outputs = [self._copy(self._view(w), view, w) if view else self._in_memory(w) for w, view in wanted]
-        self.steps = self._banding.finish(self._steps, kept=[*inputs, *self.outputs])
+        context.pinned.update(view.buffer for view in (*inputs, *self.outputs))
 
     def _view(self, wire: Wire) -> View:
         if wire not in self._views:  # a fused node may read a constant before its turn
@@ -101,19 +113,19 @@ class Lowering:
         view = self._view(wire)
         return self._copy(view, View.temporary(wire.fact), wire) if isinstance(view.buffer, Positions) else view
 
-    def _call(self, draft: KernelBuilder, order: Order) -> None:
-        if any(size == 0 for axis, size in enumerate(draft.shape) if axis not in draft.reduced):
+    def _call(self, builder: KernelBuilder, order: Order) -> None:
+        if any(size == 0 for axis, size in enumerate(builder.shape) if axis not in builder.reduced):
             return
-        self._steps.append(Pending(draft, order))
+        self.steps.append(builder.finish(order, self._trip))
 
     def _copy(self, source: View, target: View, wire: Wire) -> View:
         if not source.is_same_place(target):
             # Types that generated code cannot compute with still move as bits.
             is_plain = storage_dtype(source.dtype) is not None and storage_dtype(source.dtype) == source.dtype
             place = target if is_plain else target.as_words()
-            draft = KernelBuilder(place.shape, (), [wire.producer.origin])
-            draft.store(place, draft.read(source) if is_plain else draft.load(source.as_words()))
-            self._call(draft, layout.order_of(place, self.guess))
+            builder = KernelBuilder(place.shape, (), [wire.producer.origin])
+            builder.store(place, builder.read(source) if is_plain else builder.load(source.as_words()))
+            self._call(builder, layout.order_of(place, self.hint))
         return target
 
     def _bind(self, symbols: tuple[str, ...], source: View | None) -> None:
@@ -121,7 +133,7 @@ class Lowering:
         ready: list[Guard] = [guard for guard in self._unchecked if self._unbound.isdisjoint(guard.symbols)]
         self._unchecked = tuple(guard for guard in self._unchecked if self._unbound & guard.symbols)
         if symbols or ready:
-            self._steps.append(Bind(symbols, source, tuple(ready)))
+            self.steps.append(Bind(symbols, source, tuple(ready)))
 
     # Nodes that compute
 
@@ -133,39 +145,39 @@ class Lowering:
         if group.contraction:
             shape, factors = self._factors(group.contraction)
             reduced = tuple(range(rank, len(shape)))
-            order = layout.contraction_order(factors[0], factors[1], rank, self.guess)
+            order = layout.contraction_order(factors[0], factors[1], rank, self.hint)
         else:
-            order = layout.pointwise_order(shape, [self._view(w) for w in group.inputs if w not in tables], self.guess)
+            order = layout.pointwise_order(shape, [self._view(w) for w in group.inputs if w not in tables], self.hint)
 
         def spanning(view: View) -> View:
             return view.rearranged([*range(rank), *[None] * (len(shape) - rank)])
 
-        draft = KernelBuilder(shape, reduced, [node.origin for node in group.nodes])
+        builder = KernelBuilder(shape, reduced, [node.origin for node in group.nodes])
         terms: dict[Wire, int] = {}
 
         def term_of(wire: Wire) -> int:
             if wire not in terms:
-                terms[wire] = draft.read(spanning(self._view(wire)))
+                terms[wire] = builder.read(spanning(self._view(wire)))
             return terms[wire]
 
         for node in group.nodes:
             dtype = node.output.dtype
             match node.op:
                 case Contraction():
-                    term = _sum_of_products(draft, node.op, factors, dtype)
+                    term = _sum_of_products(builder, node.op, factors, dtype)
                 case Reduce(combiner):
-                    term = draft.add(Reduction(combiner, (term_of(node.inputs[0]),), dtype))
+                    term = builder.add(Reduction(combiner, (term_of(node.inputs[0]),), dtype))
                 case Gather(axis):
                     table = spanning(self._in_memory(node.inputs[0]))
-                    term = draft.look_up(table, axis, term_of(node.inputs[1]), node.origin)
+                    term = builder.look_up(table, axis, term_of(node.inputs[1]), node.origin)
                 case Elementwise(function):
-                    cost = self.guess(function.cost.operations + 4 * function.cost.divides)
-                    term = draft.add(Apply(function.name, tuple(map(term_of, node.inputs)), dtype, cost))
+                    cost = self.hint(function.cost.operations + 4 * function.cost.divides)
+                    term = builder.add(Apply(function.name, tuple(map(term_of, node.inputs)), dtype, cost))
             terms[node.output] = term
         for wire in group.outputs:
             self._views[wire] = self._placement.allocate(wire, tuple(axis for axis in order if axis < rank))
-            draft.store(spanning(self._views[wire]), terms[wire])
-        self._call(draft, order)
+            builder.store(spanning(self._views[wire]), terms[wire])
+        self._call(builder, order)
 
     def _factors(self, node: Node[Contraction]) -> tuple[Shape, list[View]]:
         """The loop space of a contraction, and its operands laid over that."""
@@ -177,13 +189,15 @@ class Lowering:
         )
         if isinstance(op, SumByWords):
             axis, count = labels.index(op.along), I32.itemsize // a.dtype.itemsize
-            order = (*(other for other in layout.order_of(a, self.guess) if other != axis), axis)
-            words = dots.as_words(a, axis, count)
-            words = words or dots.as_words(self._copy(a, View.temporary(a.fact, order), node.output), axis, count)
+            order = (*(other for other in layout.order_of(a, self.hint) if other != axis), axis)
+            words = as_words(a, axis, count)
+            words = words or as_words(self._copy(a, View.temporary(a.fact, order), node.output), axis, count)
             assert words
-            a, b = words, dots.weights_as_words(b, axis, count)
-        elif better := layout.order_for_copy(a, b, results, self.guess):
-            b = self._copy(b, layout.with_odd_pitch(b.fact, better, self.guess), node.output)
+            a, b = words, weights_as_words(b, axis, count)
+        elif better := layout.order_for_copy(a, b, results, self.hint):
+            b = self._copy(
+                b, layout.with_odd_pitch(b.fact, better, self.hint, self.context.target.caches.line), node.output
+            )
         return node.output.shape + a.shape[results:], [a, b]
 
     # Other nodes, each giving the views of its outputs
@@ -196,15 +210,15 @@ class Lowering:
         """An operator with no native form runs in NumPy."""
         if any(wire.dtype.hasobject for wire in node.inputs + node.outputs):
             raise CompileError(f'"{node.origin}" works on strings or objects. Cut it off with inputs= or outputs=.')
-        self._steps.append(HostRun(node, tuple(map(self._in_memory, node.inputs))))
+        self.steps.append(HostRun(node, tuple(map(self._in_memory, node.inputs))))
         self._bind(node.op.binds, None)
         views = self._allocate_plainly(node.outputs)
-        self._steps.append(HostFetch(tuple(views)))
+        self.steps.append(HostFetch(tuple(views)))
         return views
 
     @_lower.register
     def _constant(self, op: Constant, node: Node[Any]) -> list[View]:
-        return [self.shared.constant(op)]
+        return [self.context.constant(op)]
 
     @_lower.register
     def _iota(self, op: Iota, node: Node[Any]) -> list[View]:
@@ -219,7 +233,7 @@ class Lowering:
     @_lower.register
     def _entropy(self, op: Entropy, node: Node[Any]) -> list[View]:
         view = View.temporary(node.output.fact)
-        self._steps.append(NextSeed(view))
+        self.steps.append(NextSeed(view))
         return [view]
 
     @_lower.register
@@ -233,7 +247,7 @@ class Lowering:
         source, shape = self._view(node.inputs[0]), node.output.shape
         view = source.through(op, shape)
         if view is None:
-            room = self._placement.allocate_reshaped(node, layout.order_of(source, self.guess))
+            room = self._placement.allocate_reshaped(node, layout.order_of(source, self.hint))
             view = self._copy(source, room, node.output).reshape(shape)
         assert view is not None
         return [view]
@@ -241,7 +255,7 @@ class Lowering:
     @_lower.register
     def _concat(self, op: Concat, node: Node[Any]) -> list[View]:
         pieces = list(map(self._view, node.inputs))
-        whole = self._placement.allocate(node.output, layout.pointwise_order(node.output.shape, pieces, self.guess))
+        whole = self._placement.allocate(node.output, layout.pointwise_order(node.output.shape, pieces, self.hint))
         for piece, start in zip(pieces, op.starts(node.input_facts), strict=True):
             self._copy(piece, whole.narrow(op.axis, start, piece.shape[op.axis]), node.output)
         return [whole]
@@ -249,7 +263,7 @@ class Lowering:
     @_lower.register
     def _delay(self, op: Delay, node: Node[Any]) -> list[View]:
         (history, chunk), joined = map(self._view, node.inputs), node.outputs[0]
-        order, past, frames = layout.order_of(chunk, self.guess), history.shape[op.axis], chunk.shape[op.axis]
+        order, past, frames = layout.order_of(chunk, self.hint), history.shape[op.axis], chunk.shape[op.axis]
         if ring := self._placement.ring(node, order):
             whole = ring.joined
             self._copy(chunk, ring.chunk, joined)
@@ -265,16 +279,16 @@ class Lowering:
         if not computes_natively(node):
             return self._on_host(node)
         data, indices, updates = map(self._view, node.inputs)
-        order = layout.pointwise_order(data.shape, [data], self.guess)
+        order = layout.pointwise_order(data.shape, [data], self.hint)
         result = self._copy(data, self._placement.allocate(node.output, order), node.output)
         # Only updates along the axis can collide, so that axis alone must be walked in order.
-        draft = KernelBuilder(updates.shape, [op.axis], [node.origin])
-        draft.scatter(result, op.axis, draft.read(indices), draft.read(updates), op.combine)
-        self._call(draft, order)
+        builder = KernelBuilder(updates.shape, [op.axis], [node.origin])
+        builder.scatter(result, op.axis, builder.read(indices), builder.read(updates), op.combine)
+        self._call(builder, order)
         return [result]
 
     def _nested(self, body: Graph, inputs: Sequence[View], outputs: Sequence[View], trip: Dim = 0) -> list[Step]:
-        return Lowering(body, inputs, outputs, self.shared, self._counters, trip=trip).steps
+        return Lowering(body, inputs, outputs, self.context, trip=trip).steps
 
     def _allocate_plainly(self, wires: Sequence[Wire]) -> list[View]:
         return [self._placement.allocate(wire, tuple(range(wire.rank))) for wire in wires]
@@ -282,7 +296,7 @@ class Lowering:
     @_lower.register
     def _scan(self, op: Scan, node: Node[Any]) -> list[View]:
         """Each carried value has two slots, which the steps read and write in turn."""
-        counter = f"#step{next(self._counters)}"
+        counter = f"#step{next(self.context.scans)}"
         step = dims.symbol(counter)
         position = op.length - 1 - step if op.reverse else step
         pairs = [View.temporary(Fact(wire.dtype, (2, *wire.shape))) for wire in node.inputs[: op.carried]]
@@ -294,7 +308,7 @@ class Lowering:
             v.pick(position) if op.is_scanned(i) else v for i, v in others
         ]
         outputs = [pair.pick(1 - step % 2) for pair in pairs] + [stack.pick(position) for stack in stacked]
-        self._steps.append(Repeat(counter, op.length, self._nested(op.body, inputs, outputs, step)))
+        self.steps.append(Repeat(counter, op.length, self._nested(op.body, inputs, outputs, step)))
         return [pair.pick(op.length % 2) for pair in pairs] + stacked
 
     @_lower.register
@@ -304,10 +318,10 @@ class Lowering:
         inputs, blame = list(map(self._view, node.inputs)), node.outputs[0]
         carried = [self._copy(view, View.temporary(view.fact), blame) for view in inputs[: len(node.outputs)]]
         updated = [View.temporary(view.fact) for view in carried]
-        outer, self._steps = self._steps, [*self._nested(op.body, carried + inputs[len(carried) :], updated)]
+        outer, self.steps = self.steps, self._nested(op.body, carried + inputs[len(carried) :], updated)
         for new, old in zip(updated, carried, strict=True):
             self._copy(new, old, blame)
-        self._steps = [*outer, While(carried[0], self._banding.finish(self._steps, kept=carried))]
+        self.steps = [*outer, While(carried[0], self.steps)]
         return carried
 
     @_lower.register
@@ -316,7 +330,5 @@ class Lowering:
             return self._on_host(node)
         condition, *inputs = map(self._view, node.inputs)
         outputs = self._allocate_plainly(node.outputs)
-        self._steps.append(
-            Branch(condition, *(self._nested(body, inputs, outputs) for body in (op.then, op.otherwise)))
-        )
+        self.steps.append(Branch(condition, *(self._nested(body, inputs, outputs) for body in (op.then, op.otherwise))))
         return outputs

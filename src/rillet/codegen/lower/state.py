@@ -5,29 +5,14 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from rillet.codegen.ir.buffers import SLACK, Order, Persistent, View
-from rillet.graph import Array, Dim, Fact, Graph, Node, dims
+from rillet.codegen.ir.buffers import Order, Persistent, View
+from rillet.graph import Dim, Fact, Graph, Node, dims
 from rillet.ops import Delay, Wire
 from rillet.ops.views import with_dim
+from rillet.support.memory import ALIGNMENT
+from rillet.target.abi import SLACK, TICK, StateBlock
 
-TICK = "#tick"
-"""The symbol that counts a stream's calls. It says where in its ring, or in which of its two slots, a state is."""
-PULSES = "#pulses"
-"""The symbol for how many pulses one call runs. The caller's arrays have that as an extra first axis."""
-
-_LINE = 64
 _LONG_PULSE = 16  # frames enough to fill the lanes
-
-
-@dataclass(frozen=True)
-class StateBlock:
-    """The memory of one stream."""
-
-    bytes: Dim
-    views: dict[str, View]
-    """Where each state is between calls."""
-    initial: dict[str, Array]
-    """Of the states that do not start as zeros."""
 
 
 @dataclass(frozen=True)
@@ -38,7 +23,7 @@ class Ring:
     chunk: View
     """Where in `joined` the new frames go."""
     upkeep: tuple[View, View]
-    """One copy, from and to, that follows the writing of the chunk."""
+    """The source and the destination of the one copy that follows the writing of the chunk."""
 
 
 class StateLayout:
@@ -65,7 +50,7 @@ class StateLayout:
 
     def _reserve(self, fact: Fact, order: Order | None = None) -> View:
         view = View.dense(Persistent(self._bytes), fact, order)
-        self._bytes += dims.ceil_divide(fact.size * fact.dtype.itemsize, _LINE) * _LINE
+        self._bytes += dims.ceil_divide(fact.size * fact.dtype.itemsize, ALIGNMENT) * ALIGNMENT
         return view
 
     def ring(self, node: Node[Delay], order: Order) -> Ring | None:
@@ -105,7 +90,9 @@ class StateLayout:
     def block(self) -> StateBlock:
         states = self._graph.states
         initial = {state.name: state.initial for state in states if state.initial is not None}
-        return StateBlock(self._bytes + SLACK, {state.name: self._views[state.name] for state in states}, initial)
+        return StateBlock(
+            self._bytes + SLACK, {state.name: self._views[state.name].layout for state in states}, initial
+        )
 
 
 def _is_history(graph: Graph, old: Wire, new: Wire) -> bool:

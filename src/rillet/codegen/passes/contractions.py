@@ -1,16 +1,15 @@
-"""Contractions with weights, restated for the processor: in stages, or on narrower numbers."""
+"""Contractions with weights, specialized for the processor: in stages, or on narrower numbers."""
 
 from __future__ import annotations
 
 import itertools
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import reduce
 from typing import Any
 
 import numpy as np
 
-from rillet.codegen.cpu.dots import multiplies_bytes_in_pairs
 from rillet.codegen.ir.hints import SizeHints
 from rillet.codegen.passes.rounding import converted, round_quickly
 from rillet.graph import Array, CompileError, DType, Graph, Node, Rules, dims, has_one_reader, scope
@@ -18,13 +17,14 @@ from rillet.graph.facts import F32, I32, dtype_named
 from rillet.ops import Einsum, Elementwise, MixedEinsum, Pad, ViewOp, Wire, constant, emit
 from rillet.ops import elementwise as mini
 from rillet.ops.functions import pad
-from rillet.ops.quantization import FEWEST_DOTTED
+from rillet.ops.quantization import FEWEST_DOTTED, pair_sums
 from rillet.ops.reductions import Contraction, working_dtype
+from rillet.target.dots import LARGEST_PAIR, DotInstruction
 from rillet.target.processors import Target
 
-_DEEPEST_BYTES = 8 << 10
+_DEEPEST_BYTES = 8 << 10  # of the weights for one result, in one stage
 _MANY_ROWS = 16  # with fewer, the time goes into reading the weights
-_FEWEST_HALVED = 256
+_FEWEST_HALVED = 256  # weights
 _EXACT_IN_FLOATS = 1 << 24
 _I8, _U8 = dtype_named("i8"), dtype_named("u8")
 
@@ -42,26 +42,27 @@ class SumByWords(MixedEinsum):
     """Of bytes or int16, and int8 weights. One instruction takes a word's worth of the label `along`."""
 
     along: int
+    dot: DotInstruction = field(repr=False)
 
 
 def specialize_contractions(graph: Graph, target: Target, storage: str) -> Graph:
     """`storage` names the dtype in which to keep float32 weights."""
-    rules, guess = Rules(), SizeHints(graph)
+    rules, hint = Rules(), SizeHints(graph)
 
     @rules(Einsum, MixedEinsum)
-    def restate_contraction(node: Node[Contraction]) -> Wire | None:
+    def specialize_contraction(node: Node[Contraction]) -> Wire | None:
         if isinstance(node.op, SumInFloats | SumByWords) or sum(w.value is not None for w in node.inputs) != 1:
             return None
-        layer = _Layer(node, guess)
+        layer = _Layer(node, hint)
         if isinstance(node.op, MixedEinsum):
             return layer.on_bytes(target) or layer.in_stages()
         return layer.halved(storage, target) or layer.in_stages()
 
-    rules(Elementwise)(_shorten_tail)
+    rules(Elementwise)(_shorten_epilogue)
     return round_quickly(rules.apply(graph))
 
 
-def _shorten_tail(node: Node[Elementwise]) -> Wire | None:
+def _shorten_epilogue(node: Node[Elementwise]) -> Wire | None:
     """Offsets of integer sums merge, and sums made in floats stay there. Neither changes a bit."""
     sums, offset = _without_offset(node.inputs[0])
     if node.op.function is mini.SUB and offset is not None and node.inputs[1].value is not None:
@@ -85,7 +86,7 @@ def _without_offset(x: Wire) -> tuple[Wire, Array | None]:
 class _Layer:
     """A contraction of a variable `x` with constant `weights`."""
 
-    def __init__(self, node: Node[Contraction], guess: SizeHints) -> None:
+    def __init__(self, node: Node[Contraction], hint: SizeHints) -> None:
         op, self.dtype = node.op, node.output.dtype
         operands = sorted(zip(node.inputs, op.operands, strict=True), key=lambda pair: pair[0].value is not None)
         (self.x, labels), (weights, weight_labels) = operands
@@ -93,11 +94,11 @@ class _Layer:
         self.op, self.weights, self.inputs = op, weights.value, node.inputs
         self.labels = labels, weight_labels, op.result
         self.sizes = dict(zip(weight_labels, weights.value.shape, strict=True))
-        self.depth = guess(dims.product(self.sizes[label] for label in op.summed))
+        self.depth = hint(dims.product(self.sizes[label] for label in op.summed))
         self.longest = max(op.summed, key=self.sizes.__getitem__, default=None)
-        self.filters = guess(dims.product(size for label, size in self.sizes.items() if label not in labels))
+        self.filters = hint(dims.product(size for label, size in self.sizes.items() if label not in labels))
         shape = zip(labels, self.x.shape, strict=True)
-        self.rows = guess(dims.product(size for label, size in shape if label not in weight_labels))
+        self.rows = hint(dims.product(size for label, size in shape if label not in weight_labels))
 
     def in_stages(self) -> Wire | None:
         """A panel of weights must stay cached while all rows read it, so a very deep sum adds up shallower ones."""
@@ -113,7 +114,7 @@ class _Layer:
         return reduce(Wire.__add__, itertools.starmap(stage, itertools.pairwise(bounds))) if len(bounds) > 2 else None
 
     def halved(self, storage: str, target: Target) -> Wire | None:
-        """On request; and unasked where reading the weights is the cost and half their bits say nothing."""
+        """With 16-bit weights: on request, or where reading them is the cost and they lose nothing as float16."""
         if self.dtype != F32 or self.weights.size < _FEWEST_HALVED:
             return None
         if storage == "f32" and (self.rows >= _MANY_ROWS or not target.converts_float16):
@@ -133,21 +134,22 @@ class _Layer:
         """Sums of 8-bit products, by dot instructions where those fit and otherwise in floats."""
         if self.dtype != I32 or self.x.dtype not in (_I8, _U8) or self.weights.dtype != _I8 or self.longest is None:
             return None
-        wanted, label = target.dot_operand, self.longest
+        label = self.longest
         is_exact = 255 * int(self._summed(np.abs(self.weights.astype(I32))).max(initial=0)) < _EXACT_IN_FLOATS
-        if wanted is None or self.filters < 4 or (is_exact and self.sizes[label] < FEWEST_DOTTED):
+        if not target.dots or self.filters < 4 or (is_exact and self.sizes[label] < FEWEST_DOTTED):
             x = _before_views(self.x, lambda x: converted(x, F32))
             return emit(SumInFloats(*self.labels, I32), x, constant(self.weights, F32)) if is_exact else None
 
-        if multiplies_bytes_in_pairs(target, self.weights, self.labels[1].index(label)):
-            wanted = _U8
+        axis = self.labels[1].index(label)
+        dot = next(d for d in target.dots if not d.may_saturate or pair_sums(self.weights, axis).max() <= LARGEST_PAIR)
+        wanted = dot.activations
         shift = 0 if np.can_cast(self.x.dtype, wanted) else 128 if wanted == _U8 else -128
         x = _before_views(self.x, lambda x: converted(x, wanted, shift))
         x = x.reshape(self.sizes.get(own, dim) for own, dim in zip(self.labels[0], x.shape, strict=True))  # not symbols
         missing = -self.sizes[label] % (I32.itemsize // wanted.itemsize)
         operands = zip((x, constant(self.weights)), self.labels, strict=False)
         padded = (pad(wire, own.index(label), 0, missing) for wire, own in operands)
-        sums = emit(SumByWords(*self.labels, I32, label), *padded)
+        sums = emit(SumByWords(*self.labels, I32, label, dot), *padded)
         return sums - self._summed(self.weights.astype(I32)) * shift if shift else sums
 
     def _summed(self, weights: Array) -> Array:

@@ -9,32 +9,22 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-import numpy as np
-
-from rillet.codegen.ir.buffers import SLACK, Temporary, View, Weights
-from rillet.codegen.ir.hints import SizeHints
-from rillet.codegen.ir.steps import Bind, Repeat, Step, While, steps_in, views_of, walk
-from rillet.graph import Array, dims
-
-ALIGNMENT = 64
-
-
-def aligned_empty(size: int) -> Array:
-    raw = np.empty(size + ALIGNMENT, np.uint8)
-    start = -raw.ctypes.data % ALIGNMENT
-    return raw[start : start + size]
+from rillet.codegen.ir.buffers import Temporary, View
+from rillet.codegen.ir.steps import Bind, LoweredProgram, Repeat, Step, While, steps_in, views_of, walk
+from rillet.graph import dims
 
 
 @dataclass(eq=False)
 class Slot:
-    """As big as its biggest tenant, which may be known only while running."""
+    """As big as its biggest buffer, which may be known only while running."""
 
-    likely_bytes: int = 0
-    tenants: list[Temporary] = field(default_factory=list)
+    hinted_bytes: int = 0
+    buffers: list[Temporary] = field(default_factory=list)
 
 
-def plan_arena(steps: Sequence[Step], kept: Sequence[View], guess: SizeHints) -> dict[Bind | None, list[Slot]]:
-    """The slots to lay out on entry (None) and after each step that binds symbols. `kept` outlives the run."""
+def plan_arena(program: LoweredProgram) -> dict[Bind | None, list[Slot]]:
+    """The slots to lay out on entry (None) and after each step that binds symbols."""
+    steps, kept, hint = program.steps, list(program.late.values()), program.hint
     binds = [step for step in walk(steps) if isinstance(step, Bind)]
     segments = _segments(steps, kept)
     slots: dict[Bind | None, list[Slot]] = defaultdict(list)
@@ -44,19 +34,19 @@ def plan_arena(steps: Sequence[Step], kept: Sequence[View], guess: SizeHints) ->
     for serial, (buffer, (first, last)) in enumerate(_lifetimes(steps, kept)):
         while busy and busy[0][0] < first:
             _, _, pool, slot = heapq.heappop(busy)
-            bisect.insort_left(free[pool], slot, key=lambda slot: slot.likely_bytes)
+            bisect.insort_left(free[pool], slot, key=lambda slot: slot.hinted_bytes)
         segment = segments[buffer]
-        pool, size = (segment, isinstance(buffer.bytes, int)), guess(buffer.bytes)
+        pool, size = (segment, isinstance(buffer.bytes, int)), hint(buffer.bytes)
         if free[pool]:
-            snug = bisect.bisect_left(free[pool], size, key=lambda slot: slot.likely_bytes)
+            snug = bisect.bisect_left(free[pool], size, key=lambda slot: slot.hinted_bytes)
             slot = free[pool].pop(min(snug, len(free[pool]) - 1))
         else:
             slot = Slot()
             slots[binds[segment] if segment >= 0 else None].append(slot)
-        slot.likely_bytes = max(slot.likely_bytes, size)
-        slot.tenants.append(buffer)
+        slot.hinted_bytes = max(slot.hinted_bytes, size)
+        slot.buffers.append(buffer)
         heapq.heappush(busy, (last, serial, pool, slot))
-    slots[None].sort(key=lambda slot: not isinstance(slot.tenants[0].bytes, int))
+    slots[None].sort(key=lambda slot: not isinstance(slot.buffers[0].bytes, int))
     return slots
 
 
@@ -79,7 +69,7 @@ def _segments(steps: Sequence[Step], kept: Sequence[View]) -> dict[Temporary, in
 
 
 def _lifetimes(steps: Sequence[Step], kept: Sequence[View]) -> list[tuple[Temporary, tuple[int, int]]]:
-    """The first and last moment of each temporary, earliest first."""
+    """The first and last moment of each temporary, earliest first. Those in `kept` outlive the run."""
     spans: dict[Temporary, tuple[int, int]] = {}
     loops: list[tuple[int, int, set[Temporary]]] = []
     clock = 0
@@ -110,22 +100,3 @@ def _lifetimes(steps: Sequence[Step], kept: Sequence[View]) -> list[tuple[Tempor
             if first < start or last > end:
                 spans[buffer] = min(first, start), max(last, end)
     return sorted(spans.items(), key=lambda item: item[1][0])
-
-
-def gather_weights(views: Sequence[View]) -> tuple[Array, dict[Weights, int]]:
-    """All constants in one block, in the order in which they are read, and the offset of each."""
-    offsets: dict[Weights, int] = {}
-    size = 0
-    for view in views:
-        if isinstance(view.buffer, Weights) and view.buffer not in offsets:
-            alignment = min(ALIGNMENT, 1 << max(view.buffer.bytes - 1, 0).bit_length())
-            offsets[view.buffer] = size + -size % alignment
-            size = offsets[view.buffer] + view.buffer.bytes
-    block = aligned_empty(size + SLACK)
-    end = 0
-    for buffer, offset in offsets.items():
-        content = buffer.content()
-        block[end:offset], end = 0, offset + buffer.bytes
-        block[offset:end].view(content.dtype).reshape(content.shape)[...] = content
-    block[end:] = 0
-    return block, offsets

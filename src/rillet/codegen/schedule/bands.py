@@ -7,34 +7,23 @@ from __future__ import annotations
 
 import itertools
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
-from rillet.codegen.ir.buffers import Buffer, Order, Temporary, View
-from rillet.codegen.ir.nests import Drafting, KernelBuilder
-from rillet.codegen.ir.steps import Repeat, Step, views_of, walk
-from rillet.codegen.schedule.choice import CACHE_BUDGET
+from rillet.codegen.ir.buffers import Buffer, Temporary, View
+from rillet.codegen.ir.nests import LoopNest
+from rillet.codegen.ir.steps import LoweredProgram, Repeat, Step, views_of, walk
 from rillet.graph import Dim, dims
+from rillet.ops.views import with_dim
 
 _LONGEST_CHAIN = 6
-_MOST_POOLED = 8
+_MOST_POOLED = 8  # rows of one kernel that make a row of the next
 _FEWEST_ROWS = 48  # to pay for reading once more what all rows share
 
 
-@dataclass(frozen=True, eq=False)
-class Pending:
-    """A kernel that is yet to be scheduled."""
-
-    draft: KernelBuilder
-    order: Order
-
-    @property
-    def written(self) -> list[View]:
-        return [self.draft.views[store.access] for store in self.draft.stores]
-
-    def views_on(self, buffer: Buffer) -> list[View]:
-        return [view for view in self.draft.views if view.buffer is buffer]
+def run_in_bands(program: LoweredProgram) -> LoweredProgram:
+    return program.with_blocks(_Banding(program).block)
 
 
 class _Cut(NamedTuple):
@@ -45,82 +34,79 @@ class _Cut(NamedTuple):
     """For each row of the chain's last kernel."""
 
 
-class Banding:
-    def __init__(self, shared: Drafting, counters: Iterator[int], trip: Dim) -> None:
-        self._shared, self._guess, self._counters, self._trip = shared, shared.guess, counters, trip
+class _Banding:
+    def __init__(self, program: LoweredProgram) -> None:
+        self._hint, self._budget, self._counters = program.hint, program.target.caches.budget, itertools.count()
+        self._users: dict[Buffer, list[Step]] = defaultdict(list)
+        for step in walk(program.steps):
+            for buffer in {view.buffer for view in views_of(step)} - program.pinned:
+                self._users[buffer].append(step)
 
-    def finish(self, items: Sequence[Step | Pending], kept: Sequence[View]) -> list[Step]:
-        """A chain runs in the turn of its last kernel. `kept` is what something outside these steps also uses."""
-        users: dict[Buffer, list[Step | Pending]] = defaultdict(list)
-        for item in items:
-            views = item.draft.views if isinstance(item, Pending) else [v for s in walk([item]) for v in views_of(s)]
-            for buffer in dict.fromkeys(view.buffer for view in views):
-                users[buffer].append(item)
-        for view in kept:
-            users.pop(view.buffer, None)
-        chains = {item: [item] for item in items if isinstance(item, Pending)}
-        for item in list(chains) if self._shared.uses_bands else ():
-            if (reader := self._only_reader(item, users)) and len(chains[reader]) == 1:
+    def block(self, items: list[Step]) -> list[Step]:
+        """A chain runs in the turn of its last kernel."""
+        chains = {item: [item] for item in items if isinstance(item, LoopNest)}
+        for item in list(chains):
+            if (reader := self._only_reader(item)) and len(chains.get(reader, ())) == 1:
                 longer = [*chains[item], reader]
                 if len(longer) <= _LONGEST_CHAIN and self._has_few_weights(longer) and self._cuts(longer):
                     chains[reader], chains[item] = longer, []
-        steps = (self._steps_of(chains[item]) if isinstance(item, Pending) else [item] for item in items)
+        steps = (self._steps_of(chains[item]) if isinstance(item, LoopNest) else [item] for item in items)
         return [step for some in steps for step in some]
 
-    def _only_reader(self, writer: Pending, users: dict[Buffer, list[Step | Pending]]) -> Pending | None:
-        """Of a result that is too large to stay cached."""
+    def _only_reader(self, writer: LoopNest) -> LoopNest | None:
+        """The one kernel that reads this one's result, if that is too large to stay cached."""
         buffer, *others = (view.buffer for view in writer.written)
-        if others or not isinstance(buffer, Temporary) or self._guess(buffer.bytes) <= 2 * CACHE_BUDGET:
+        if others or not isinstance(buffer, Temporary) or self._hint(buffer.bytes) <= 2 * self._budget:
             return None
-        match users[buffer]:
-            case [first, Pending() as reader] if first is writer and len(writer.views_on(buffer)) == 1:
+        match self._users[buffer]:
+            case [first, LoopNest() as reader] if first is writer and len(writer.views_on(buffer)) == 1:
                 return reader if all(view.buffer is not buffer for view in reader.written) else None
         return None
 
-    def _cuts(self, chain: Sequence[Pending]) -> list[_Cut] | None:
+    def _cuts(self, chain: Sequence[LoopNest]) -> list[_Cut] | None:
         """Along the outermost axis of the buffers between the kernels."""
         strides = chain[0].written[0].strides
-        cuts = [_Cut(max(range(len(strides)), key=lambda axis: self._guess(strides[axis])))]
+        cuts = [_Cut(max(range(len(strides)), key=lambda axis: self._hint(strides[axis])))]
         for writer, reader in itertools.pairwise(chain):
             link, own = writer.written[0], cuts[-1].axis
             if not _keeps_apart(link, own) or not (read := _reading(reader, link, own)):
                 return None
             cuts = [*(_Cut(axis, rows * read.rows) for axis, rows in cuts), _Cut(read.axis)]
-        return cuts if all(_can_cut(kernel.draft, cut.axis) for kernel, cut in zip(chain, cuts, strict=True)) else None
+        return cuts if all(_can_cut(kernel, cut.axis) for kernel, cut in zip(chain, cuts, strict=True)) else None
 
-    def _has_few_weights(self, chain: Sequence[Pending]) -> bool:
+    def _has_few_weights(self, chain: Sequence[LoopNest]) -> bool:
         """Every band reads all the weights, so they must stay cached too."""
-        views = (view for kernel in chain for view in kernel.draft.views if view.is_known)
-        return sum(self._guess(_bytes_in(view)) for view in views) <= CACHE_BUDGET
+        views = (view for kernel in chain for view in kernel.views if view.is_known)
+        return sum(self._hint(_bytes_in(view)) for view in views) <= self._budget
 
-    def _steps_of(self, chain: Sequence[Pending]) -> list[Step]:
+    def _steps_of(self, chain: Sequence[LoopNest]) -> list[Step]:
         """The longest stretch that has an axis in common runs in bands."""
         for size in range(len(chain), 1, -1):
             for start in range(len(chain) - size + 1):
                 if cuts := self._cuts(stretch := chain[start : start + size]):
                     before, after = self._steps_of(chain[:start]), self._steps_of(chain[start + size :])
                     return [*before, self._in_bands(stretch, cuts), *after]
-        return [kernel.draft.finish(kernel.order, self._shared, self._trip) for kernel in chain]
+        return list(chain)
 
-    def _in_bands(self, chain: Sequence[Pending], cuts: Sequence[_Cut]) -> Repeat:
-        counter, length = f"#band{next(self._counters)}", chain[-1].draft.shape[cuts[-1].axis]
+    def _in_bands(self, chain: Sequence[LoopNest], cuts: Sequence[_Cut]) -> Repeat:
+        counter, length = f"#band{next(self._counters)}", chain[-1].shape[cuts[-1].axis]
         links = [k.written[0].narrow(cut.axis, 0, cut.rows) for k, cut in zip(chain[:-1], cuts, strict=False)]
-        row = max(map(_bytes_in, links), key=self._guess)
-        if self._guess(row) > CACHE_BUDGET // (1 if isinstance(row, int) else 4):
+        row = max(map(_bytes_in, links), key=self._hint)
+        if self._hint(row) > self._budget // (1 if isinstance(row, int) else 4):
             return Repeat(counter, length, self._steps_of(_band(chain, cuts, dims.symbol(counter), 1)))
-        lanes = max(self._guess(_run_of(kernel.written[0])) for kernel in chain[:-1])
-        fewest = -(-_FEWEST_ROWS * lanes // self._guess(row))
-        bands = dims.ceil_divide(length, dims.maximum(dims.floor_divide(CACHE_BUDGET, dims.maximum(row, 1)), fewest))
+        lanes = max(self._hint(_run_of(kernel.written[0])) for kernel in chain[:-1])
+        fewest = -(-_FEWEST_ROWS * lanes // self._hint(row))
+        bands = dims.ceil_divide(length, dims.maximum(dims.floor_divide(self._budget, dims.maximum(row, 1)), fewest))
         count = dims.ceil_divide(length, dims.maximum(bands, 1))
         # The last band steps back to fit, and computes a few rows again.
         band = _band(chain, cuts, dims.minimum(dims.symbol(counter) * count, length - count), count)
-        return Repeat(counter, bands, [kernel.draft.finish(kernel.order, self._shared) for kernel in band])
+        return Repeat(counter, bands, [replace(kernel, trip=0) for kernel in band])
 
 
-def _reading(reader: Pending, link: View, own: int) -> _Cut | None:
-    """The reader's axis that steps along the link's `own`, and how many rows each step has to itself."""
+def _reading(reader: LoopNest, link: View, own: int) -> _Cut | None:
+    """The reader's axis that steps along the axis `own` of the buffer between them, and how many rows a step takes."""
     views = reader.views_on(link.buffer)
-    for (axis, size), rows in itertools.product(enumerate(reader.draft.shape), range(1, _MOST_POOLED + 1)):
+    for (axis, size), rows in itertools.product(enumerate(reader.shape), range(1, _MOST_POOLED + 1)):
         steps_so = all(view.strides[axis] == rows * link.strides[own] for view in views)
         if steps_so and size == link.shape[own] // rows and all(_keeps_apart(view, axis) for view in views):
             return _Cut(axis, rows)
@@ -128,15 +114,15 @@ def _reading(reader: Pending, link: View, own: int) -> _Cut | None:
 
 
 def _keeps_apart(view: View, axis: int) -> bool:
-    """Whether each position along the axis has a stretch of the buffer to itself."""
+    """Whether the positions along the axis lie in stretches of the buffer that do not overlap."""
     is_forwards = all(dims.lower_bound(stride) >= 0 for stride in view.strides)
     return is_forwards and dims.lower_bound(view.strides[axis] - _end_of(view.narrow(axis, 0, 1))) >= 0
 
 
-def _can_cut(draft: KernelBuilder, axis: int) -> bool:
+def _can_cut(nest: LoopNest, axis: int) -> bool:
     """Weights are packed whole, and a scatter must not be repeated."""
-    cuts_weights = any(view.is_known and view.strides[axis] != 0 for view in draft.views)
-    return axis not in draft.reduced and not cuts_weights and not any(store.subscript for store in draft.stores)
+    cuts_weights = any(view.is_known and view.strides[axis] != 0 for view in nest.views)
+    return axis not in nest.reduced and not cuts_weights and not any(store.subscript for store in nest.stores)
 
 
 def _end_of(view: View) -> Dim:
@@ -154,25 +140,24 @@ def _run_of(view: View) -> Dim:
     return next(sizes, 1) * view.dtype.itemsize
 
 
-def _band(chain: Sequence[Pending], cuts: Sequence[_Cut], start: Dim, count: Dim) -> Sequence[Pending]:
+def _band(chain: Sequence[LoopNest], cuts: Sequence[_Cut], start: Dim, count: Dim) -> Sequence[LoopNest]:
     """Every band uses the first rows of the buffers between the kernels."""
     links = {kernel.written[0].buffer for kernel in chain[:-1]}
 
-    def part(kernel: Pending, cut: _Cut) -> Pending:
+    def part(kernel: LoopNest, cut: _Cut) -> LoopNest:
         axis, first, rows = cut.axis, start * cut.rows, count * cut.rows
         views = [
             view if view.strides[axis] == 0 else view.narrow(axis, 0 if view.buffer in links else first, rows)
-            for view in kernel.draft.views
+            for view in kernel.views
         ]
-        return replace(kernel, draft=kernel.draft.over(views, axis, rows))
+        return replace(kernel, views=tuple(views), shape=with_dim(kernel.shape, axis, rows))
 
     return _shrunk(list(map(part, chain, cuts)))
 
 
-def _shrunk(chain: Sequence[Pending]) -> Sequence[Pending]:
+def _shrunk(chain: Sequence[LoopNest]) -> Sequence[LoopNest]:
     """With buffers between the kernels that are no larger than what is written."""
     links = (kernel.written[0] for kernel in chain[:-1])
     smaller = {link.buffer: Temporary(dims.ramp(_end_of(link)) * link.dtype.itemsize) for link in links}
-    for draft in (kernel.draft for kernel in chain):
-        draft.views = [replace(view, buffer=smaller.get(view.buffer, view.buffer)) for view in draft.views]
-    return chain
+    views = ([replace(view, buffer=smaller.get(view.buffer, view.buffer)) for view in kernel.views] for kernel in chain)
+    return [replace(kernel, views=tuple(own)) for kernel, own in zip(chain, views, strict=True)]

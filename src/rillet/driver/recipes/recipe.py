@@ -12,11 +12,11 @@ from functools import cached_property
 from typing import Any, TypeAlias
 
 from rillet.driver import cache
+from rillet.driver.compiler import MANY_BYTES
 from rillet.graph import Array, CompileError, Error, Fact, Graph, InputError, LoadError, PartialFact, dims
 from rillet.graph.facts import solve_sizes
 from rillet.graph.streaming import Pulsing
 from rillet.runtime.building import building
-from rillet.runtime.executable import MANY_BYTES
 
 Facts: TypeAlias = Mapping[str, Fact | PartialFact]
 Specialised: TypeAlias = tuple[Graph, frozenset[str]]
@@ -145,15 +145,15 @@ def digest_of(*parts: object) -> str:
 
 
 def decluttered(graph: Graph) -> Graph:
-    from rillet.transforms.declutter import declutter
+    from rillet.driver import pipeline  # a warm start does without it
 
-    return declutter(graph)
+    return pipeline.DECLUTTER.run(graph)
 
 
 def _expanded(graph: Graph) -> Graph:
-    from rillet.transforms.expansion import expanded
+    from rillet.driver import pipeline  # a warm start does without it
 
-    return expanded(graph)
+    return pipeline.EXPAND.run(graph)
 
 
 def symbols_in(facts: Facts) -> frozenset[str]:

@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from rillet.driver.recipes.recipe import Recipe, Signature, Specialised, decluttered, digest_of, symbols_in
+from rillet.driver.recipes.recipe import Recipe, Signature, Specialised, digest_of, symbols_in
 from rillet.graph import Array, Error, Fact, Graph, StreamError, dims
 from rillet.graph.facts import solve_sizes
 
@@ -25,11 +25,10 @@ class Pulsed(Recipe):
 
     @cached_property
     def graph(self) -> Graph:
-        from rillet.transforms.pulse import pulse
-        from rillet.transforms.pulse.scales import scales_after_windows
+        from rillet.driver import pipeline  # a warm start does without it
 
-        whole = scales_after_windows(self._base.require_core_graph(StreamError, "stream"))
-        return decluttered(pulse(whole, self._symbol, self._size))
+        whole = self._base.require_core_graph(StreamError, "stream")
+        return pipeline.run(pipeline.streaming(self._symbol, self._size), whole)
 
     def forget_graphs(self) -> None:
         super().forget_graphs()

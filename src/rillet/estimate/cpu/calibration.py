@@ -10,15 +10,16 @@ from functools import partial
 
 import numpy as np
 
-from rillet.codegen.schedule.arena import aligned_empty
+from rillet.codegen.llvm.objects import compile_object
 from rillet.estimate.cpu.fitting import describe
 from rillet.estimate.cpu.probes import build_probes
 from rillet.estimate.hardware import Hardware
 from rillet.graph import Array
 from rillet.graph.facts import F32
 from rillet.model import trace
-from rillet.runtime.linking import Library, compile_object
-from rillet.target.processors import host_target
+from rillet.runtime.linking import Library
+from rillet.support.memory import aligned_empty
+from rillet.target.host import host_target
 
 _Prototype = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
 

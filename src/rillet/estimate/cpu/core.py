@@ -4,10 +4,19 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
-from rillet.codegen.ir.kernel import Apply, Kernel, Load, Reduction, Store, operands_of
-from rillet.codegen.schedule.choice import for_pass, is_contiguous, is_shuffled, is_transposed, slides
+from rillet.codegen.ir.kernel import Apply, Kernel, Reduction, Store, operands_of
+from rillet.codegen.schedule.workload import (
+    Movement,
+    can_mask,
+    fewest_rows,
+    for_one_row,
+    for_pass,
+    is_contiguous,
+    is_transposed,
+    tile_loads,
+)
 from rillet.estimate.hardware import Core, Element, overlapped
 from rillet.estimate.work import Work
 from rillet.graph import dims
@@ -15,14 +24,17 @@ from rillet.graph.facts import F32
 from rillet.target.processors import LEVELS, Target
 
 _CACHED_INSTRUCTIONS = 4000  # about what a first-level cache of 32 KiB holds
-_NEAR_BYTES = 16 << 10  # what stays in a first-level cache while other data passes through
 _AROUND_A_KERNEL = 40  # instructions for its arguments, addresses and loops
 
 
 def target_of(core: Core | None) -> Target:
     """Without a core, the target only decides how tensors are laid out."""
     target = next(level for level in LEVELS if core is None or level.name == core.isa)
-    return replace(target, features="+avx512vnni,+avxvnni,+dotprod") if core and core.dot_product else target
+    return (
+        target.with_extensions(*(dot.extension for dot in target.possible_dots))
+        if core and core.dot_product
+        else target
+    )
 
 
 def core_ticks(works: Sequence[Work], element: Element) -> dict[Work, float]:
@@ -65,13 +77,11 @@ class _Kernel:
         self.is_across = self.schedule.vector_axis < self.kernel.parallel
         schedule, counts = self.schedule, list(self.sizes[: self.kernel.parallel])
         if schedule.row_axis is not None:
-            if self.sizes[schedule.row_axis] < schedule.rows:
-                is_wide = self.is_across and schedule.unroll == 1 and self._is_fixed(schedule.vector_axis)
-                widening = max(1, 8 // schedule.vectors) if is_wide else 1
-                self.schedule = schedule = replace(schedule, rows=1, vectors=schedule.vectors * widening)
+            if self.sizes[schedule.row_axis] < fewest_rows(schedule):
+                self.schedule = schedule = for_one_row(schedule, self.kernel)
             counts[schedule.row_axis] = -(-counts[schedule.row_axis] // schedule.rows)  # type: ignore[index]
         panel = math.prod(self.sizes[self.kernel.parallel :]) * schedule.width * F32.itemsize
-        is_far = self.kernel.factors and schedule.rows > 1 and panel > _NEAR_BYTES
+        is_far = self.kernel.factors and schedule.rows > 1 and panel > target.caches.near_budget
         self.exposed = core.exposed_far_loads if is_far else core.exposed_loads
         self.instructions: float = _AROUND_A_KERNEL
         if self.is_across:
@@ -95,8 +105,7 @@ class _Kernel:
         if rest and self._is_fixed(axis):
             yield 1, -(-rest // lanes), (rest - 1) % lanes + 1
         elif rest:
-            can_mask = all(is_contiguous(access, axis) for access in self.kernel.accesses)
-            yield (-(-rest // lanes), 1, lanes) if can_mask else (rest, 1, 1)
+            yield (-(-rest // lanes), 1, lanes) if can_mask(self.kernel, axis) else (rest, 1, 1)
 
     def _tile_shapes(self) -> list[tuple[int, int, int]]:
         return list(self._steps(self.schedule.vectors)) if self.is_across else [(1, 1, 1)]
@@ -106,28 +115,31 @@ class _Kernel:
         cells, ticks = schedule.rows * vectors, 0.0
         outer_stores = [store for store in kernel.stores if not kernel.is_inner_store(store)]
         outer = set(kernel.needed_in([], outer_stores))
-        tail = _Demand()
-        for number, (folds, stores) in enumerate(kernel.passes):
-            terms, passes_left = kernel.needed_in(folds, stores), len(kernel.passes) - number - 1
+        epilogue = _Demand()
+        for number, (reductions, stores) in enumerate(kernel.passes):
+            terms, passes_left = kernel.needed_in(reductions, stores), len(kernel.passes) - number - 1
             outer.update(terms)
-            if (parked := kernel.parked) and passes_left == 1:
-                stores = [*stores, parked]
-            elif parked and not passes_left:
-                spared = set(kernel.needed_for([parked.term])) - set(kernel.needed_for([parked.term])[:1])
+            if (spilled := kernel.spilled) and passes_left == 1:
+                stores = [*stores, spilled]
+            elif spilled and not passes_left:
+                spared = set(kernel.needed_for([spilled.term])) - set(kernel.needed_for([spilled.term])[:1])
                 terms = [i for i in terms if i not in spared]
-            ticks += self._pass([i for i in terms if kernel.is_inner(i)], folds, stores, vectors, lanes)
+            ticks += self._pass([i for i in terms if kernel.is_inner(i)], reductions, stores, vectors, lanes)
             halvings = 0 if self.is_across else math.log2(schedule.lanes)
-            joins = len(folds) * cells * (schedule.partials - 1 + 2 * halvings)
-            tail.arithmetic, tail.instructions = tail.arithmetic + joins * self.operation, tail.instructions + joins
+            joins = len(reductions) * cells * (schedule.partials - 1 + 2 * halvings)
+            epilogue.arithmetic, epilogue.instructions = (
+                epilogue.arithmetic + joins * self.operation,
+                epilogue.instructions + joins,
+            )
             if passes_left:  # the next pass waits for this one's result
                 ticks += (2 * halvings + math.log2(schedule.partials) + 1) * core.latency_ticks
         outer_terms = sorted(i for i in outer if not kernel.is_inner(i))
-        self._add_work(tail, outer_terms, outer_stores, vectors, lanes)
-        self.instructions += tail.instructions
+        self._add_work(epilogue, outer_terms, outer_stores, vectors, lanes)
+        self.instructions += epilogue.instructions
         waiting = self._latency(outer_terms) if len(kernel.passes) > 1 else 0
-        return ticks + max(self._time(tail), waiting)
+        return ticks + max(self._time(epilogue), waiting)
 
-    def _pass(self, terms: list[int], folds: list[int], stores: list[Store], vectors: int, lanes: int) -> float:
+    def _pass(self, terms: list[int], reductions: list[int], stores: list[Store], vectors: int, lanes: int) -> float:
         kernel, core = self.kernel, self.core
         schedule = self.schedule if self.is_across else for_pass(self.schedule, kernel, terms)
         *outer, last = (self.sizes[axis] for axis in kernel.reduced_axes)
@@ -139,10 +151,10 @@ class _Kernel:
             step = _Demand()
             self._add_work(step, terms, stores, vectors, lanes)
             chain = 0.0
-            for fold in (kernel.terms[i] for i in folds):
-                assert isinstance(fold, Reduction)
-                ticks, latency, count = self._function(fold.combiner, 1)
-                count *= 1 if len(fold.operands) == 1 or self.is_fused else 2
+            for reduction in (kernel.terms[i] for i in reductions):
+                assert isinstance(reduction, Reduction)
+                ticks, latency, count = self._function(reduction.combiner, 1)
+                count *= 1 if len(reduction.operands) == 1 or self.is_fused else 2
                 step.arithmetic += schedule.rows * vectors * max(ticks, count * self.operation)
                 step.instructions += schedule.rows * vectors * count
                 chain = max(chain, latency / schedule.partials)
@@ -165,13 +177,9 @@ class _Kernel:
                 ticks, _, count = self._function(term.function, term.cost)
                 demand.arithmetic += rows * (vectors if is_vector else 1) * ticks
                 demand.instructions += rows * (vectors if is_vector else 1) * count
-            elif isinstance(term, Load):
-                if kernel.is_inner(i) and schedule.row_axis is not None and schedule.partials == 1:
-                    step = slides(kernel.accesses[term.access], schedule.row_axis, kernel.reduced_axes[-1])
-                    rows = min(rows, ((rows - 1) * step + schedule.unroll) / schedule.unroll) if step else rows
-                gathers = bool(term.subscript and schedule.vector_axis in kernel.varies[term.subscript.index])
-                for times, width in [(vectors - 1, schedule.lanes), (1, lanes)] if is_vector else [(1, 1)]:
-                    self._add_load(demand, term.access, rows * times, width, gathers=gathers)
+        for access, rows, movement in tile_loads(kernel, schedule, terms):
+            for times, width in [(vectors - 1, schedule.lanes), (1, lanes)] if movement else [(1, 1)]:
+                self._add_load(demand, access, rows * times, width, movement)
         for store in stores:
             if is_transposed(kernel, store, schedule):  # shuffles, then a short store for each lane
                 columns, shuffles = (vectors - 1) * schedule.lanes + lanes, vectors * 3 * schedule.rows
@@ -181,16 +189,16 @@ class _Kernel:
             for times, width in (vectors - 1, schedule.lanes), (1, lanes):
                 self._add_store(demand, store.access, schedule.rows * times, width)
 
-    def _add_load(self, demand: _Demand, number: int, times: float, lanes: int, *, gathers: bool) -> None:
+    def _add_load(self, demand: _Demand, number: int, times: float, lanes: int, movement: Movement | None) -> None:
         core, access = self.core, self.kernel.accesses[number]
         stride, count = access.strides[self.schedule.vector_axis], 1.0
-        if gathers:  # each index is taken out of its vector, and checked
+        if movement is Movement.GATHERED:  # each index is taken out of its vector, and checked
             count = 8 * lanes
             demand.arithmetic += times * lanes * (core.lane_load_ticks + 2 * core.lane_store_ticks)
-        elif lanes == 1 or is_contiguous(access, self.schedule.vector_axis):
+        elif lanes == 1 or movement is Movement.CONTIGUOUS:
             split = self._split_share(number, lanes)
             demand.loads += times * (core.load_ticks + split * (core.unaligned_load_ticks - core.load_ticks))
-        elif isinstance(stride, int) and is_shuffled(stride):
+        elif isinstance(stride, int) and movement is Movement.SHUFFLED:
             count = 2 * abs(stride)
             demand.loads += times * abs(stride) * core.unaligned_load_ticks
             demand.arithmetic += times * abs(stride) * 2 * self.operation

@@ -48,7 +48,7 @@ def describe(target: Target, times: Mapping[str, float], sweeps: Mapping[str, Sw
     per_instruction = operation / (1 if target.has_fma else 2)
     computing = STREAMED_OPERATIONS * operation / target.vector_bytes
     tile = rows * vectors * operation, (rows + vectors) * times["load"]
-    core: dict[str, Any] = {"isa": target.name, "dot_product": str(target.dot_operand) in ("uint8", "int8")}
+    core: dict[str, Any] = {"isa": target.name, "dot_product": bool(target.extensions)}
     for name in ("load", "store", "unaligned_load", "unaligned_store", "lane_load", "lane_store", "latency", "loop"):
         core[f"{name}_ticks"] = times[name]
     core |= {

@@ -60,7 +60,7 @@ class _Planner:
         ]
         core, network = self._elements[0].config.core, Network(hardware)
         self._is_warm = bool(core or graph.states)
-        lowered = lower(graph, target_of(core), values, restates=core is not None)
+        lowered = lower(graph, target_of(core), values, is_cpu=core is not None)
         self._works, self._layouts = lowered.works, Layouts(lowered, memories)
         self._core_ticks = {e.name: core_ticks(self._works, e) for e in self._elements if e.config.core}
         self._bandwidths = {e.name: network.bandwidth(e, memories[0]) for e in self._elements}

@@ -1,7 +1,20 @@
 """What the pulser knows of each wire of the whole-clip graph.
 
-In pulse `n`, a wire of rate `r` is addressed relative to its position `n * r`. Positions outside the clip hold
-anything at all, so whatever must not see them masks them.
+A wire's *rate* is how many of its frames one pulse brings. In pulse `n`, positions on a wire of rate `r` are counted
+from its frame `n * r`, so one graph serves every pulse. Positions outside the clip may hold anything at all, and
+whatever must not see them masks them.
+
+Take `y = conv(pad(x, 2, 2), taps=5)` in pulses of 4. Every rate is 4, and in pulse `n` position 0 is frame `4 * n`:
+
+    wire       ready   newest        kept   its frames come from
+    x          4       Span(0, 4)    yes    the feed
+    padded     6       Span(2, 4)    no     x, 2 positions earlier, and zeros outside the clip
+    windows    2       Span(-2, 4)   no     `padded`: the window at position i covers i to i + 4
+    y          2       Span(-2, 4)   yes    the contraction of `windows`
+
+Each pulse computes the newest span of `y`, positions -2 to 1. So `y` is 2 frames late, which is its delay. That span
+fetches positions -2 to 5 of `padded`, and so -4 to 3 of `x`. The feed has 0 to 3, and the other 4 are the history of
+`x`, which is the stream's only state besides its position.
 """
 
 from __future__ import annotations
@@ -19,7 +32,7 @@ if TYPE_CHECKING:
     from rillet.transforms.pulse.frames import Pulse
 
 ALWAYS = -1
-"""As a first pulse: it needs nothing of the clip."""
+"""The `first` pulse of a value that needs nothing of the clip, and so is right even before pulse 0."""
 
 
 class Refusal(Exception):
@@ -56,7 +69,7 @@ class Track:
     length: Dim
     rate: int
     ready: int | None
-    """Where the positions that can be computed end. None if all can, as for a range."""
+    """Every position before this one can be computed in the present pulse. None if all can, as for a range."""
     compute: Callable[[Pulse, Span], Wire]
     first: int = ALWAYS
     """No position is right before this pulse: reflected padding starts with a later frame."""
@@ -69,7 +82,7 @@ class Track:
     """What a kept track holds before the clip, and with `fills_end` after it too."""
     fills_end: bool = False
     is_view: bool = False
-    """Of kept frames, so that a long span of it costs no more than a short one."""
+    """Whether it only re-indexes kept frames, so that a long span of it costs no more than a short one."""
     alike: int = 1
     """This many frames at the start are all the same, as after edge padding."""
     lead: int = 0

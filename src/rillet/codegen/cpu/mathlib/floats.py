@@ -51,7 +51,7 @@ def minimum(a: Value, b: Number) -> Value:
 
 def _extreme(x: Value, other: Number, *, largest: bool) -> Value:
     k = x.k
-    if k.target.architecture in ("aarch64", "wasm32"):  # the others have no such instruction
+    if k.target.architecture.has_nan_maximum:
         return k.intrinsic("maximum" if largest else "minimum", x, other)
     a, b = k.alike(x, other)
     if b.literal is not None:

@@ -8,16 +8,19 @@ from sketches import BF16, F16, Sketch, agrees_with_numpy, assert_agree, assert_
 
 from rillet import CompileError
 from rillet.codegen.cpu import dots
-from rillet.codegen.cpu.entry import Options
-from rillet.codegen.generate import generate
+from rillet.codegen.llvm.objects import compile_assembly
+from rillet.codegen.options import Options
 from rillet.codegen.passes.contractions import SumByWords, specialize_contractions
+from rillet.driver.compiler import executable_of
+from rillet.driver.pipeline import generate
 from rillet.graph import dims
 from rillet.graph.facts import F32, I32
 from rillet.ops import MixedEinsum, constant, emit
 from rillet.ops import functions as f
-from rillet.runtime.executable import Context, Executable
-from rillet.runtime.linking import compile_assembly
-from rillet.target.processors import LEVELS, Target, host_target, runnable_targets
+from rillet.runtime.executable import Context
+from rillet.target.dots import DotInstruction
+from rillet.target.host import host_target, runnable_targets
+from rillet.target.processors import LEVELS, Target
 
 I8, U8 = np.dtype(np.int8), np.dtype(np.uint8)
 
@@ -67,15 +70,15 @@ def test_narrow_weights_in_float_sums(s):
 def test_four_way_dots_on_any_machine(operand, seed, monkeypatch):
     """All but the instruction itself, which is spelled out here as its manual defines it."""
 
-    def spelled_out(total, words, weights):
+    def spelled_out(dot, total, words, weights):
         products = dots._split(words, operand).to(I32) * weights.to(I32)
         return sum((products.shuffle(list(range(i, products.lanes, 4))) for i in range(4)), total)
 
-    monkeypatch.setattr(Target, "dot_operand", operand)
+    monkeypatch.setattr(Target, "dots", [DotInstruction("spelled out", operand, "total", ())])
     monkeypatch.setattr(dots, "_instruction", spelled_out)
     s = Sketch(seed)
     graph = s.graph([byte_product, byte_convolution][seed % 2])
-    assert_runs_as_evaluated(Executable.compile(graph, Options(host_target())), graph, s.feeds(s.runs[0]))
+    assert_runs_as_evaluated(executable_of(graph, Options(host_target())), graph, s.feeds(s.runs[0]))
 
 
 @pytest.mark.parametrize(
@@ -84,7 +87,7 @@ def test_four_way_dots_on_any_machine(operand, seed, monkeypatch):
 )
 def test_dot_instructions_are_used(name, features, instruction):
     (level,) = (level for level in LEVELS if level.name == name)
-    target = replace(level, triple=f"{level.architecture}-unknown-linux-gnu", features=features)
+    target = replace(level, triple=f"{level.architecture.name}-unknown-linux-gnu", features=features)
     op = MixedEinsum((0, 1), (1, 2), (0, 2), I32)
     graph = Sketch(0).graph(lambda s: emit(op, s.input((9, 64), U8), s.weights((64, 71), I8)))
     assert any(isinstance(node.op, SumByWords) for node in specialize_contractions(graph, target, "f32").nodes)
@@ -100,7 +103,7 @@ def linear_layer(weights):
 def test_half_size_weights(target, storage, dtype):
     rng = np.random.default_rng(0)
     weights, x = rng.normal(size=(100, 128)).astype(F32), rng.normal(size=(3, 100)).astype(F32)
-    executable = Executable.compile(linear_layer(weights), Options(runnable_targets()[target], weights=storage))
+    executable = executable_of(linear_layer(weights), Options(runnable_targets()[target], weights=storage))
     assert executable.weights.nbytes < 0.6 * weights.nbytes
     assert_agree(*run_fenced(executable, [x], at_end=True), x @ weights.astype(dtype).astype(F32), 2e-6)
 
@@ -117,7 +120,7 @@ def test_attention_takes_memory_in_proportion_to_its_length():
 
     s, length = Sketch(0), 1201
     graph = s.graph(attention)
-    executable, feeds = Executable.compile(graph, Options(host_target())), s.feeds({"T": length})
+    executable, feeds = executable_of(graph, Options(host_target())), s.feeds({"T": length})
     context, result = Context(executable), np.empty_like(feeds[0])
     context.call(executable.sizing(tuple(x.shape for x in feeds)), *feeds, result)
     assert_agree(result, *graph.evaluate(feeds), 2e-5)

@@ -1,0 +1,87 @@
+"""Weights, laid out in the order in which the kernels read them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable
+from dataclasses import replace
+
+import numpy as np
+
+from rillet.codegen.ir.buffers import View, Weights
+from rillet.codegen.ir.kernel import Access
+from rillet.codegen.ir.steps import Call, LoweredProgram, views_of, walk
+from rillet.graph import Array, Shape
+from rillet.ops.views import known, with_dim
+from rillet.support.memory import ALIGNMENT, aligned_empty
+from rillet.target.abi import SLACK
+
+
+def pack_weights(program: LoweredProgram) -> LoweredProgram:
+    """Calls that read one constant in the same order share its packed form."""
+    packed: dict[Hashable, Weights] = {}
+
+    def with_packed_weights(call: Call) -> Call:
+        operands = zip(call.kernel.accesses, call.views, strict=True)
+        laid = [_pack(a, view, call, packed) if a.role == "constant" else (a, view) for a, view in operands]
+        accesses, views = zip(*laid, strict=True)
+        return replace(call, kernel=replace(call.kernel, accesses=accesses), views=views)
+
+    return program.with_blocks(lambda steps: [with_packed_weights(s) if isinstance(s, Call) else s for s in steps])
+
+
+def _pack(access: Access, view: View, call: Call, packed: dict[Hashable, Weights]) -> tuple[Access, View]:
+    """The vector axis is cut into panels as wide as a tile, and a panel's whole depth lies together."""
+    runs, parallel, schedule = call.merged_axes, call.kernel.parallel, call.schedule
+    view = replace(
+        view, shape=tuple(size if step != 0 else 1 for size, step in zip(view.shape, view.strides, strict=True))
+    )
+    sizes = [math.prod(known([view.shape[axis] for axis in run])) for run in runs]
+    vector, reduced = schedule.vector_axis, list(range(parallel, len(runs)))
+    outer = [axis for axis in range(parallel) if axis != vector]
+    depth = math.prod(sizes[axis] for axis in reduced)
+    across = [vector] if vector < parallel else []
+    length = sizes[vector] if across else 1
+    panel = schedule.width if depth > 1 and length > schedule.width else length
+    panels = -(-length // panel)
+
+    strides: Shape = (0,) * len(runs)
+    step = panel
+    for axis in reversed(outer + across + reduced):
+        if axis in across:
+            strides, step = with_dim(strides, axis, depth if panels > 1 else 1), step * panels
+        else:
+            strides, step = with_dim(strides, axis, step), step * sizes[axis]
+    strides = tuple(stride if size > 1 else 0 for stride, size in zip(strides, sizes, strict=True))
+    source_axes = tuple(axis for i in outer + reduced + across for axis in runs[i])
+
+    def content() -> Array:
+        elements = view.elements()
+        unit = [axis for axis in range(elements.ndim) if axis not in source_axes]
+        table = elements.transpose([*unit, *source_axes]).reshape(-1, depth, length)
+        if panels * panel > length:
+            table = np.concatenate([table, np.zeros((len(table), depth, panels * panel - length), table.dtype)], 2)
+        return table.reshape(-1, depth, panels, panel).transpose(0, 2, 1, 3)
+
+    key = view, source_axes, depth, length, panel
+    buffer = packed.setdefault(key, Weights(step * view.dtype.itemsize, content))
+    return replace(access, strides=strides, panel=panel if panels > 1 else 0), View(buffer, view.dtype, (), ())
+
+
+def gather_weights(program: LoweredProgram) -> tuple[Array, dict[Weights, int]]:
+    """All constants in one block, in the order in which they are read, and the offset of each."""
+    offsets: dict[Weights, int] = {}
+    size = 0
+    for view in (*(view for step in walk(program.steps) for view in views_of(step)), *program.late.values()):
+        if isinstance(view.buffer, Weights) and view.buffer not in offsets:
+            alignment = min(ALIGNMENT, 1 << max(view.buffer.bytes - 1, 0).bit_length())
+            offsets[view.buffer] = size + -size % alignment
+            size = offsets[view.buffer] + view.buffer.bytes
+    block = aligned_empty(size + SLACK)
+    end = 0
+    for buffer, offset in offsets.items():
+        content = buffer.content()
+        block[end:offset], end = 0, offset + buffer.bytes
+        block[offset:end].view(content.dtype).reshape(content.shape)[...] = content
+    block[end:] = 0
+    return block, offsets

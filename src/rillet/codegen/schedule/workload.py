@@ -1,0 +1,106 @@
+"""What the emitter does for a kernel under a schedule.
+
+The emitter takes its decisions from here. So do the two that price its work without running it: the scheduler's cost
+model, and the estimator's model of a core.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from enum import Enum, auto
+from typing import NamedTuple
+
+from rillet.codegen.ir.kernel import Access, Kernel, Load, Store
+from rillet.codegen.ir.tiling import Schedule
+
+LIGHT = 12
+"""Instructions for an element, up to which a loop is worth unrolling."""
+_ONE_ROW_VECTORS = 8
+
+
+class Movement(Enum):
+    """How the lanes of one vector come from memory, or go to it."""
+
+    CONTIGUOUS = auto()
+    SHUFFLED = auto()
+    """Loaded with all that lies between the lanes, and shuffled."""
+    BY_LANE = auto()
+    GATHERED = auto()
+    """By lane, each at an index that is checked."""
+
+
+class TileLoad(NamedTuple):
+    """One `Load` term, over a whole tile."""
+
+    access: int
+    rows: float
+    """How many of the tile's rows load it anew."""
+    movement: Movement | None
+    """None for a scalar, which all the lanes share."""
+
+
+def is_contiguous(access: Access, axis: int) -> bool:
+    """A constant always is, since it is packed to suit."""
+    return access.role in ("constant", "position") or access.panel > 0 or access.strides[axis] in (0, 1)
+
+
+def movement_of(access: Access, axis: int) -> Movement:
+    """For a load. A store is contiguous or by lane."""
+    if is_contiguous(access, axis):
+        return Movement.CONTIGUOUS
+    return Movement.SHUFFLED if access.strides[axis] in (-1, 2, 3, 4) else Movement.BY_LANE
+
+
+def tile_loads(kernel: Kernel, schedule: Schedule, terms: Sequence[int]) -> Iterator[TileLoad]:
+    """For one step of the innermost loop. Overlapping windows share their loads from row to row."""
+    for i in terms:
+        term, varies = kernel.terms[i], kernel.varies[i]
+        if not isinstance(term, Load):
+            continue
+        access, axis = kernel.accesses[term.access], schedule.vector_axis
+        rows: float = schedule.rows if schedule.row_axis in varies else 1
+        if kernel.is_inner(i) and schedule.row_axis is not None and schedule.partials == 1:
+            step = slides(access, schedule.row_axis, kernel.reduced_axes[-1])
+            rows = min(rows, ((rows - 1) * step + schedule.unroll) / schedule.unroll) if step else rows
+        gathers = term.subscript is not None and axis in kernel.varies[term.subscript.index]
+        movement = Movement.GATHERED if gathers else movement_of(access, axis)
+        yield TileLoad(term.access, rows, movement if axis in varies else None)
+
+
+def slides(access: Access, row_axis: int, tap_axis: int) -> int:
+    """By how many taps the window moves from one row to the next; 0 if rows do not share what they read."""
+    row, tap = access.strides[row_axis], access.strides[tap_axis]
+    return next((step for step in (1, 2) if access.role != "constant" and row == tap * step != 0), 0)
+
+
+def is_transposed(kernel: Kernel, store: Store, schedule: Schedule) -> bool:
+    """Whether it runs along the rows instead of the lanes, so that a tile is transposed in registers to be stored."""
+    access, axis = kernel.accesses[store.access], schedule.vector_axis
+    if schedule.row_axis is None or schedule.rows < 2 or axis >= kernel.parallel or store.subscript:
+        return False
+    return access.strides[schedule.row_axis] == 1 and not is_contiguous(access, axis)
+
+
+def can_mask(kernel: Kernel, axis: int) -> bool:
+    """Whether the remainder of a symbolic axis is one masked vector. If not, it is done an element at a time."""
+    gathers = any(axis in kernel.varies[subscript.index] for subscript in kernel.subscripts)
+    return not gathers and all(is_contiguous(access, axis) for access in kernel.accesses)
+
+
+def for_pass(schedule: Schedule, kernel: Kernel, terms: list[int]) -> Schedule:
+    """A pass with much to compute hides its latency by itself, so unrolling would only add code."""
+    return schedule if kernel.cost_of(terms, inner=True) <= LIGHT else replace(schedule, unroll=1, partials=1)
+
+
+def fewest_rows(schedule: Schedule) -> int:
+    """With fewer than these, a kernel runs by `for_one_row`."""
+    return 2 if schedule.repeats_last_row else schedule.rows
+
+
+def for_one_row(schedule: Schedule, kernel: Kernel) -> Schedule:
+    """A wider tile keeps as many accumulators busy."""
+    unroll = schedule.unroll if schedule.streamed is None else schedule.partials
+    is_wide = schedule.vector_axis < kernel.parallel and isinstance(kernel.sizes[schedule.vector_axis], int)
+    widening = max(1, _ONE_ROW_VECTORS // schedule.vectors) if is_wide and unroll == 1 else 1
+    return replace(schedule, rows=1, vectors=schedule.vectors * widening, unroll=unroll, lines=())

@@ -1,0 +1,111 @@
+"""Every stage between a graph as it was read and LLVM IR, in order.
+
+    graph -> declutter -> expand -> (pulse) -> specialize -> prepare -> lower -> bands -> schedule -> pack -> emit
+             '------- transforms/ ---------'   '--------------------------- codegen/ ---------------------------'
+
+Compiling, exporting, estimating and inspecting all go through here. A model that comes from the cache never does.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from functools import partial
+
+from rillet.codegen.cpu.entry import emit_program
+from rillet.codegen.ir.steps import LoweredProgram
+from rillet.codegen.llvm.builder import Module
+from rillet.codegen.lower.program import lower
+from rillet.codegen.options import Options
+from rillet.codegen.passes.contractions import specialize_contractions
+from rillet.codegen.passes.denormals import needs_denormals
+from rillet.codegen.passes.prepare import prepare
+from rillet.codegen.schedule.arena import Slot, plan_arena
+from rillet.codegen.schedule.bands import run_in_bands
+from rillet.codegen.schedule.kernels import schedule_kernels
+from rillet.codegen.schedule.packing import gather_weights, pack_weights
+from rillet.graph import Array, Graph
+from rillet.target.abi import Interface
+from rillet.transforms.declutter import declutter
+from rillet.transforms.expansion import expanded
+from rillet.transforms.pulse import pulse
+from rillet.transforms.pulse.scales import scales_after_windows
+
+
+@dataclass(frozen=True)
+class Pass:
+    """A stage from graph to graph."""
+
+    activity: str
+    """What it does, for a report of where a result went wrong."""
+    run: Callable[[Graph], Graph]
+    has_patches: bool = True
+    """Whether it works by numbered rewrites, which a `Journal` can bisect."""
+
+
+def run(passes: Iterable[Pass], graph: Graph) -> Graph:
+    for stage in passes:
+        graph = stage.run(graph)
+    return graph
+
+
+# 1. For any target. Saving, differentiating and quantizing start from the decluttered graph.
+
+DECLUTTER = Pass("decluttering", declutter)
+EXPAND = Pass("expanding operators", expanded)
+
+
+def streaming(symbol: str, size: int | None) -> list[Pass]:
+    """From a whole clip to one pulse of it."""
+    return [
+        Pass("pulsing", lambda graph: pulse(scales_after_windows(graph), symbol, size), has_patches=False),
+        Pass("decluttering the stream", declutter),
+    ]
+
+
+# 2. For one target, and still a graph.
+
+
+def preparing(options: Options, *, specializes: bool = True) -> list[Pass]:
+    """Without `specializes`, contractions stay as the model has them, as for hardware that is no CPU."""
+    specialize = partial(specialize_contractions, target=options.target, storage=options.weights)
+    return [
+        *[Pass("specializing contractions", specialize)] * specializes,
+        Pass("preparing for the processor", prepare),
+    ]
+
+
+# 3. A program of kernel calls.
+
+
+def lowered(prepared: Graph, options: Options) -> LoweredProgram:
+    """Fuse the nodes into loop nests, and give each tensor a place."""
+    return lower(prepared, replace(options.target, keeps_denormals=needs_denormals(prepared)))
+
+
+def scheduled(program: LoweredProgram, *, uses_bands: bool) -> LoweredProgram:
+    """Decide how each nest walks its loop space, and lay out the weights to suit."""
+    program = run_in_bands(program) if uses_bands else program
+    return pack_weights(schedule_kernels(program))
+
+
+# 4. LLVM IR.
+
+
+@dataclass(frozen=True)
+class Generated:
+    module: Module
+    weights: Array
+    interface: Interface
+    program: LoweredProgram
+    slots: list[Slot]
+    """All that the arena may have to hold."""
+
+
+def generate(graph: Graph, options: Options) -> Generated:
+    """Stages 2 to 4."""
+    program = lowered(run(preparing(options), graph), options)
+    program = scheduled(program, uses_bands=options.threads == 1)  # a band is too little work for threads to share
+    arena, (weights, offsets) = plan_arena(program), gather_weights(program)
+    module, interface = emit_program(program, arena, offsets, options)
+    return Generated(module, weights, interface, program, [slot for slots in arena.values() for slot in slots])

@@ -1,0 +1,27 @@
+"""Raw memory as NumPy arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+ALIGNMENT = 64
+"""Of the weights, the arena and the state, and of each buffer in them: the widest vector of any target."""
+
+
+def aligned_empty(size: int) -> NDArray[Any]:
+    raw = np.empty(size + ALIGNMENT, np.uint8)
+    start = -raw.ctypes.data % ALIGNMENT
+    return raw[start : start + size]
+
+
+def strided(memory: NDArray[Any], offset: int, shape: Sequence[int], strides: Sequence[int]) -> NDArray[Any]:
+    """A view into contiguous `memory`. The offset and the strides count elements."""
+    if 0 in shape:
+        return np.empty(shape, memory.dtype)
+    size = memory.itemsize
+    raw = memory.reshape(-1).view(np.uint8)
+    return np.ndarray(tuple(shape), memory.dtype, raw, offset * size, tuple(stride * size for stride in strides))
