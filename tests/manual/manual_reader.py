@@ -1,5 +1,6 @@
 """A reader who does what each block of a page says. There is a method for each language, and no other is allowed."""
 
+import doctest
 import glob
 import inspect
 import io
@@ -21,6 +22,7 @@ from manual_pages import PROJECT, ROOT
 import rillet
 from rillet import cli, extend
 from rillet.codegen.lower import lowering as lower
+from rillet.target.host import runnable_targets
 
 
 class Reader:
@@ -45,6 +47,15 @@ class Reader:
         for line in block.text.replace("\\\n", " ").splitlines():
             for command in re.split(r" && | \| ", line):
                 _execute(shlex.split(command, comments=True))
+
+    def read_console(self, block):
+        """A `rillet` command after `$ `, and then what it prints. `...` stands for any text."""
+        command, _, expected = block.text.removeprefix("$ ").partition("\n")
+        if any(level not in runnable_targets() for level in re.findall(r"RILLET_CPU=(\w+)", command)):
+            pytest.skip(f"this machine cannot run {command}")
+        printed = _execute(shlex.split(command))
+        lines = "".join(f"{line.rstrip()}\n" for line in printed.splitlines())
+        assert doctest.OutputChecker().check_output(expected, lines, doctest.ELLIPSIS), f"it prints:\n{lines}"
 
     def read_py(self, block):
         """Code inside rillet is quoted from the source, but for the sample kernel, which runs."""
@@ -82,15 +93,16 @@ def _compiled(block):
 
 
 def _execute(words):
+    """Gives what a `rillet` command printed."""
     match words:
         case [setting, *rest] if "=" in setting:
             name, _, value = setting.partition("=")
             with mock.patch.dict(os.environ, {name: value.lstrip("/")}):  # a path stays inside the page's folder
-                _execute(rest)
+                return _execute(rest)
         case [program, *rest] if program.startswith(".venv/bin/"):
-            _execute([Path(program).name, *rest])
+            return _execute([Path(program).name, *rest])
         case ["rillet", *arguments]:
-            _rillet([found for word in arguments for found in (sorted(glob.glob(word)) or [word])])  # noqa: PTH207
+            return _rillet([found for word in arguments for found in (sorted(glob.glob(word)) or [word])])  # noqa: PTH207
         case ["python", "-c", code]:
             exec(code, {})
         case ["pip", "install", *arguments]:
@@ -111,14 +123,16 @@ def _rillet(arguments):
     if arguments[0] == "bench":
         arguments += ["--seconds", "0.01"]
     microphone, speaker = io.BufferedReader(io.BytesIO(bytes(320))), io.BytesIO()
+    stdout = io.TextIOWrapper(speaker, "utf-8", write_through=True)
     with (
-        mock.patch.multiple(sys, stdin=io.TextIOWrapper(microphone), stdout=io.TextIOWrapper(speaker, "utf-8")),
+        mock.patch.multiple(sys, stdin=io.TextIOWrapper(microphone), stdout=stdout),
         # Measuring this machine takes seconds, and is tested in tests/estimate.
         mock.patch.object(rillet.Platform, "host", lambda: rillet.Platform.load("raspberry-pi-5")),
         pytest.raises(SystemExit) as stop,
     ):
         cli.main(arguments)
     assert stop.value.code == 0, shlex.join(["rillet", *arguments])
+    return speaker.getvalue().decode(errors="replace")
 
 
 @dataclass(frozen=True)

@@ -27,6 +27,7 @@ def test_every_block_runs(name, files, tmp_path, monkeypatch):
         ("sh", "rillet demo --no-such-flag"),
         ("sh", 'pip install ".[nothing]"'),
         ("sh", "python -m benchmarks.nothing"),
+        ("console", "$ rillet --version\nrillet 0.0.0\n"),
         ("python", "assert False"),
         ("py", "def not_in_the_source(): ..."),
         ("text", "rillet demo"),
@@ -57,6 +58,13 @@ def test_pages_that_the_code_names_exist():
     sources = [path for folder in ("src", "tests", "tools", "benchmarks") for path in (ROOT / folder).rglob("*.py")]
     named = {name for path in sources for name in re.findall(r"docs/[\w/-]+\.md", path.read_text(encoding="utf-8"))}
     assert named and named <= PAGES.keys()
+
+
+@pytest.mark.parametrize("name", PAGES)
+def test_source_files_that_a_page_names_exist(name):
+    folders = ROOT, ROOT / "src/rillet", ROOT / "src/rillet/codegen"
+    for path in re.findall(r"`((?:\w+/)+(?:\w+\.py)?)`", PAGES[name].text):
+        assert any((folder / path).exists() for folder in folders), path
 
 
 def test_the_command_line_page_has_every_command_and_option():
