@@ -13,7 +13,6 @@ from toolchains import STRICT, TOOLCHAINS, Output, require, run_call, shell
 
 import rillet
 from rillet.cli import main
-from rillet.export.bounds import largest
 from rillet.export.signature import Outcome
 from rillet.graph import dims
 from rillet.target.systems import TARGETS
@@ -161,14 +160,15 @@ def _sizes(inner):
 
 
 @given(st.recursive(st.sampled_from([dims.symbol("a"), dims.symbol("b", signed=True), 1, 2, 5]), _sizes, max_leaves=7))
-def test_no_size_is_over_its_largest(dim):
+def test_no_size_is_over_its_upper_bound(dim):
     values = (dims.value_of(dim, {"a": a, "b": b}) for a, b in itertools.product(range(8), range(-4, 5)))
-    assert max(values) <= largest(dim, {"a": 7, "b": 4})
+    assert max(values) <= dims.upper_bound(dim, frozenset({("a", 7), ("b", 4)}))
 
 
-def test_largest_sees_through_minima_and_remainders():
+def test_an_upper_bound_sees_through_minima_and_remainders():
     a, free = dims.symbol("a"), dims.symbol("free")
-    assert [largest(dim, {"a": 100}) for dim in (dims.minimum(free, a) * 4, free % 8, 200 - a)] == [400, 7, 200]
+    sizes = dims.minimum(free, a) * 4, dims.minimum(free, a) * a, free % 8, 200 - a
+    assert [dims.upper_bound(dim, frozenset({("a", 100)})) for dim in sizes] == [400, 10_000, 7, 200]
 
 
 @pytest.mark.parametrize("name", ["host", "wasm", "cortex-m7"])

@@ -15,8 +15,9 @@ from typing import TypeAlias
 
 from rillet.graph.errors import LoadError
 
-_MOST_FACTORS = 4096  # written out in full, since each product or division can double a size's length
-_MOST_DIGITS = 256  # binary ones, of a coefficient
+_MOST_FACTORS = 4096  # in one expression, whose length each product or division can double
+_MOST_BITS = 256  # of a coefficient
+_MOST_ATOMS_UNWRAPPED, _MOST_ATOMS_UNWRAPPED_WITH_LIMITS = 4, 6  # each one may double the search for a bound
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,7 @@ class Expr:
     def __init__(self, terms: tuple[tuple[Monomial, int], ...]) -> None:
         self.terms = terms
         self.length: int = sum(1 + sum(map(_atom_length, monomial)) for monomial, _ in terms)
-        if self.length > _MOST_FACTORS or any(int(factor).bit_length() > _MOST_DIGITS for _, factor in terms):
+        if self.length > _MOST_FACTORS or any(int(factor).bit_length() > _MOST_BITS for _, factor in terms):
             raise _too_long()
         self._hash = hash(terms)
         self.symbols: frozenset[str] = frozenset().union(
@@ -122,6 +123,8 @@ class Expr:
 
 Dim: TypeAlias = int | Expr
 Shape: TypeAlias = tuple[Dim, ...]
+Limits: TypeAlias = frozenset[tuple[str, int]]
+"""Symbols by name, each with the largest magnitude that it can have."""
 
 
 def symbol(name: str, *, signed: bool = False) -> Expr:
@@ -255,58 +258,74 @@ def value_of(dim: Dim, values: Mapping[str, int]) -> int:
     return result
 
 
-def upper_bound(dim: Dim) -> float:
-    return -lower_bound(-dim)
+def upper_bound(dim: Dim, limits: Limits | None = None) -> float:
+    return -lower_bound(-dim, limits)
 
 
 @lru_cache(maxsize=1 << 14)
-def lower_bound(dim: Dim) -> float:
-    """A number that `dim` is never under; `-inf` when none is found."""
+def lower_bound(dim: Dim, limits: Limits | None = None) -> float:
+    """A number that `dim` is never under; `-inf` when none is found.
+
+    Without `limits` the search is shorter, and what it finds must stay as it is: it decides the canonical form of
+    sizes, which the fingerprints in saved snapshots cover.
+    """
     if isinstance(dim, int):
         return dim
     # From Python 3.12, `sum` compensates by subtracting infinities. That sets a flag, which NumPy reports as a warning.
     bound: float = 0
     for monomial, coefficient in dim.terms:
-        bound += _term_range(monomial, coefficient)[0]
-    # Intervals forget that atoms share symbols, so also unwrap the outermost atom and look again.
-    wrapped = [(m[0], c) for m, c in dim.terms if len(m) == 1 and not isinstance(m[0], Symbol)]
-    if not 0 < len(wrapped) <= _MOST_ATOMS_UNWRAPPED:
-        return bound
-    atom, coefficient = max(wrapped, key=lambda term: len(term[0].text))
-    rest = dim - _from_atom(atom) * coefficient
+        bound += _term_range(monomial, coefficient, limits)[0]
+    return max(bound, _bound_by_unwrapping(dim, limits))
+
+
+def _bound_by_unwrapping(dim: Expr, limits: Limits | None) -> float:
+    """Intervals forget that terms share symbols, so put the outermost ramp's or floor's argument in its place."""
+    terms = {monomial: c for monomial, c in dim.terms if limits is not None or len(monomial) == 1}
+    wrapped = dict.fromkeys(atom for monomial in terms for atom in monomial if not isinstance(atom, Symbol))
+    if not 0 < len(wrapped) <= (_MOST_ATOMS_UNWRAPPED if limits is None else _MOST_ATOMS_UNWRAPPED_WITH_LIMITS):
+        return -math.inf
+    atom = max(wrapped, key=lambda atom: (len(atom.text), "" if limits is None else atom.text))
+    terms = {monomial: c for monomial, c in terms.items() if atom in monomial}
+    if any(monomial.count(atom) > 1 for monomial in terms):
+        return -math.inf
+    factor = _from_terms({tuple(a for a in monomial if a != atom): c for monomial, c in terms.items()})
+    rest, is_positive = dim - factor * _from_atom(atom), lower_bound(factor, limits) >= 0
     match atom:
         case Ramp(argument):
-            either = lower_bound(rest), lower_bound(rest + argument * coefficient)
-            return max(bound, max(either) if coefficient > 0 else min(either))
-        case Floor(dividend, int() as divisor):
-            scaled = lower_bound(rest * divisor + (dividend - (divisor - 1) * (coefficient > 0)) * coefficient)
-            return max(bound, -(-scaled // divisor)) if scaled > -math.inf else bound
-    return bound
+            either = lower_bound(rest, limits), lower_bound(rest + factor * argument, limits)
+            return max(either) if is_positive else min(either)
+        case Floor(dividend, int() as divisor) if is_positive or upper_bound(factor, limits) <= 0:
+            scaled = lower_bound(rest * divisor + factor * (dividend - (divisor - 1) * is_positive), limits)
+            return -_floor(-scaled, divisor)
+    return -math.inf
 
 
-_MOST_ATOMS_UNWRAPPED = 4  # each one may double the search
-
-
-def _term_range(monomial: Monomial, coefficient: int) -> tuple[float, float]:
+def _term_range(monomial: Monomial, coefficient: int, limits: Limits | None) -> tuple[float, float]:
     low: float = coefficient
     high: float = coefficient
     for atom in monomial:
-        corners = [a * b if a and b else 0 for a in (low, high) for b in _atom_range(atom)]
+        corners = [a * b if a and b else 0 for a in (low, high) for b in _atom_range(atom, limits)]
         low, high = min(corners), max(corners)
     return low, high
 
 
-def _atom_range(atom: Atom) -> tuple[float, float]:
+def _atom_range(atom: Atom, limits: Limits | None) -> tuple[float, float]:
     match atom:
-        case Symbol(signed=signed):
-            return -math.inf if signed else 0, math.inf
+        case Symbol(name, signed):
+            limit = dict(limits or ()).get(name, math.inf)
+            return -limit if signed else 0, limit
         case Ramp(argument):
-            return 0, max(upper_bound(argument), 0)
+            return max(lower_bound(argument, limits), 0), max(upper_bound(argument, limits), 0)
         case Floor(dividend, divisor):
-            low, high = lower_bound(dividend), upper_bound(dividend)
-            if isinstance(divisor, Expr):
-                return min(low, 0), max(high, 0)
-            return low if math.isinf(low) else low // divisor, high if math.isinf(high) else high // divisor
+            low, high = lower_bound(dividend, limits), upper_bound(dividend, limits)
+            if isinstance(divisor, int):
+                return _floor(low, divisor), _floor(high, divisor)
+            least = 1 if limits is None else max(lower_bound(divisor, limits), 1)
+            return min(_floor(low, least), 0), max(_floor(high, least), 0)
+
+
+def _floor(number: float, divisor: float) -> float:
+    return number if math.isinf(number) else number // divisor
 
 
 @lru_cache(maxsize=1 << 14)

@@ -7,14 +7,12 @@ from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from html import escape
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any
 
 from rillet.estimate.hardware import Element, Hardware
+from rillet.estimate.simulator.figures import Span, Totals
 from rillet.estimate.simulator.network import Network
 from rillet.graph import Error
-
-if TYPE_CHECKING:
-    from rillet.estimate.simulator.results import Estimate
 
 _WIDTH, _MARGIN, _LANE, _PLOT_HEIGHT = 1100, 110, 11, 360
 _MOST_SPANS = 20_000
@@ -26,14 +24,6 @@ svg { width: 100%; font-size: 11px } line, polyline { stroke: #ddd; fill: none }
 table { border-collapse: collapse; width: 100% } td, th { padding: 2px 8px; text-align: right }
 td:first-child, th:first-child { text-align: left; overflow-wrap: anywhere } tr:nth-child(even) { background: #f5f5f5 }
 """
-
-
-class Span(NamedTuple):
-    element: str
-    kind: str
-    name: str
-    start: float
-    end: float
 
 
 def trace(spans: Sequence[Span], hardware: Hardware) -> dict[str, Any]:
@@ -55,7 +45,7 @@ def trace(spans: Sequence[Span], hardware: Hardware) -> dict[str, Any]:
     return {"traceEvents": events, "displayTimeUnit": "ns"}
 
 
-def page(estimate: Estimate, spans: Sequence[Span], hardware: Hardware) -> str:
+def page(estimate: Totals, spans: Sequence[Span], hardware: Hardware) -> str:
     rows = "".join(
         f"<tr><td>{escape(node.name)}<td>{node.ticks:,.0f}<td>{node.ticks / max(estimate.ticks, 1):.1%}"
         f'<td>{node.flops:,}<td>{node.bytes:,}<td class="{node.bound}">{node.bound}'
@@ -78,7 +68,7 @@ its memory's bandwidth; a node that is fed from SRAM or a cache can stand above 
 """
 
 
-def _timeline(estimate: Estimate, spans: Sequence[Span]) -> str:
+def _timeline(estimate: Totals, spans: Sequence[Span]) -> str:
     tops = {name: 20 + i * (2 * _LANE + 6) for i, name in enumerate(estimate.utilisation)}
     height, scale = 20 + len(tops) * (2 * _LANE + 6), (_WIDTH - _MARGIN - 40) / max(estimate.ticks, 1)
     parts = []
@@ -99,7 +89,7 @@ def _timeline(estimate: Estimate, spans: Sequence[Span]) -> str:
     return f'<svg viewBox="0 0 {_WIDTH} {height}" role="img" aria-label="Timeline">{"".join(parts)}</svg>{note}'
 
 
-def _roofline(estimate: Estimate, hardware: Hardware) -> str:
+def _roofline(estimate: Totals, hardware: Hardware) -> str:
     nodes = [node for node in estimate.nodes if node.flops and node.bytes and node.ticks > 0]
     peak, bandwidth = sum(map(_peak, hardware.processing_elements)), _bandwidth(hardware)
     if not (nodes and peak and bandwidth):

@@ -6,33 +6,15 @@ import json
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from typing import Any
 
 from rillet.estimate.documents import FORMAT, FilePath, write_text
 from rillet.estimate.hardware import Hardware
 from rillet.estimate.simulator import pages
 from rillet.estimate.simulator.engine import Record, simulate
+from rillet.estimate.simulator.figures import NodeEstimate, Span
 from rillet.estimate.simulator.operators import Custom
 from rillet.estimate.simulator.timetable import Compute, Timetable
-
-
-@dataclass(frozen=True)
-class NodeEstimate:
-    """One kernel, over all its pieces and all the trips of the loops around it."""
-
-    name: str
-    origins: tuple[str, ...]
-    """The model's nodes that are fused in it."""
-    ticks: float
-    """How far it moves the end of the run. Those of all nodes add up to the whole, less the call's overhead."""
-    compute_ticks: float
-    transfer_ticks: float
-    flops: int
-    bytes: int
-    bound: str
-    """What its pieces spend the longest on: "compute", "transfer" or "overhead"."""
-    elements: tuple[str, ...]
 
 
 class Estimate:
@@ -84,7 +66,7 @@ class Estimate:
         computing = [task for task in tasks if isinstance(task.node, Compute)]
         spent = {
             "compute": sum(task.ticks * task.repeat for task in tasks),
-            "transfer": _moving(records),
+            "transfer": _transfer_ticks(records),
             "overhead": sum(task.element.config.kernel_overhead_ticks * task.repeat for task in computing),
         }
         return NodeEstimate(
@@ -115,9 +97,9 @@ class Estimate:
         """One self-contained page with the timeline, a roofline plot and the table."""
         write_text(path, pages.page(self, self._spans(), self._hardware))
 
-    def _spans(self) -> list[pages.Span]:
+    def _spans(self) -> list[Span]:
         return [
-            pages.Span(record.task.element.name, kind, " + ".join(origins), *phase)
+            Span(record.task.element.name, kind, " + ".join(origins), *phase)
             for record, origins in self._origins.items()
             for kind, phase in (("transfer", record.load), ("compute", record.compute), ("transfer", record.store))
             if phase[1] > phase[0]
@@ -130,7 +112,7 @@ def _names(record: Record) -> tuple[str, ...]:
     return (operator.name or node.id if isinstance(operator, Custom) else node.id,)
 
 
-def _moving(records: Iterable[Record]) -> float:
+def _transfer_ticks(records: Iterable[Record]) -> float:
     """Summed over the elements. Two transfers of one element that overlap count once."""
     total, clocks = 0.0, defaultdict[str, float](float)
     for start, end, name in sorted((*phase, r.task.element.name) for r in records for phase in (r.load, r.store)):
