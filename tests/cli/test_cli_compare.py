@@ -58,7 +58,7 @@ def plant(monkeypatch):
         def planted_rule(node):
             return wrong(*node.inputs) if node.op.name == name else None
 
-        monkeypatch.setattr(rules, "_table", defaultdict(list, {k: [*v] for k, v in rules._table.items()}))
+        monkeypatch.setattr(rules, "table", defaultdict(list, {k: [*v] for k, v in rules.table.items()}))
         rules(Elementwise)(planted_rule)
 
     return add

@@ -25,11 +25,11 @@ def test_calibrate_writes_a_platform_that_estimates(monkeypatch, tmp_path):
     with pytest.raises(SystemExit, match="0"):
         main(["calibrate", str(tmp_path / "host.yaml")])
     host = Platform.load(tmp_path / "host.yaml")
-    (element,) = host._hardware.processing_elements
-    assert (host._hardware.rillet_format, element.config.core.isa) == (1, host_target().name)
+    (element,) = host.hardware.processing_elements
+    assert (host.hardware.rillet_format, element.config.core.isa) == (1, host_target().name)
     matrix = np.random.default_rng(0).standard_normal((256, 256), np.float32)
     model = rillet.trace(lambda x: {"y": x @ matrix}, {"x": "T,256,f32"})
     none, many = (model.estimate(host, T=rows) for rows in (0, 1024))
-    overhead = host._hardware.call_overheads["run"]
+    overhead = host.hardware.call_overheads["run"]
     assert none.ticks == pytest.approx(overhead.ticks + 2 * overhead.ticks_per_array, abs=1)
     assert many.compute_ticks >= 1024 * 256 * 256 / element.config.muls_per_tick

@@ -45,7 +45,7 @@ connections:
 def test_a_platform_is_read_however_it_is_saved(tmp_path, encoding, newline):
     (path := tmp_path / "p.yaml").write_text(PLATFORM, encoding, newline=newline)
     loaded = Platform.load(path)
-    a, b = (element.config for element in loaded._hardware.processing_elements)
+    a, b = (element.config for element in loaded.hardware.processing_elements)
     assert (a.adds_per_tick, a.sram_bytes, a.muls_per_tick, b.adds_per_tick, b.sram_bytes) == (
         100,
         2 << 20,
@@ -53,9 +53,9 @@ def test_a_platform_is_read_however_it_is_saved(tmp_path, encoding, newline):
         2,
         65536,
     )
-    assert (loaded._hardware.memories[0].base_address, loaded._hardware.memories[0].end) == (1 << 32, (1 << 32) + 10**7)
+    assert (loaded.hardware.memories[0].base_address, loaded.hardware.memories[0].end) == (1 << 32, (1 << 32) + 10**7)
     loaded.save(tmp_path / "again.yaml")
-    assert Platform.load(tmp_path / "again.yaml")._hardware.model_dump() == loaded._hardware.model_dump()
+    assert Platform.load(tmp_path / "again.yaml").hardware.model_dump() == loaded.hardware.model_dump()
 
 
 @pytest.mark.parametrize(
@@ -89,7 +89,7 @@ def test_presets_say_that_they_are_not_validated():
         Platform.load("abacus")
     names = str(refusal.value).partition("are: ")[2].rstrip(".").split(", ")
     assert len(names) >= 3
-    assert all("Not validated" in Platform.load(name)._hardware.description for name in names)
+    assert all("Not validated" in Platform.load(name).hardware.description for name in names)
 
 
 def test_a_missing_extra_gives_the_command_and_cost_does_without(monkeypatch):

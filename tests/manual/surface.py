@@ -17,15 +17,17 @@ LISTING = Path(__file__).with_name("surface.txt")
 
 INTERNAL = {
     "Cost": "operations",
-    "Graph": """binders carried close cost fed free_symbols given_sizes guards input_names output_names pulsing readers
-        results scope states validation walk with_sizes""",
+    "Graph": """binders carried check_feeds close cost fed free_symbols given_sizes guards input_names output_names
+        pulsing readers results scope sizes_of states validation walk with_sizes""",
+    "Journal": "is_full last_patch",
     "MiniOp": "has_poles on_sizes signature",
     "Node": "depth rebuilt serial symbols",
     "Op": "binds bound_sizes eval_sizes free_symbols is_foldable overlaps with_sizes",
-    "Operator": "build",
+    "Operator": "attributes_for backward_function build checked_gradients function",
     "PartialFact": "completed",
+    "Platform": "hardware",
     "Reads": "is_same_position",
-    "Rules": "apply",
+    "Rules": "apply matching table",
     "Wire": "axes axis narrow pick reduce slice slot symbolic_value with_rank",
 }
 """Members that the compiler's own folders share, and so have no underscore. The manual leaves them out."""

@@ -4,6 +4,7 @@ import os
 import sys
 from collections.abc import Collection, Iterator, Sequence
 from enum import StrEnum
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -47,6 +48,8 @@ OperatorFiles = Annotated[
 Sizes = Annotated[
     list[str] | None, typer.Option("--size", metavar="SYMBOL=N", help="A symbol's value, as in T=100. Repeatable.")
 ]
+AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+OnnxFile = Annotated[Path, typer.Argument(metavar="FILE", help="The .onnx file to write.")]
 Threads = Annotated[int, typer.Option("--threads", metavar="N", min=1, help="The most cores that one run may use.")]
 Along = Annotated[str | None, typer.Option("--along", metavar="SYMBOL", help="The size that is time, such as T.")]
 PulseSize = Annotated[
@@ -81,13 +84,13 @@ def load_model(
     feeds: Sequence[str] | None = None,
     writes: Sequence[overwrites.File] = (),
 ) -> Model:
-    """`writes` are all that the command may write. They are checked at once, and again when the model has told more."""
+    """`writes` are the files that the command may write. None may be one that it reads, the model's own included."""
     inputs, operators = assignments(facts, "--input", "feat=1,T,80"), None
     overwrites.refuse(writes, [source, *map(os.path.expanduser, ops or ()), *_feed_files(feeds, ())])
     imported: list[str | None] = []
     with terminal.progress("Loading the model"):
         if ops:
-            from rillet.cli.operator_files import read_operators  # imports the tracer, which is slow
+            from rillet.cli.operator_files import read_operators  # for start-up time: it imports the tracer
 
             before = set(sys.modules)
             operators = read_operators(ops)
@@ -98,6 +101,14 @@ def load_model(
     return model
 
 
+def onnx_files(destination: Path) -> Sequence[overwrites.File]:
+    """The files that saving a model as `destination` may write. A bad name is refused before any work is done."""
+    if destination.suffix.lower() != ".onnx":
+        raise InputError(f'cannot write "{destination}": its name must end in .onnx.')
+    arrays.check_folder(destination)
+    return overwrites.saved_model(destination)
+
+
 def _feed_files(feeds: Sequence[str] | None, inputs: Collection[str]) -> Iterator[overwrites.File]:
     for argument in feeds or ():
         _, path = arrays.split_feed(argument, inputs)
@@ -105,7 +116,7 @@ def _feed_files(feeds: Sequence[str] | None, inputs: Collection[str]) -> Iterato
 
 
 def file_of(loaded: Model) -> FromFile:
-    """Of a model as `load_model` gave it."""
+    """The recipe of a model that came straight from `load_model`."""
     assert isinstance(loaded._recipe, FromFile)
     return loaded._recipe
 
@@ -144,3 +155,11 @@ def assignments(texts: Sequence[str] | None, option: str, example: str) -> dict[
             raise InputError(f'{option} is given twice for "{name}". Keep one.')
         values[name] = value
     return values
+
+
+def symbol_values(texts: Sequence[str] | None) -> dict[str, int]:
+    values = assignments(texts, "--size", "T=100")
+    for symbol, value in values.items():
+        if not value.strip().isdecimal():
+            raise InputError(f'--size gives {symbol} the value "{value}", but it must be a whole number from 0 up.')
+    return {symbol: int(value) for symbol, value in values.items()}

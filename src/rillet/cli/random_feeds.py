@@ -7,12 +7,16 @@ import numpy as np
 
 from rillet.graph import Array, Fact, InputError, PartialFact, dims
 from rillet.graph.facts import is_float, solve_sizes
+from rillet.runtime.feeds import conform
 
 
 def complete_feeds(
     given: Mapping[str, Array], inputs: Mapping[str, Fact | PartialFact], sizes: Mapping[str, int]
 ) -> dict[str, Array]:
-    """`given`, and an array for every other input. Symbols take their values from `sizes` and from `given`."""
+    """`given`, and an array for every other input. All are converted to the model's dtypes, so no run pays for that.
+
+    Symbols take their values from `sizes` and from `given`.
+    """
     shapes = {name: fact.shape for name, fact in inputs.items() if fact.shape is not None}
     symbols = dims.symbols_of(*(dim for shape in shapes.values() for dim in shape))
     for symbol in sizes:
@@ -27,7 +31,8 @@ def complete_feeds(
         example = shlex.join(word for symbol in unknown for word in ("--size", f"{symbol}=1"))
         raise InputError(f"the inputs have sizes with no value. Give each one, as in: {example}")
     generator = np.random.default_rng(0)
-    return {**given, **{name: _made_up(name, fact, sizes, generator) for name, fact in missing.items()}}
+    made = {name: _made_up(name, fact, sizes, generator) for name, fact in missing.items()}
+    return dict(zip(inputs, conform({**given, **made}, inputs), strict=True))
 
 
 def _settled(name: str, fact: Fact | PartialFact) -> Fact:

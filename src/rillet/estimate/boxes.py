@@ -111,7 +111,7 @@ def evened_counts(shape: Sizes, axes: Collection[int], counts: Sequence[int], mu
 
 
 def boxes_read(axes: Sequence[Sequence[Reads]], output: Box, inputs: Sequence[Sizes]) -> list[Box]:
-    """What a box of an output reads of each input, halo and all."""
+    """The box of each input that a box of an output reads, its halo included."""
     spans = [[(0, size) for size in shape] for shape in inputs]
     for (first, count), reads in zip(output.spans, axes, strict=True):
         for read in reads:

@@ -11,7 +11,7 @@ _DEPTHS = (np.arange(16)[:, None] + 0.5) / 16
 
 
 def hit_rate(distance: Array) -> Array:
-    """By how much has been touched since, over the capacity. Sets fill unevenly, so the edge is not sharp."""
+    """Hit rates by reuse distance, as a share of the capacity. Sets fill unevenly, so the drop is gradual."""
     return np.asarray(0.5 + (1 - distance) / (2 * _BLUR)).clip(0, 1)
 
 

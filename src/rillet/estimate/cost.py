@@ -24,9 +24,9 @@ class Counts:
     compares: Dim | None
     divides: Dim | None
     flops: Dim | None
-    """The sum of those four."""
+    """The sum of adds, muls, compares and divides."""
     bytes: Dim | None
-    """Read and written, were no two operators fused."""
+    """The bytes that would be read and written if no operators were fused."""
     parameters: int
 
 
@@ -105,7 +105,7 @@ def _dearer(name: str, branches: list[list[tuple[str, Cost | None]]]) -> list[tu
 
 
 def _views_behind(wire: Wire) -> Iterator[Wire]:
-    """It, and each wire that it is a view of."""
+    """The wire, and each wire that it is a view of."""
     yield wire
     while isinstance(wire.producer.op, ViewOp):
         yield (wire := wire.producer.inputs[0])

@@ -29,13 +29,13 @@ class Platform:
     def __init__(self, hardware: Hardware) -> None:
         if isinstance(hardware, str | os.PathLike):
             raise LoadError("a Platform is made by Platform.load or Platform.host, not by calling its class.")
-        self._hardware = hardware
+        self.hardware = hardware
 
     @classmethod
     def load(cls, source: str | os.PathLike[str]) -> Platform:
         """Read a YAML file in GWR's platform format, or take the preset of that name."""
         require_extra()
-        from rillet.estimate.hardware import Hardware
+        from rillet.estimate.hardware import Hardware  # needs the extra
 
         if not isinstance(source, str | os.PathLike):
             raise LoadError(f"a platform is the path of a YAML file or the name of a preset, not {source!r}.")
@@ -48,22 +48,22 @@ class Platform:
     def host(cls) -> Platform:
         """One core of this machine, measured now by micro-benchmarks. Keep it with `save`."""
         require_extra()
-        from rillet.estimate.cpu.calibration import calibrate
+        from rillet.estimate.cpu.calibration import calibrate  # needs the extra
 
         return cls(calibrate())
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        self._hardware.save(path)
+        self.hardware.save(path)
 
     def simulate(self, timetable: str | os.PathLike[str]) -> Estimate:
         """Run a YAML file in GWR's timetable format."""
-        from rillet.estimate.simulator.results import Estimate
+        from rillet.estimate.simulator.results import Estimate  # these need the extra
         from rillet.estimate.simulator.timetable import Timetable
 
-        return Estimate(Timetable.load(timetable), self._hardware)
+        return Estimate(Timetable.load(timetable), self.hardware)
 
     def __repr__(self) -> str:
-        return f"<rillet.Platform of {', '.join(element.name for element in self._hardware.processing_elements)}>"
+        return f"<rillet.Platform of {', '.join(element.name for element in self.hardware.processing_elements)}>"
 
 
 def require_extra() -> None:
@@ -77,8 +77,8 @@ def cost(recipe: Recipe, given: Mapping[str, int]) -> ModelCost:
 
 
 def estimate(recipe: Recipe, platform: Platform | str | os.PathLike[str], given: Mapping[str, int]) -> Estimate:
-    hardware = (platform if isinstance(platform, Platform) else Platform.load(platform))._hardware
-    from rillet.estimate.simulator.planner import plan
+    hardware = (platform if isinstance(platform, Platform) else Platform.load(platform)).hardware
+    from rillet.estimate.simulator.planner import plan  # these need the extra
     from rillet.estimate.simulator.results import Estimate
 
     graph, values = _graph_at(recipe, given, expanded=True)

@@ -123,7 +123,7 @@ class Expr:
 
 Dim: TypeAlias = int | Expr
 Shape: TypeAlias = tuple[Dim, ...]
-Limits: TypeAlias = frozenset[tuple[str, int]]
+SymbolLimits: TypeAlias = frozenset[tuple[str, int]]
 """Symbols by name, each with the largest magnitude that it can have."""
 
 
@@ -258,12 +258,12 @@ def value_of(dim: Dim, values: Mapping[str, int]) -> int:
     return result
 
 
-def upper_bound(dim: Dim, limits: Limits | None = None) -> float:
+def upper_bound(dim: Dim, limits: SymbolLimits | None = None) -> float:
     return -lower_bound(-dim, limits)
 
 
 @lru_cache(maxsize=1 << 14)
-def lower_bound(dim: Dim, limits: Limits | None = None) -> float:
+def lower_bound(dim: Dim, limits: SymbolLimits | None = None) -> float:
     """A number that `dim` is never under; `-inf` when none is found.
 
     Without `limits` the search is shorter, and what it finds must stay as it is: it decides the canonical form of
@@ -278,7 +278,7 @@ def lower_bound(dim: Dim, limits: Limits | None = None) -> float:
     return max(bound, _bound_by_unwrapping(dim, limits))
 
 
-def _bound_by_unwrapping(dim: Expr, limits: Limits | None) -> float:
+def _bound_by_unwrapping(dim: Expr, limits: SymbolLimits | None) -> float:
     """Intervals forget that terms share symbols, so put the outermost ramp's or floor's argument in its place."""
     terms = {monomial: c for monomial, c in dim.terms if limits is not None or len(monomial) == 1}
     wrapped = dict.fromkeys(atom for monomial in terms for atom in monomial if not isinstance(atom, Symbol))
@@ -300,7 +300,7 @@ def _bound_by_unwrapping(dim: Expr, limits: Limits | None) -> float:
     return -math.inf
 
 
-def _term_range(monomial: Monomial, coefficient: int, limits: Limits | None) -> tuple[float, float]:
+def _term_range(monomial: Monomial, coefficient: int, limits: SymbolLimits | None) -> tuple[float, float]:
     low: float = coefficient
     high: float = coefficient
     for atom in monomial:
@@ -309,7 +309,7 @@ def _term_range(monomial: Monomial, coefficient: int, limits: Limits | None) -> 
     return low, high
 
 
-def _atom_range(atom: Atom, limits: Limits | None) -> tuple[float, float]:
+def _atom_range(atom: Atom, limits: SymbolLimits | None) -> tuple[float, float]:
     match atom:
         case Symbol(name, signed):
             limit = dict(limits or ()).get(name, math.inf)

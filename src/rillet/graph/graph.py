@@ -24,7 +24,7 @@ from rillet.graph.facts import Array, Fact, solve_sizes
 from rillet.graph.methods import TensorMethods
 from rillet.graph.scope import Guard, Scope, current_scope
 from rillet.graph.streaming import Pulsing, State
-from rillet.graph.traits import Axes, Cost, Validation
+from rillet.graph.traits import Axes, Cost, Validation, least_exact
 
 Replacement: TypeAlias = "Wire | Sequence[Wire] | None"
 """What a rewrite gives: new wires for a node's outputs, or None to leave the node as it is."""
@@ -125,7 +125,7 @@ class Op(ABC):
 
 
 def is_outside(op: Op) -> bool:
-    """Whether its class is the user's, whose equality and `eval` are not taken on trust."""
+    """Whether the operator is defined outside rillet. Then neither its `==` nor its `eval` is trusted."""
     return not type(op).__module__.startswith("rillet.")
 
 
@@ -308,9 +308,7 @@ class Graph:
 
     @cached_property
     def validation(self) -> Validation:
-        """The least exact of its nodes' validations."""
-        found = {node.op.validation for node in self.nodes} | {Validation.EXACT}
-        return next(kind for kind in reversed(Validation) if kind in found)
+        return least_exact({node.op.validation for node in self.nodes})
 
     def walk(self) -> Iterator[Node[Any]]:
         """Every node, those of nested graphs too."""
@@ -347,6 +345,14 @@ class Graph:
 
     def with_sizes(self, sizes: Mapping[str, int]) -> Graph:
         return dataclasses.replace(self, given_sizes={**self.given_sizes, **sizes})
+
+    def sizes_of(self, feeds: Mapping[str, Array]) -> dict[str, int]:
+        """The values that the shapes of `feeds` give to the inputs' symbols."""
+        return solve_sizes((name, wire.shape, feeds[name].shape) for name, wire in self.fed.items())
+
+    def check_feeds(self, feeds: Mapping[str, Array]) -> None:
+        """Raise `InputError` if the shapes of `feeds` do not fit the inputs, or break a guard."""
+        _check_guards(self.guards, self.sizes_of(feeds))
 
     def evaluate(self, inputs: Sequence[Array]) -> list[Array]:
         """Run in NumPy: the oracle for generated code."""
@@ -401,7 +407,7 @@ def _check_guards(guards: Sequence[Guard], sizes: Mapping[str, int]) -> list[Gua
     """Raise for a guard that fails, and return those whose symbols have no value yet."""
     unchecked = []
     for guard in guards:
-        if dims.symbols_of(guard.left, guard.right) - sizes.keys():
+        if guard.symbols - sizes.keys():
             unchecked.append(guard)
         elif not guard.holds(sizes):
             raise InputError(guard.complaint(sizes))
@@ -410,7 +416,7 @@ def _check_guards(guards: Sequence[Guard], sizes: Mapping[str, int]) -> list[Gua
 
 def initial_state(graph: Graph, feeds: Mapping[str, Array]) -> list[Array]:
     """What `evaluate` takes after the feeds, at the start of a stream."""
-    sizes = solve_sizes((name, wire.shape, feeds[name].shape) for name, wire in graph.fed.items())
+    sizes = graph.sizes_of(feeds)
     return [
         np.full(
             [dims.value_of(dim, sizes) for dim in wire.shape], 0 if state.initial is None else state.initial, wire.dtype

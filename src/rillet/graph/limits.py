@@ -66,11 +66,11 @@ class Budget:
         self._seen: set[int] = set()
 
     def begin_graph(self) -> None:
-        """Each sweep of rewrites makes the nodes anew. What it folds stays, so that is counted on."""
+        """Reset the node count, since each sweep of rewrites rebuilds the nodes. Folded elements keep adding up."""
         self._nodes = self.limits.nodes
 
     def admit(self, origin: str, inputs: Sequence[Fact], outputs: Sequence[Fact], *, overlaps: bool) -> None:
-        """One more node. Windows that overlap take no memory, and nor does a view of them."""
+        """Count a new node, and refuse an output that is too large. Overlapping windows and their views are free."""
         self._nodes -= len(outputs)
         if self._nodes < 0:
             raise exceeded("nodes", f'at "{origin}", the model is still making nodes')
@@ -96,13 +96,13 @@ class Budget:
 
 
 def check_stored(subject: str, fact: Fact) -> None:
-    """For a tensor that a file spells in short, before it is filled in."""
+    """For a tensor that a file stores compactly, such as a sparse one, before it is expanded."""
     if least_bytes(fact) > limits().tensor_bytes:
         raise _too_large(subject, fact)
 
 
 def check_unrolled(subject: str, count: int) -> None:
-    """For an operator that is spelled with nodes for each of `count` parts, a number that the file chooses."""
+    """For an operator that is unrolled into `count` parts, a number that the file chooses."""
     if count > limits().nodes:
         raise exceeded("nodes", f"{subject} needs nodes for each of {count:,} parts")
 
@@ -163,7 +163,7 @@ def check_expansion(main: T, survey: Callable[[T], tuple[int, Iterable[T]]]) -> 
 
 @contextmanager
 def within_room(error: type[Error]) -> Iterator[None]:
-    """Within the limits, the stack or the memory may still run out."""
+    """Report an exhausted stack or memory as `error`, since that can happen within the limits too."""
     try:
         yield
     except RecursionError as cause:

@@ -37,7 +37,7 @@ class Patch:
         return f'patch {self.number}, {self.rule} at "{self.node.origin}"'
 
     def check(self) -> None:
-        """Sizes that are spelled differently, and may yet be equal, become guards."""
+        """Refuse a patch that changes the facts. Sizes that differ in form, but may be equal, become guards."""
         before, after = ([wire.fact for wire in wires] for wires in (self.node.outputs, self.wires))
         try:
             if [(f.dtype, f.rank) for f in before] != [(f.dtype, f.rank) for f in after]:
@@ -58,10 +58,10 @@ class Journal:
 
     limit: int | None = None
     entries: list[str] = field(default_factory=list)
-    _last: Patch | None = field(default=None, init=False, repr=False, compare=False)
+    last_patch: Patch | None = field(default=None, init=False, repr=False, compare=False)
 
     @property
-    def _is_full(self) -> bool:
+    def is_full(self) -> bool:
         return self.limit is not None and len(self.entries) >= self.limit
 
 
@@ -79,22 +79,22 @@ class Rules:
     """A table of rewrites by operator class. Use an instance as a decorator: `@rewrite(Transpose)`."""
 
     def __init__(self) -> None:
-        self._table: dict[type, list[Rule]] = defaultdict(list)
+        self.table: dict[type, list[Rule]] = defaultdict(list)
 
     def __call__(self, *op_types: type) -> Callable[[RuleT], RuleT]:
         def register(rule: RuleT) -> RuleT:
             for op_type in op_types:
-                self._table[op_type].append(rule)
+                self.table[op_type].append(rule)
             return rule
 
         return register
 
     def __iter__(self) -> Iterator[Rule]:
-        return iter(dict.fromkeys(rule for rules in self._table.values() for rule in rules))
+        return iter(dict.fromkeys(rule for rules in self.table.values() for rule in rules))
 
-    def _matching(self, op: Op) -> list[Rule]:
+    def matching(self, op: Op) -> list[Rule]:
         """Rules for a base class come first, then in the order of registration."""
-        return [rule for op_type in reversed(type(op).__mro__) for rule in self._table.get(op_type, ())]
+        return [rule for op_type in reversed(type(op).__mro__) for rule in self.table.get(op_type, ())]
 
     def apply(self, graph: Graph, journal: Journal | None = None, *, nested: bool = False) -> Graph:
         """Rewrite `graph` and the graphs inside it. Equal nodes are merged on the way."""
@@ -156,7 +156,7 @@ class _Readers:
 
 
 class _Sweep:
-    """One pass over a graph. Each node is settled after its inputs, and so is each node that a patch brings."""
+    """One pass over a graph. A node is settled once no rule applies to it, which is tried after its inputs are."""
 
     def __init__(self, rules: Rules, graph: Graph, journal: Journal) -> None:
         self.rules, self.graph, self.journal = rules, graph, journal
@@ -187,7 +187,7 @@ class _Sweep:
         return dataclasses.replace(graph, outputs=closed.outputs, guards=closed.guards, binders=closed.binders)
 
     def _settle(self, old: Node[Any]) -> Iterator[Node[Any]]:
-        """Decide what stands for `old`. Yields the nodes that must be settled before it can go on."""
+        """Find the final replacement of `old`. Yields the new nodes that the caller must settle before it resumes."""
         settled = self._settled
         inputs = tuple(settled[wire] for wire in old.inputs)
         equal = self._equal_nodes.get(key := (_merge_key(old.op), inputs))
@@ -211,17 +211,17 @@ class _Sweep:
         return None if bodies == op.nested_graphs else dataclasses.replace(op, **bodies)
 
     def _find_patch(self, node: Node[Any]) -> Patch | None:
-        if self.journal._is_full:
+        if self.journal.is_full:
             return None
         with scope.origin(node.origin):
-            for rule in self.rules._matching(node.op):
+            for rule in self.rules.matching(node.op):
                 found = rule(node)
                 wires = () if found is None else (found,) if isinstance(found, Wire) else tuple(found)
                 if wires and wires != node.outputs:
                     patch = Patch(len(self.journal.entries), rule.__name__, node, wires)
                     patch.check()
                     self.journal.entries.append(str(patch))
-                    self.journal._last = patch
+                    self.journal.last_patch = patch
                     return dataclasses.replace(patch, wires=tuple(map(_keeping_fixed_sizes, node.outputs, wires)))
         return None
 

@@ -51,7 +51,7 @@ class Scope:
         self.binders: list[Any] = []
         """The nodes so far that give symbols their values. `Graph.close` takes them."""
         self._non_negative = {slack for slack, exact in self.guards if not exact}
-        self._serials: Iterator[int] = self.parent._serials if self.parent else itertools.count()
+        self.serials: Iterator[int] = self.parent.serials if self.parent else itertools.count()
 
     def __enter__(self) -> Scope:
         if self.depth and self.depth > limits.limits().nesting:
@@ -68,7 +68,7 @@ class Scope:
 
     def fresh_name(self) -> str:
         """A symbol name for a size that is bound while running. No file or user can spell it."""
-        return f"#{next(self._serials)}"
+        return f"#{next(self.serials)}"
 
     def note_non_negative(self, dim: Dim) -> None:
         """Record what holds without a check, such as that a tensor's size is not negative."""

@@ -1,4 +1,4 @@
-"""What a graph says of itself when it carries state from call to call."""
+"""The description of a graph that carries state from call to call."""
 
 from __future__ import annotations
 
@@ -40,11 +40,11 @@ class Timeline:
 
     axis: int
     frames: int
-    """In each pulse."""
+    """How many frames each pulse holds."""
     delay: int
     """The frames of warm-up that come before the clip's first."""
     length: Dim
-    """Of the whole clip, in terms of the pulsed symbol."""
+    """The frames in the whole clip, in terms of the pulsed symbol."""
 
 
 @dataclass(frozen=True)

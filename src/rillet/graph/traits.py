@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from enum import Enum
 from fractions import Fraction
@@ -19,6 +19,10 @@ class Validation(Enum):
     EXACT = "exact"
     ROUNDING = "rounding"
     RANDOM = "random"
+
+
+def least_exact(found: Iterable[Validation]) -> Validation:
+    return max(found, key=list(Validation).index, default=Validation.EXACT)
 
 
 @dataclass(frozen=True)

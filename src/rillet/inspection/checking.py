@@ -55,7 +55,7 @@ def check_op(op: Operator, /, *samples: Any, **attributes: Any) -> None:
             )
         for (name, y), wanted in zip(model(arrays).items(), expected, strict=True):
             _compare(f"{op.name}: {name}", y, wanted, _TOLERANCES[max(width, 2)])
-        if not isinstance(op, OpaqueOperator) or op._backward:
+        if not isinstance(op, OpaqueOperator) or op.backward_function:
             _check_gradients(op.name, model, run, arrays, _GRADIENT_TOLERANCES[max(width, 2)])
 
 

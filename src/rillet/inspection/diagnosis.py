@@ -80,7 +80,7 @@ def _blame_patch(graph: Graph, step: Pass, symptom: Symptom) -> Finding:
 
     count = len(replay(None)[1].entries)
     fewest = bisect.bisect_left(range(count), True, key=lambda limit: symptom.shows_in_numpy(replay(limit)[0]))
-    if (patch := replay(fewest)[1]._last) is None:
+    if (patch := replay(fewest)[1].last_patch) is None:
         return Finding(None, f"The outputs change in {step.activity}, even with no rewrite.", _REPORT)
     culprit = f"the rewrite {patch.rule}, patch {patch.number} of {count} in {step.activity}"
     evidence = "The outputs agree until this node is rewritten"

@@ -21,7 +21,7 @@ class BranchesDiffer(ShapeError):
 
 @dataclass
 class _Body:
-    """A traced function, not yet cut loose from the graph around it."""
+    """A traced function that still reads wires of the enclosing graph. `closed` turns those into inputs."""
 
     inputs: list[Wire]
     outputs: list[Wire]

@@ -1,4 +1,4 @@
-"""A graph that stays one named node for as long as that matters: until it is saved, differentiated or compiled."""
+"""A call of a function. It stays one named node, to be saved or differentiated whole, until compiling inlines it."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from rillet.ops.control import Control
 
 @dataclass(frozen=True)
 class Function(Control):
-    """Runs `body` once. The rest tells how it was called, which the body has taken in already."""
+    """Runs `body` once. The other fields only record the call, since the body is already specialized for it."""
 
     title: str
     """As `domain::Type`."""
@@ -24,10 +24,6 @@ class Function(Control):
     @property
     def name(self) -> str:
         return self.title
-
-    @property
-    def nested_graphs(self) -> Mapping[str, Graph]:
-        return {"body": self.body}
 
     def facts(self, inputs: Sequence[Fact]) -> Sequence[Fact]:
         for given, wire in zip(inputs, self.body.inputs, strict=True):

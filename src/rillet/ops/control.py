@@ -9,6 +9,7 @@ import numpy as np
 
 from rillet.graph import Array, Axes, Cost, Dim, Fact, Graph, Op, Reads, Validation, Wire, dims, scope
 from rillet.graph.facts import BOOL, solve_sizes
+from rillet.graph.traits import least_exact
 from rillet.ops.views import known
 
 
@@ -17,9 +18,12 @@ class Control(Op):
     families = ("control",)
 
     @property
+    def nested_graphs(self) -> Mapping[str, Graph]:
+        return {label: value for label, value in vars(self).items() if isinstance(value, Graph)}
+
+    @property
     def validation(self) -> Validation:
-        found = {body.validation for body in self.nested_graphs.values()}
-        return next(kind for kind in reversed(Validation) if kind in found)
+        return least_exact(body.validation for body in self.nested_graphs.values())
 
 
 def _require_alike(given: Sequence[Fact], expected: Sequence[Fact], what: str, free: Sequence[str] = ()) -> None:
@@ -58,10 +62,6 @@ class Scan(Control):
     scanned: int
     reverse: bool = False
 
-    @property
-    def nested_graphs(self) -> Mapping[str, Graph]:
-        return {"body": self.body}
-
     def is_scanned(self, index: int) -> bool:
         return self.carried <= index < self.carried + self.scanned
 
@@ -93,7 +93,7 @@ class Scan(Control):
         return carried + stacked
 
     def axes(self, inputs: Sequence[Fact]) -> Axes:
-        """Steps read a prefix. Another axis is independent if the body keeps it so, from step to step too."""
+        """A step depends on all earlier ones. Any other axis is independent if the body never mixes along it."""
         scanned = range(self.carried, self.carried + self.scanned)
         steps = [Reads(i, 0, prefix=self.carried > 0) for i in scanned if not (self.reverse and self.carried)]
         result: list[list[Sequence[Reads]]] = []
@@ -144,10 +144,6 @@ class Loop(Control):
     varying: tuple[str, ...] = ()
 
     @property
-    def nested_graphs(self) -> Mapping[str, Graph]:
-        return {"body": self.body}
-
-    @property
     def binds(self) -> tuple[str, ...]:
         return self.varying
 
@@ -185,10 +181,6 @@ class If(Control):
     varying: tuple[str, ...] = ()
 
     @property
-    def nested_graphs(self) -> Mapping[str, Graph]:
-        return {"then": self.then, "otherwise": self.otherwise}
-
-    @property
     def binds(self) -> tuple[str, ...]:
         return self.varying
 
@@ -206,7 +198,7 @@ class If(Control):
         return _sizes_from(self.results, outputs, self.varying)
 
     def cost(self, inputs: Sequence[Fact]) -> Cost | None:
-        """That of the dearer branch, where the sizes tell which that is."""
+        """The cost of the more expensive branch. None if the sizes do not tell which that is."""
         a, b = self.then.cost(), self.otherwise.cost()
         if a is None or b is None:
             return None

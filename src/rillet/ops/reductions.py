@@ -100,7 +100,7 @@ class Contraction(Reduction):
 
     @abstractmethod
     def dtype_of(self, left: DType, right: DType) -> DType:
-        """The result's."""
+        """The dtype of the result, given those of the operands."""
 
     def label_sizes(self, inputs: Sequence[Fact]) -> dict[int, Dim]:
         sizes = dict(zip(self.left, inputs[0].shape, strict=True))

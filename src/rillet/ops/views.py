@@ -220,5 +220,5 @@ class Window(ViewOp):
 
 
 def known(shape: Any) -> tuple[int, ...]:
-    """`eval` sees no symbols."""
+    """A shape as plain integers, where it can hold no symbols, as in `eval`."""
     return tuple(map(int, shape))

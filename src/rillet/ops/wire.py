@@ -42,7 +42,10 @@ _MOST_GROWTH = 1 << 20  # elements that folding may make beyond twice what it re
 
 
 class _CoreWire(Wire):
-    """Every wire is one of these. Each primitive method adds a core operator, unless it would change nothing."""
+    """Every wire is one of these. Each primitive method adds a core operator, unless it would change nothing.
+
+    Results are typed `Any` because `emit` gives a `Wire`, where the base class promises `Self`.
+    """
 
     __slots__ = ()
 
@@ -151,7 +154,7 @@ def pointwise(function: MiniOp, *operands: Operand) -> Wire:
 
 
 def _stretchable(x: Wire, operands: Sequence[Wire]) -> Wire:
-    """Only a literal 1 broadcasts, so a size like `min(T, 1)` is padded to that. If it is 0, the others must be too."""
+    """Pad an axis of a size like `min(T, 1)` to a literal 1, since only that broadcasts."""
     for axis, size in enumerate(x.shape):
         if isinstance(size, Expr) and dims.upper_bound(size) <= 1:
             for longer in [other.shape[axis] for other in operands if dims.upper_bound(other.shape[axis]) > 1][:1]:

@@ -44,7 +44,7 @@ class _Module:
 class _Freezer:
     def __init__(self) -> None:
         self._copies: dict[int, tuple[Any, Any]] = {}
-        """By id. The original is held too, so that its id stays its own."""
+        """Keyed by the original's id. The original is held too, so that no other object can get that id."""
         self._globals: dict[int, dict[str, Any]] = {}
         self._modules: list[tuple[Any, _Module]] = []
         self._names: set[str] = set()
@@ -109,7 +109,7 @@ class _Freezer:
         if isinstance(value, type):
             return self._class(value) if self._is_plain_class(value) else value
         if kind is TracedOperator:
-            self._packages.add(str(getattr(value._forward, "__module__", "")).partition(".")[0])
+            self._packages.add(str(getattr(value.function, "__module__", "")).partition(".")[0])
         if kind in (TracedOperator, SimpleNamespace, argparse.Namespace) or self._is_plain_class(kind):
             return self._instance(value)
         return value
@@ -134,7 +134,7 @@ class _Freezer:
         return own
 
     def _is_plain_class(self, kind: type) -> bool:
-        """Whether it is all the user's, and can be subclassed without its noticing."""
+        """Whether the class and its bases are the user's, and subclassing it has no side effect."""
         bases = [base for base in kind.__mro__ if base not in (object, ABC)]
         is_quiet = type(kind) in (type, ABCMeta) and not any("__init_subclass__" in vars(base) for base in bases)
         return bool(bases) and is_quiet and all(self._is_users(base.__module__) for base in bases)

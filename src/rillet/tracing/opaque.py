@@ -42,12 +42,12 @@ class OpaqueOperator(Operator):
             self._signature = self._signature.replace(parameters=list(self._signature.parameters.values())[1:])
 
     def _run(self, *args: Any, **kwargs: Any) -> Any:
-        return self._forward(*[Context()] * _takes_context(self._forward), *args, **kwargs)
+        return self.function(*[Context()] * _takes_context(self.function), *args, **kwargs)
 
     def _trace(self, arguments: Arguments) -> Any:
         inputs = [x.wire for x in arguments.as_tensors()]
         present = [None if x is None else True for x in arguments.tensors]
-        use = _Use(self, self._backward, Arguments(present, arguments.attributes))
+        use = _Use(self, self.backward_function, Arguments(present, arguments.attributes))
         with blaming_user(ShapeError):
             if any(isinstance(value, Tracer) for value in arguments.attributes.values()):
                 raise scope.refuse(f"{self.name} is given a tensor as an attribute. Make it a positional parameter")
@@ -55,7 +55,7 @@ class OpaqueOperator(Operator):
             results = tuple(_as_fact(fact, inputs) for fact in listed(declared))
             counts = self._machine_ops and use.call(self._machine_ops, [x.fact for x in inputs])
             cost = None if self._machine_ops is None else _as_cost(counts, [*(x.fact for x in inputs), *results])
-        keeps = self._backward is not None and _takes_context(self._backward)
+        keeps = self.backward_function is not None and _takes_context(self.backward_function)
         op = HostCall(use, scope.current_origin(), results, cost, keeps)
         outputs = list(map(Tracer, emit_all(op, *inputs)[: len(results)]))
         return tuple(outputs) if isinstance(declared, tuple | list) else outputs[0]
@@ -91,7 +91,7 @@ class _Use:
     backward: Callable[..., Any] | None
     arguments: Arguments
     contexts: dict[int, Context] = field(default_factory=dict)
-    """By ticket. A ticket is a tensor of the graph, so each run, thread and step of a loop finds its own."""
+    """By ticket: an integer that the forward node outputs and the backward reads, so that each call finds its own."""
     tickets: itertools.count[int] = field(default_factory=itertools.count)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -100,7 +100,7 @@ class _Use:
     def call(self, function: Callable[..., Any], tensors: Sequence[Any], *leading: Any) -> Any:
         given = iter(tensors)
         spaced = (None if x is None else next(given) for x in self.arguments.tensors)
-        return function(*leading, *spaced, **self.operator._attributes_for(function, self.arguments))
+        return function(*leading, *spaced, **self.operator.attributes_for(function, self.arguments))
 
 
 @dataclass(frozen=True)
@@ -140,7 +140,7 @@ class HostCall(_OnHost):
 
     def eval(self, inputs: Sequence[Array]) -> Sequence[Array]:
         """The inputs are copied, since the function may change or keep them, and they lie in the run's own memory."""
-        context, forward = Context(), self.use.operator._forward
+        context, forward = Context(), self.use.operator.function
         with scope.origin(self.node), blaming_user(Error):
             found = self.use.call(forward, [x.copy() for x in inputs], *[context] * _takes_context(forward))
             outputs = self._checked(listed(found), self.name)
@@ -190,7 +190,9 @@ class HostBackward(_OnHost):
         backward: Any = use.backward
         with scope.origin(self.node), blaming_user(Error):
             found = use.call(backward, copies[:count], *leading)
-            return self._checked(list(map(_fitted, use.operator._gradients(found, use.arguments), inputs)), self.name)
+            return self._checked(
+                list(map(_fitted, use.operator.checked_gradients(found, use.arguments), inputs)), self.name
+            )
 
 
 def _fitted(grad: Any, x: Array) -> Array:

@@ -26,7 +26,7 @@ _NAME = re.compile(r"([\w.\-]+::)?[\w.\-]+")
 
 @dataclass(frozen=True)
 class Arguments:
-    """Those of one use of an operator."""
+    """The arguments of one call of an operator."""
 
     tensors: Sequence[Operand]
     """None for one that is left out."""
@@ -37,7 +37,7 @@ class Arguments:
         return tuple(i for i, x in enumerate(self.tensors) if x is None)
 
     def as_tensors(self) -> list[Tracer]:
-        """Those that are given. A Python number gets the dtype that it would have among the others."""
+        """The tensors that are given. A Python number gets the dtype that it would have among the others."""
         given = [x for x in self.tensors if x is not None]
         return [cast(x, common_dtype(*given)) if is_weak(x) else lift(x) for x in given]
 
@@ -49,8 +49,8 @@ class Operator(ABC):
         if not callable(function) or isinstance(function, Operator):
             raise LoadError(f"rillet.op({name!r}) goes on a function, not on {function!r}.")
         functools.update_wrapper(self, function, updated=())
-        self.name, self._forward = name, function
-        self._backward: Callable[..., Any] | None = None
+        self.name, self.function = name, function
+        self.backward_function: Callable[..., Any] | None = None
         self._signature = inspect.signature(function)
 
     def __repr__(self) -> str:
@@ -61,7 +61,7 @@ class Operator(ABC):
 
         `grad` is a tuple if the operator has several outputs.
         """
-        self._backward = function
+        self.backward_function = function
         return function
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -92,14 +92,14 @@ class Operator(ABC):
             raise untraceable(f"{self.name} with a positional argument that is no tensor", "Pass it by keyword.")
         return arguments
 
-    def _attributes_for(self, function: Callable[..., Any], arguments: Arguments) -> dict[str, Any]:
-        """A companion, such as the backward, gets the attributes that it names, with the operator's defaults."""
+    def attributes_for(self, function: Callable[..., Any], arguments: Arguments) -> dict[str, Any]:
+        """The attributes that `function`, such as the backward, has parameters for, with the operator's defaults."""
         own, wanted = self._signature.parameters.values(), inspect.signature(function).parameters
         defaults = {p.name: p.default for p in own if p.kind is p.KEYWORD_ONLY}
         takes_all = any(p.kind is p.VAR_KEYWORD for p in wanted.values())
         return {name: x for name, x in {**defaults, **arguments.attributes}.items() if takes_all or name in wanted}
 
-    def _gradients(self, found: Any, arguments: Arguments) -> list[Any]:
+    def checked_gradients(self, found: Any, arguments: Arguments) -> list[Any]:
         """What the backward function gave, for just the inputs that are there."""
         grads = list(found) if isinstance(found, tuple | list) else [found]
         if not len(arguments.tensors) <= len(grads) <= max(len(arguments.tensors), len(self._signature.parameters)):
@@ -111,15 +111,15 @@ class Operator(ABC):
 
     @abstractmethod
     def _run(self, *args: Any, **kwargs: Any) -> Any:
-        """On plain arrays."""
+        """Call the function on plain arrays."""
 
     @abstractmethod
     def _trace(self, arguments: Arguments) -> Any:
-        """A tracer, or a tuple of them."""
+        """Add the call to the graph being traced. Gives a tracer, or a tuple of them."""
 
 
 def summed_to(grad: Any, shape: Sequence[Any], own: Sequence[Any]) -> Any:
-    """The gradient of an input of `shape`, from one whose shape, `own`, is what that input was broadcast to."""
+    """Undo broadcasting: sum `grad`, whose shape is `own`, down to an input's `shape`."""
     extra = len(own) - len(shape)
     stretched = (axis for axis in range(len(own)) if axis < extra or (shape[axis - extra] == 1 and own[axis] != 1))
     return np.sum(grad, tuple(stretched), keepdims=True)[(0,) * extra + (...,)]

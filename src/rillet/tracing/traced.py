@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -29,17 +29,13 @@ class TracedFunction(Function):
     reverse: Graph | str | None = field(repr=False)
     """The user's backward, from the inputs and the outputs' gradients; or why it could not be traced."""
 
-    @property
-    def nested_graphs(self) -> Mapping[str, Graph]:
-        return {"body": self.body, **({"reverse": self.reverse} if isinstance(self.reverse, Graph) else {})}
-
     def backward(self, node: Node[Self], grads: Sequence[Wire | None]) -> Sequence[Wire | None]:
         if isinstance(self.reverse, str):
             raise Error(f"cannot differentiate {self.title}: {self.reverse}")
         if self.reverse:
             given = (grad or full(y.shape, 0, y.dtype) for grad, y in zip(grads, node.outputs, strict=True))
             return inline(self.reverse, [*node.inputs, *given])
-        from rillet.transforms.gradients import pull_back
+        from rillet.transforms.gradients import pull_back  # for start-up time: few traced models are differentiated
 
         # The body is computed again, and merges with the first once both are inlined.
         return pull_back(self.expand(node), grads, node.inputs)
@@ -47,7 +43,7 @@ class TracedFunction(Function):
 
 class TracedOperator(Operator):
     def _run(self, *args: Any, **kwargs: Any) -> Any:
-        return self._forward(*args, **kwargs)
+        return self.function(*args, **kwargs)
 
     def _trace(self, arguments: Arguments) -> Any:
         """One node if it can be: if it reads only its inputs, which are real, and has no size that data decide."""
@@ -57,7 +53,7 @@ class TracedOperator(Operator):
 
         def forward(entries: list[Wire]) -> list[Wire]:
             with blaming_user():
-                result = _called(self._forward, arguments, tensors, entries, spoils=True)
+                result = _called(self.function, arguments, tensors, entries, marks_changes=True)
                 returned.extend(
                     [isinstance(result, tuple | list), *(lifted_result(x, self.name) for x in listed(result))]
                 )
@@ -68,14 +64,14 @@ class TracedOperator(Operator):
         if not results:
             raise untraceable(f"{self.name}, which gives nothing", "Return an array, or a tuple of them.")
         is_whole = not (captured or body.binders or any(x.dtype.kind == "c" for x in tensors + results))
-        if self._backward and not is_whole:
+        if self.backward_function and not is_whole:
             raise untraceable(
                 f'"{scope.current_origin()}" with a backward of its own',
                 "Pass it every tensor as an argument, none complex, and let no size depend on data.",
             )
         is_known = all(wire.value is not None or wire.symbolic_value is not None for wire in inputs)
         is_repeatable = body.validation is not Validation.RANDOM
-        if is_whole and not is_known and (self._backward or is_repeatable):
+        if is_whole and not is_known and (self.backward_function or is_repeatable):
             for guard in body.guards:
                 scope.current_scope().add_guard(guard)
             reverse = self._reversed(arguments, tensors, body, is_tuple)
@@ -90,17 +86,17 @@ class TracedOperator(Operator):
 
     def _reversed(self, arguments: Arguments, tensors: list[Tracer], body: Graph, is_tuple: bool) -> Graph | str | None:
         """It is traced at once, so that the cache sees it. A fault in it waits for whoever wants a gradient."""
-        if (function := self._backward) is None:
+        if (function := self.backward_function) is None:
             return None
         if _reversing.get().count(self) == _HIGHEST_ORDER:
             return f"its backward calls it, which is followed for only {_HIGHEST_ORDER} orders of gradient."
-        arguments = replace(arguments, attributes=self._attributes_for(function, arguments))
+        arguments = replace(arguments, attributes=self.attributes_for(function, arguments))
 
         def backward(entries: list[Wire]) -> list[Wire]:
             grads = tuple(map(Tracer, entries[len(tensors) :]))
             with blaming_user():
                 found = _called(partial(function, grads if is_tuple else grads[0]), arguments, tensors, entries)
-                return list(map(_fitted, self._gradients(found, arguments), entries))
+                return list(map(_fitted, self.checked_gradients(found, arguments), entries))
 
         token = _reversing.set((*_reversing.get(), self))
         try:
@@ -113,14 +109,18 @@ class TracedOperator(Operator):
 
 
 def _called(
-    function: Callable[..., Any], arguments: Arguments, tensors: list[Tracer], entries: list[Wire], spoils: bool = False
+    function: Callable[..., Any],
+    arguments: Arguments,
+    tensors: list[Tracer],
+    entries: list[Wire],
+    marks_changes: bool = False,
 ) -> Any:
     """Call it with `entries` standing for `tensors`."""
     outer, wires = iter(tensors), iter(entries)
     inner = [None if x is None else _standing_for(x, next(outer), wires) for x in arguments.tensors]
     result = function(*inner, **arguments.attributes)
     for x, own in zip(arguments.tensors, inner, strict=True):
-        if spoils and isinstance(x, Tracer) and isinstance(own, Tracer) and own.was_changed:
+        if marks_changes and isinstance(x, Tracer) and isinstance(own, Tracer) and own.was_changed:
             x.spoil()
     return result
 

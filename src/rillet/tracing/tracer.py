@@ -64,7 +64,7 @@ class Tracer:
         return self.parts[0]
 
     def map(self, function: Callable[[Wire], Wire]) -> Tracer:
-        """For a function that treats real and imaginary parts alike."""
+        """Apply a function of wires to the real part, and to the imaginary part if there is one."""
         return Tracer(*map(function, self.parts))
 
     def viewing(self, base: Tracer, key: Any = None) -> Tracer:
@@ -85,7 +85,7 @@ class Tracer:
             self._version = self._memory.version
 
     def spoil(self) -> None:
-        """Note a change to the memory that cannot be followed."""
+        """Mark the memory as changed in a way that tracing cannot follow, so that a later read is refused."""
         self._memory.version += 1
 
     @property

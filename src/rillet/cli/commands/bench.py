@@ -2,7 +2,6 @@
 
 import json
 import math
-from collections.abc import Sequence
 from functools import partial
 from typing import Annotated
 
@@ -13,7 +12,6 @@ from rillet.cli.io import arrays
 from rillet.cli.kernels import Profile
 from rillet.cli.random_feeds import complete_feeds
 from rillet.graph import Fact, InputError
-from rillet.runtime.feeds import conform
 from rillet.runtime.threads import usable_cores
 
 _JSON_FORMAT = 1
@@ -27,7 +25,7 @@ def bench(
         typer.Option("--size", metavar="SYMBOL=N", help="A symbol's value for random inputs, as in T=100. Repeatable."),
     ] = None,
     seconds: Annotated[float, typer.Option(metavar="S", min=0, help="How long to measure for.")] = 2.0,
-    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+    as_json: options.AsJson = False,
     profiled: Annotated[bool, typer.Option("--profile", help="Also time each kernel.")] = False,
     along: options.Along = None,
     size: options.PulseSize = None,
@@ -41,12 +39,10 @@ def bench(
     """Time a model, or one step of a stream. Inputs that are not fed get random floats, or zeros for integers."""
     if not math.isfinite(seconds):
         raise InputError(f"--seconds must be finite, not {seconds}.")
-    symbols = symbol_values(sizes)
+    symbols = options.symbol_values(sizes)
     model = options.with_state(options.load_model(source, facts, outputs, ops), along, size, feedback)
     given = arrays.read_feeds(files, model.inputs)
-    # Converted once, or every timed run would pay for it.
-    converted = conform(complete_feeds(given, model.inputs, symbols), model.inputs)
-    feeds = dict(zip(model.inputs, converted, strict=True))
+    feeds = complete_feeds(given, model.inputs, symbols)
     threads = min(threads, usable_cores())
     program = options.compile_model(model, threads, weights)
     is_step = bool(feedback or (program._general and program._general.interface.state.layouts))
@@ -75,11 +71,3 @@ def bench(
         terminal.say()
     headings = "threads", "steps" if is_step else "runs", *times
     terminal.table(headings, [(threads, latency.runs, *map(terminal.duration, times.values()))])
-
-
-def symbol_values(texts: Sequence[str] | None) -> dict[str, int]:
-    values = options.assignments(texts, "--size", "T=100")
-    for symbol, value in values.items():
-        if not value.strip().isdecimal():
-            raise InputError(f'--size gives {symbol} the value "{value}", but it must be a whole number from 0 up.')
-    return {symbol: int(value) for symbol, value in values.items()}

@@ -13,11 +13,11 @@ def calibrate(
     ] = None,
 ) -> None:
     """Measure one core of this machine with micro-benchmarks, and describe it as a platform."""
-    from rillet.estimate.platforms import Platform
+    from rillet.estimate.platforms import Platform  # for start-up time
 
     with terminal.progress("Calibrating"):
         platform = Platform.host()
     if path is None:
-        print(platform._hardware.as_yaml(), end="")
+        print(platform.hardware.as_yaml(), end="")
     else:
         platform.save(path)

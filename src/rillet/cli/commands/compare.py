@@ -12,7 +12,6 @@ import numpy as np
 import typer
 
 from rillet.cli import options, terminal
-from rillet.cli.commands.bench import symbol_values
 from rillet.cli.io import arrays
 from rillet.cli.random_feeds import complete_feeds
 from rillet.codegen.options import Options
@@ -21,7 +20,6 @@ from rillet.formats.detection import Format, format_of
 from rillet.graph import Array, InputError
 from rillet.graph.facts import is_float
 from rillet.model import Model
-from rillet.runtime.feeds import conform
 from rillet.runtime.threads import usable_cores
 from rillet.target.host import host_target
 
@@ -55,19 +53,18 @@ def compare(
     weights: options.Weights = options.Storage.f32,
 ) -> None:
     """Check a compiled model against a reference, and find the first node that differs and the cause."""
-    from rillet.inspection.comparison import Comparison  # imports every stage, which is slow
+    from rillet.inspection.comparison import Comparison  # for start-up time: it imports every stage
 
     against = against or ("numpy" if along is None else "whole")
     if tolerance is not None and not math.isfinite(tolerance):
         raise InputError(f"--tolerance must be finite, not {tolerance}.")
-    symbols = symbol_values(sizes)
+    symbols = options.symbol_values(sizes)
     model = options.load_model(source, facts, outputs, ops)
     streamed = options.with_state(model, along, size, None)
     pulsed = (along, streamed.pulse_size) if along is not None and streamed is not model else None
     if against == "whole" and not pulsed:
         raise InputError("--against whole needs a whole-clip model and --along, to say which size is time.")
-    given = arrays.read_feeds(files, model.inputs)
-    feeds = dict(zip(model.inputs, conform(complete_feeds(given, model.inputs, symbols), model.inputs), strict=True))
+    feeds = complete_feeds(arrays.read_feeds(files, model.inputs), model.inputs, symbols)
     how = Options(host_target(), min(threads, usable_cores()), weights=weights.value)
     comparison = Comparison(model, feeds, how, pulsed, tolerance)
     with terminal.progress("Comparing"):
@@ -105,7 +102,7 @@ def _report(verdict: Verdict, outputs: Collection[str], subject: str, reference:
 
 
 def _saved(path: str, model: Model) -> Foreign:
-    from rillet.inspection.comparison import Foreign
+    from rillet.inspection.comparison import Foreign  # for start-up time
 
     if not os.path.lexists(os.path.expanduser(path)):  # noqa: PTH111  (as in `arrays.read_file`)
         raise InputError(f'--against takes {", ".join(_REFERENCES)} or a file, and there is no file "{path}".')
@@ -126,10 +123,10 @@ def _saved(path: str, model: Model) -> Foreign:
 def _onnxruntime(source: str, model: Model, feeds: Mapping[str, Array]) -> Foreign:
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     try:
-        import onnxruntime
+        import onnxruntime  # not a dependency
     except ImportError:
         raise InputError("--against onnxruntime needs that package. Run: pip install onnxruntime") from None
-    from rillet.inspection.comparison import Foreign
+    from rillet.inspection.comparison import Foreign  # for start-up time
     from rillet.inspection.onnx_cut import cut_onnx
 
     path = resolve(source)

@@ -16,7 +16,7 @@ _TOLERANCE = 1e-5
 
 def demo() -> None:
     """Compile a small audio network, check it against NumPy, stream it, and time each. Downloads nothing."""
-    from rillet.cli.demo_network import BANDS, denoiser  # imports onnx, which is slow
+    from rillet.cli.demo_network import BANDS, denoiser  # for start-up time: it imports onnx
 
     network = denoiser()
     started = time.perf_counter()

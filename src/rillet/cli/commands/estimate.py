@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from rillet.cli import options, terminal
-from rillet.cli.commands.bench import symbol_values
 from rillet.cli.io import overwrites
 
 if TYPE_CHECKING:
@@ -15,7 +14,6 @@ if TYPE_CHECKING:
 PlatformSource = Annotated[
     str, typer.Option("--platform", metavar="P", help="A platform's YAML file, or a preset such as raspberry-pi-5.")
 ]
-AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 TraceFile = Annotated[str | None, typer.Option("--trace", metavar="FILE", help="Write a timeline for Perfetto.")]
 PageFile = Annotated[
     str | None, typer.Option("--html", metavar="FILE", help="Write a page with the timeline and a roofline plot.")
@@ -27,10 +25,8 @@ _MOST_ROWS = 20
 def estimate(
     source: options.ModelSource,
     platform: PlatformSource,
-    sizes: Annotated[
-        list[str] | None, typer.Option("--size", metavar="SYMBOL=N", help="A symbol's value, as in T=100. Repeatable.")
-    ] = None,
-    as_json: AsJson = False,
+    sizes: options.Sizes = None,
+    as_json: options.AsJson = False,
     trace: TraceFile = None,
     page: PageFile = None,
     timetable: Annotated[
@@ -44,10 +40,10 @@ def estimate(
     ops: options.OperatorFiles = None,
 ) -> None:
     """Predict how long a model, or one step of a stream, would take on a platform. The model is not run."""
-    from rillet.estimate.platforms import Platform
+    from rillet.estimate.platforms import Platform  # for start-up time
 
     overwrites.refuse([timetable, trace, page], [platform])
-    symbols, machine = symbol_values(sizes), Platform.load(platform)
+    symbols, machine = options.symbol_values(sizes), Platform.load(platform)
     loaded = options.load_model(source, facts, outputs, ops, writes=[timetable, trace, page])
     model = options.with_state(loaded, along, size, feedback)
     with terminal.progress("Estimating"):

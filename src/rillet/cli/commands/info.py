@@ -12,13 +12,11 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from rillet.cli import options, terminal
-from rillet.cli.commands.bench import symbol_values
 from rillet.cli.io import arrays
 from rillet.cli.random_feeds import complete_feeds
 from rillet.driver.display import printable
 from rillet.graph import Array, Dim, InputError, dims
 from rillet.model import Model
-from rillet.runtime.feeds import conform
 
 if TYPE_CHECKING:
     from rillet.inspection.listing import Entry, Listing
@@ -45,7 +43,7 @@ def info(
     source: options.ModelSource,
     files: options.FeedFiles = None,
     stage: Annotated[Stage | None, typer.Option(help="List the graph or the program, as it is at this stage.")] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+    as_json: options.AsJson = False,
     html: Annotated[Path | None, typer.Option(metavar="FILE", help="Write a page that draws the graph.")] = None,
     profiled: Annotated[bool, typer.Option("--profile", help="Run the model, and show each node's time.")] = False,
     sizes: options.Sizes = None,
@@ -57,8 +55,8 @@ def info(
     ops: options.OperatorFiles = None,
 ) -> None:
     """Show a model's inputs, outputs, operators and costs, how it can be streamed, and what is not native code."""
-    from rillet.inspection.page import page
-    from rillet.inspection.survey import Survey  # imports every stage, which is slow
+    from rillet.inspection.page import page  # for start-up time
+    from rillet.inspection.survey import Survey  # for start-up time: it imports every stage
 
     if html:
         if html.suffix.lower() not in (".html", ".htm"):
@@ -116,8 +114,7 @@ def _feeds(model: Model, files: Sequence[str] | None, sizes: dict[str, int]) -> 
     """The other `sizes` are those that the model finds in the data."""
     own = dims.symbols_of(*(dim for fact in model.inputs.values() for dim in fact.shape or ()))
     fed_sizes = {name: value for name, value in sizes.items() if name in own}
-    feeds = complete_feeds(arrays.read_feeds(files, model.inputs), model.inputs, fed_sizes)
-    return dict(zip(model.inputs, conform(feeds, model.inputs), strict=True))
+    return complete_feeds(arrays.read_feeds(files, model.inputs), model.inputs, fed_sizes)
 
 
 def _why_no_graph(model: Model) -> str:

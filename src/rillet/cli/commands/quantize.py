@@ -1,14 +1,12 @@
 """`rillet quantize`."""
 
 from enum import StrEnum
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from rillet.cli import options, terminal
-from rillet.cli.io import arrays, overwrites
-from rillet.graph import InputError
+from rillet.cli.io import arrays
 
 
 class Activations(StrEnum):
@@ -20,7 +18,7 @@ class Activations(StrEnum):
 
 def quantize(
     source: options.ModelSource,
-    destination: Annotated[Path, typer.Argument(metavar="FILE", help="The .onnx file to write.")],
+    destination: options.OnnxFile,
     samples: Annotated[
         list[str],
         typer.Argument(
@@ -39,10 +37,7 @@ def quantize(
     ops: options.OperatorFiles = None,
 ) -> None:
     """Quantize a model to int8, calibrated on samples of its inputs, and save it as QDQ ONNX."""
-    if destination.suffix.lower() != ".onnx":
-        raise InputError(f'cannot write "{destination}": its name must end in .onnx.')
-    arrays.check_folder(destination)
-    model = options.load_model(source, facts, outputs, ops, feeds=samples, writes=overwrites.saved_model(destination))
+    model = options.load_model(source, facts, outputs, ops, feeds=samples, writes=options.onnx_files(destination))
     feeds = (arrays.read_feeds([sample], model.inputs) for sample in samples)
     with terminal.progress("Calibrating"):
         quantized = model.quantize(feeds, activations=activations.value, tolerance=tolerance)

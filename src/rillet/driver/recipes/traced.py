@@ -45,7 +45,7 @@ class Rewritten(FromGraph):
     def __init__(self, base: Recipe, rules: Rules, journal: Journal | None) -> None:
         graph, journal = base.require_graph(Error, "rewrite"), journal or Journal()
         earlier = len(journal.entries)
-        self._base, self._table = base, frozen(dict(rules._table))
+        self._base, self._table = base, frozen(dict(rules.table))
         self._limit = None if journal.limit is None else journal.limit - earlier
         with blaming_user(Error):
             graph = rules.apply(graph, journal)
@@ -60,7 +60,7 @@ class Rewritten(FromGraph):
         if not names:
             return self
         rules = Rules()
-        rules._table.update(frozen(self._table) if self._patches else {})
+        rules.table.update(frozen(self._table) if self._patches else {})
         exposed = Rewritten(self._base.exposing(names), rules, Journal(self._limit))
         if differing := self._patches ^ exposed._patches:
             raise Error(
