@@ -20,12 +20,18 @@ from rillet.graph.limits import within_room
 
 
 def general_graph(reader: Reader) -> Graph | None:
-    """As it is read. None if the reader must know more of the inputs."""
+    """The graph for the declared inputs, before any rewrite. None if the reader must know more of them."""
+    found = _try_reading(reader)
+    return found if isinstance(found, Graph) else None
+
+
+def _try_reading(reader: Reader) -> Graph | NeedsInputs | None:
+    """None if an input's dtype or shape is not declared."""
     facts = {name: fact for name, partial in reader.inputs.items() if (fact := partial.completed())}
     try:
         return reader.build(facts, {}) if len(facts) == len(reader.inputs) else None
-    except NeedsInputs:
-        return None
+    except NeedsInputs as need:
+        return need
 
 
 class FromFile(Recipe):
@@ -38,10 +44,9 @@ class FromFile(Recipe):
         self._reader: Reader | None = None
         self._external, self._locations, self.metadata = self._survey()
         more_key, more_fingerprint = self._other_sources()
-        self.key = digest_of(self._file.digest, repr(self._cut), self._external, *more_key)
-        self.signature = self._cached_signature(self._derive_signature)
+        self._set_key(self._file.digest, repr(self._cut), self._external, *more_key)
         self._stated = frozenset(inputs or ())
-        """The inputs whose facts are the user's word, where a file's dim names are only labels."""
+        """The inputs whose facts the user gave. Their symbols are enforced, while a file's are only labels."""
         stated = sorted((name, "".join(text.split())) for name, text in (inputs or {}).items())
         files = [self._file.digest, *sorted(self._external.values())]
         self.fingerprint = digest_of(files, stated, outputs, *more_fingerprint)
@@ -91,9 +96,7 @@ class FromFile(Recipe):
         return digests, locations, metadata
 
     def _opened(self) -> Reader:
-        reader = self._reader
-        if reader is None:
-            reader = self._reader = self._parsed()[0]
+        reader = self._reader = self._reader or self._parsed()[0]
         return reader
 
     def _derive_signature(self) -> Signature:
@@ -101,25 +104,23 @@ class FromFile(Recipe):
 
     def _signature_of(self, reader: Reader) -> Signature:
         inputs, names = {name: fact.completed() or fact for name, fact in reader.inputs.items()}, reader.output_names
-        return Signature.of(self.graph, inputs) if self.graph else Signature.untyped(inputs, names)
+        return Signature.of(self.graph, inputs, names)
 
     @cached_property
     def graph(self) -> Graph | None:
-        graph = general_graph(self._opened())
+        graph = self.imported_graph()
         graph = graph and decluttered(graph)
         if graph and not self._external:
             self._reader = None  # its weights may be a second copy, and it is seldom needed again
         return graph
 
+    def imported_graph(self) -> Graph | None:
+        """`graph` before any rewrite."""
+        return general_graph(self._opened())
+
     def why_no_graph(self) -> str:
-        reader = self._opened()
-        facts = {name: fact for name, partial in reader.inputs.items() if (fact := partial.completed())}
-        try:
-            if len(facts) == len(reader.inputs):
-                reader.build(facts, {})
-        except NeedsInputs as need:
-            return str(need)
-        return super().why_no_graph()
+        found = _try_reading(self._opened())
+        return str(found) if isinstance(found, NeedsInputs) else super().why_no_graph()
 
     def graph_for(self, feeds: Mapping[str, Array]) -> Specialised:
         self._check_shapes(feeds)
@@ -190,21 +191,17 @@ class Exposed(FromFile):
     def __init__(self, base: FromFile, names: Sequence[str]) -> None:
         self._base, self._names = base, list(names)
         self._external, self._stated = base._external, base._stated
-        self.key = digest_of(base.key, "weights as inputs", self._names)
-        self.signature = self._cached_signature(self._derive_signature)
+        self._set_key(base.key, "weights as inputs", self._names)
         self.fingerprint = digest_of(base.fingerprint, "weights as inputs", sorted(names))
 
     def _opened(self) -> Reader:
         return _ExposingReader(self._base._opened(), self._names)
 
     def _derive_signature(self) -> Signature:
-        if self._base.signature.has_graph and not self.graph:
-            reader = self._opened()
-            try:
-                reader.build({name: fact for name, x in reader.inputs.items() if (fact := x.completed())}, {})
-            except NeedsInputs as need:
-                names = " and ".join(f'"{name}"' for name in sorted(need.values) or self._names)
-                raise Error(f"the value of {names} decides shapes, so it must stay as it is. Leave it out.") from None
+        has_lost_graph = self._base.signature.has_graph and not self.graph
+        if has_lost_graph and isinstance(need := _try_reading(self._opened()), NeedsInputs):
+            names = " and ".join(f'"{name}"' for name in sorted(need.values) or self._names)
+            raise Error(f"the value of {names} decides shapes, so it must stay as it is. Leave it out.")
         return super()._derive_signature()
 
 

@@ -17,8 +17,7 @@ class Differentiated(Recipe):
         check_stateless(base, "differentiate")
         if not self.wrt:
             raise Error(f"vjp needs the name of an input or a weight. The inputs are {list(base.inputs)}.")
-        self.key = digest_of(base.key, "vjp", self.wrt)
-        self.signature = self._cached_signature(self._derive_signature)
+        self._set_key(base.key, "vjp", self.wrt)
         self.fingerprint = digest_of(base.fingerprint, "vjp", sorted(self.wrt))
 
     @property
@@ -37,10 +36,10 @@ class Differentiated(Recipe):
 
     def _derive_signature(self) -> Signature:
         if self.graph:
-            return Signature.of(self.graph, {name: wire.fact for name, wire in self.graph.fed.items()})
+            return super()._derive_signature()
         outputs = list(self.base.signature.outputs)
         seeds = {self._prefix + name: PartialFact() for name in outputs}  # any of them may turn out to be floats
-        return Signature.untyped({**self.base.inputs, **seeds}, outputs + [self._prefix + name for name in self.wrt])
+        return Signature.of(None, {**self.base.inputs, **seeds}, outputs + [self._prefix + name for name in self.wrt])
 
     @cached_property
     def graph(self) -> Graph | None:
@@ -64,7 +63,7 @@ class Differentiated(Recipe):
         return self._differentiated(graph, weights, seeds), settled
 
     def _differentiated(self, graph: Graph, weights: Mapping[str, Array], seeds: Mapping[str, Fact]) -> Graph:
-        from rillet.transforms.gradients import vjp
+        from rillet.transforms.gradients import vjp  # a warm start does without these
         from rillet.transforms.quantize.gradients import refuse_rounding
 
         refuse_rounding(graph, self.wrt)

@@ -9,22 +9,20 @@ from typing import Any
 
 import cloudpickle
 
-from rillet.driver.recipes.recipe import Recipe
 from rillet.graph import Error, Graph, LoadError, Node
 from rillet.graph.graph import next_serial
-from rillet.ops import Constant, MiniOp, elementwise
+from rillet.ops import Constant, MiniOp
+from rillet.ops.elementwise import BUILT_IN
 
 FORMAT = 3
 """Raise it when a recipe's or an operator's fields change."""
 
-_MINI_OPS = {x: name for name, x in vars(elementwise).items() if isinstance(x, MiniOp)}
 
-
-def packed(recipe: Recipe) -> tuple[Any, ...]:
-    """What `__reduce__` gives."""
+def packed(recipe: object, recipe_type: type) -> tuple[Any, ...]:
+    """What `__reduce__` gives. The recipes inside `recipe`, which are of `recipe_type`, go in the same bytes."""
     content = io.BytesIO()
     try:
-        _Pickler(content, pickle.HIGHEST_PROTOCOL).dump(recipe)
+        _Pickler(content, recipe_type).dump(recipe)
     except (pickle.PicklingError, TypeError) as error:
         raise Error(
             f"cannot pickle this model: {error}. One of its operators holds that. Make it inside the function."
@@ -32,18 +30,21 @@ def packed(recipe: Recipe) -> tuple[Any, ...]:
     return unpacked, (FORMAT, content.getvalue())
 
 
-def unpacked(version: int, content: bytes) -> Recipe:
+def unpacked(version: int, content: bytes) -> object:
     """Only `pickle.load` calls this, on what its caller has chosen to trust."""
     if version != FORMAT:
         raise LoadError("this model was pickled by another version of rillet. Use one version on both sides, or save.")
-    recipe: Recipe = pickle.loads(content)
-    return recipe
+    return pickle.loads(content)
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def __init__(self, file: io.BytesIO, recipe_type: type) -> None:
+        super().__init__(file, pickle.HIGHEST_PROTOCOL)
+        self._recipe_type = recipe_type
+
     def reducer_override(self, value: Any) -> Any:
         match value:
-            case Recipe():
+            case _ if isinstance(value, self._recipe_type):
                 return object.__new__, (type(value),), value.__getstate__()
             case Graph():  # the nodes go first and in order, so that none has to recurse into its inputs
                 fields = [getattr(value, field.name) for field in dataclasses.fields(value)]
@@ -52,8 +53,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
                 return object.__new__, (Node,), vars(value), None, None, _fill
             case Constant():  # without its key, which may be an address
                 return Constant, (value.value,)
-            case MiniOp() if value in _MINI_OPS:  # rules know these by identity
-                return _mini_op, (_MINI_OPS[value],)
+            case MiniOp() if BUILT_IN.get(value.name) is value:  # rules know these by identity
+                return _mini_op, (value.name,)
         return super().reducer_override(value)
 
 
@@ -65,5 +66,5 @@ def _fill(node: Node[Any], state: dict[str, Any]) -> None:
     vars(node).update(state, serial=next_serial())
 
 
-def _mini_op(name: str) -> Any:
-    return getattr(elementwise, name)
+def _mini_op(name: str) -> MiniOp:
+    return BUILT_IN[name]

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from rillet.driver.recipes.recipe import Recipe, Signature, Specialised, decluttered, digest_of, if_suited
+from rillet.driver.recipes.recipe import Recipe, Signature, decluttered, digest_of
 from rillet.graph import Array, Error, Graph, InputError
 from rillet.runtime.feeds import conform
 
@@ -21,6 +21,8 @@ _ACTIVATIONS = "auto", "static", "dynamic", "float"
 
 
 class Quantized(Recipe):
+    """Calibration holds for one graph, so the model is never read again for other shapes."""
+
     def __init__(self, base: Recipe, samples: Iterable[Mapping[str, Any]], activations: str, tolerance: float | None):
         if not isinstance(activations, str) or activations not in _ACTIVATIONS:
             raise Error(f'activations must be "auto", "static", "dynamic" or "float", not {activations!r}.')
@@ -31,9 +33,11 @@ class Quantized(Recipe):
         self._base, self._options = base, (activations, None if tolerance is None else float(tolerance))
         self._samples = _checked_samples(samples, base)
         contents = [[(x.shape, hashlib.sha256(x.tobytes()).hexdigest()) for x in sample] for sample in self._samples]
-        self.key = digest_of(base.key, "quantize", contents, self._options)
-        self.signature = self._cached_signature(lambda: Signature.of(self.graph, base.inputs))
+        self._set_key(base.key, "quantize", contents, self._options)
         self.fingerprint = digest_of(base.fingerprint, "quantize", contents, self._options)
+
+    def _derive_signature(self) -> Signature:
+        return Signature.of(self.graph, self._base.inputs, ())
 
     def __getstate__(self) -> dict[str, Any]:
         """A pickle holds the result and no samples, since another processor might calibrate to other integers."""
@@ -41,7 +45,7 @@ class Quantized(Recipe):
 
     @cached_property
     def _calibration(self) -> Calibration:
-        from rillet.transforms.quantize.calibration import Calibration
+        from rillet.transforms.quantize.calibration import Calibration  # a warm start does without it
 
         graph = self._base.require_graph(Error, "quantize")
         if graph.states:
@@ -60,11 +64,7 @@ class Quantized(Recipe):
         return self._calibration.report()
 
     def forget_graphs(self) -> None:
-        """Nothing, since after pickling the graph is all that there is."""
-
-    def graph_for(self, feeds: Mapping[str, Array]) -> Specialised:
-        """Calibration holds for this graph alone, so shapes that it cannot take are refused."""
-        return if_suited(self.graph, feeds)
+        """Keep them, since after pickling the graph is all that there is."""
 
 
 def _checked_samples(samples: Iterable[Mapping[str, Any]], base: Recipe) -> list[list[Array]]:

@@ -6,17 +6,18 @@ import hashlib
 import itertools
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeAlias
 
 from rillet.driver import cache
 from rillet.driver.compiler import MANY_BYTES
-from rillet.graph import Array, CompileError, Error, Fact, Graph, InputError, LoadError, PartialFact, dims
-from rillet.graph.facts import solve_sizes
+from rillet.graph import Array, CompileError, Error, Fact, Graph, LoadError, PartialFact, dims
+from rillet.graph.graph import initial_state
 from rillet.graph.streaming import Pulsing
 from rillet.runtime.building import building
+from rillet.runtime.feeds import conform
 
 Facts: TypeAlias = Mapping[str, Fact | PartialFact]
 Specialised: TypeAlias = tuple[Graph, frozenset[str]]
@@ -33,19 +34,21 @@ class Signature:
     pulsing: Pulsing | None
 
     @classmethod
-    def of(cls, graph: Graph, inputs: Facts) -> Signature:
+    def of(cls, graph: Graph | None, inputs: Facts, output_names: Iterable[str]) -> Signature:
+        """Without a graph, only the names of the outputs are known."""
+        if graph is None:
+            return cls(inputs, dict.fromkeys(output_names, PartialFact()), False, None)
         return cls(inputs, {name: wire.fact for name, wire in graph.results.items()}, True, graph.pulsing)
-
-    @classmethod
-    def untyped(cls, inputs: Facts, output_names: Sequence[str]) -> Signature:
-        return cls(inputs, dict.fromkeys(output_names, PartialFact()), False, None)
 
 
 class Recipe(ABC):
-    """Making one raises whatever making its graph would, since only a recipe that has worked is in the cache."""
+    """How a model's graph is made. The constructor raises whatever making the graph would.
+
+    It makes the graph to find the signature, unless the cache holds that, which shows that the recipe has worked.
+    """
 
     fingerprint: str
-    """A digest of the file and of all that was done to it. Snapshots hold it, so its making must never change."""
+    """A digest of the file and of all that was done to it. Snapshots hold it, so its formula must never change."""
     key: str
     """A digest for the cache. It tells apart even what the fingerprint does not, such as the order of a cut."""
     signature: Signature
@@ -60,36 +63,44 @@ class Recipe(ABC):
         return {}
 
     def exposing(self, names: Sequence[str]) -> Recipe:
-        """With these weights as inputs. Decluttering folds weights away, so all since the reading is done again."""
+        """This recipe with these weights as inputs. Decluttering folds weights away, so the file is read again."""
         assert not names, "it has no weights"
         return self
 
     def __reduce__(self) -> tuple[Any, ...]:
-        from rillet.driver.recipes.pickling import packed
+        from rillet.driver.recipes.pickling import packed  # for start-up time
 
-        return packed(self)
+        return packed(self, Recipe)
 
     def __getstate__(self) -> dict[str, Any]:
         """A pickle holds the recipe, and not what it has made."""
         made = {name for name in vars(self) if isinstance(getattr(type(self), name, None), cached_property)}
         return {name: value for name, value in vars(self).items() if name not in made}
 
-    def _cached_signature(self, derive: Callable[[], Signature]) -> Signature:
+    def _set_key(self, *parts: object) -> None:
+        """Set `key`, and then `signature`: from the cache if that has it."""
+        self.key = digest_of(*parts)
         signature: Signature | None = cache.fetch(("signature", self.key), [Signature])
         if signature is None:
-            cache.store(("signature", self.key), signature := building(LoadError, derive), [Signature])
-        return signature
+            cache.store(("signature", self.key), signature := building(LoadError, self._derive_signature), [Signature])
+        self.signature = signature
+
+    def _derive_signature(self) -> Signature:
+        assert self.graph
+        return Signature.of(self.graph, {name: wire.fact for name, wire in self.graph.fed.items()}, ())
 
     @property
     @abstractmethod
     def graph(self) -> Graph | None:
         """Decluttered, with custom operators still whole. None if it can be typed only once its feeds are known."""
 
-    @abstractmethod
-    def graph_for(self, feeds: Mapping[str, Array]) -> Specialised: ...
+    def graph_for(self, feeds: Mapping[str, Array]) -> Specialised:
+        """A graph for just these feeds. By default there is only `graph`, which may refuse their shapes."""
+        assert self.graph
+        self.graph.check_feeds(feeds)
+        return self.graph, frozenset()
 
     def why_no_graph(self) -> str:
-        """Why there is no `graph`."""
         return "its shapes are settled only when it runs"
 
     def require_graph(self, error: type[Error], action: str) -> Graph:
@@ -118,7 +129,7 @@ class Recipe(ABC):
         return graph
 
     def forget_graphs(self) -> None:
-        """They are made again on request, as they are after a hit in the cache."""
+        """Free the graphs. They are made again on request, as they are after a hit in the cache."""
         for name in ("graph", "core_graph"):
             vars(self).pop(name, None)
 
@@ -127,17 +138,18 @@ class Recipe(ABC):
         return _expanded(graph), values
 
     def graph_at(self, facts: Mapping[str, Fact], values: Mapping[str, Array]) -> Graph:
-        """One that can take inputs of these symbolic shapes, of which those in `values` are constant."""
+        """A graph that can take inputs of these symbolic shapes, of which those in `values` are constant."""
         return self.require_graph(LoadError, "trace")
 
+    @property
+    def has_state(self) -> bool:
+        return bool(self.core_graph and self.core_graph.states)
 
-def if_suited(graph: Graph, feeds: Mapping[str, Array]) -> Specialised:
-    """For a graph that cannot be made again for other shapes."""
-    sizes = solve_sizes((name, wire.shape, feeds[name].shape) for name, wire in graph.fed.items())
-    for guard in graph.guards:
-        if guard.symbols <= sizes.keys() and not guard.holds(sizes):
-            raise InputError(guard.complaint(sizes))
-    return graph, frozenset()
+    def evaluate(self, feeds: Mapping[str, Any]) -> dict[str, Array]:
+        """The outputs by NumPy alone, from the initial state: the oracle for compiled code."""
+        arrays = dict(zip(self.inputs, conform(feeds, self.inputs), strict=True))
+        graph = self.core_graph or self.core_graph_for(arrays)[0]
+        return dict(zip(graph.results, graph.evaluate([*arrays.values(), *initial_state(graph, arrays)]), strict=False))
 
 
 def digest_of(*parts: object) -> str:

@@ -12,16 +12,20 @@ from rillet.graph import Array, Error, Fact, Graph, StreamError, dims
 from rillet.graph.facts import solve_sizes
 
 
-class Pulsed(Recipe):
+class _Stateful(Recipe):
+    _base: Recipe
+
+    def forget_graphs(self) -> None:
+        super().forget_graphs()
+        self._base.forget_graphs()
+
+
+class Pulsed(_Stateful):
     def __init__(self, base: Recipe, symbol: str, size: int | None) -> None:
         self._base, self._symbol, self._size = base, symbol, size
-        self.key = digest_of(base.key, "pulse", symbol, size)
-        self.signature = self._cached_signature(self._derive_signature)
+        self._set_key(base.key, "pulse", symbol, size)
         assert self.signature.pulsing
         self.fingerprint = digest_of(base.fingerprint, "pulse", symbol, self.signature.pulsing.size)
-
-    def _derive_signature(self) -> Signature:
-        return Signature.of(self.graph, {name: wire.fact for name, wire in self.graph.fed.items()})
 
     @cached_property
     def graph(self) -> Graph:
@@ -30,15 +34,11 @@ class Pulsed(Recipe):
         whole = self._base.require_core_graph(StreamError, "stream")
         return pipeline.run(pipeline.streaming(self._symbol, self._size), whole)
 
-    def forget_graphs(self) -> None:
-        super().forget_graphs()
-        self._base.forget_graphs()
-
     def graph_for(self, feeds: Mapping[str, Array]) -> Specialised:
         return self.graph, frozenset()
 
 
-class FedBack(Recipe):
+class FedBack(_Stateful):
     def __init__(self, base: Recipe, pairs: Mapping[str, str]) -> None:
         _check_pairs(base.signature, pairs)
         self._base, self._pairs = base, dict(pairs)
@@ -46,30 +46,25 @@ class FedBack(Recipe):
         self._caches = {name: fact for name in pairs.values() if isinstance(fact := base.inputs[name], Fact)}
         self._unknown = sorted(symbols_in(self._caches) - symbols_in(self._fed))
         """The sizes of caches that no other input tells."""
-        self.key = digest_of(base.key, "feedback", list(pairs.items()))
-        self.signature = self._cached_signature(self._derive_signature)
+        self._set_key(base.key, "feedback", list(pairs.items()))
         self.fingerprint = digest_of(base.fingerprint, "feedback", sorted(pairs.items()))
 
     def _derive_signature(self) -> Signature:
         names = [name for name in self._base.signature.outputs if name not in self._pairs]
-        return Signature.of(self.graph, self._fed) if self.graph else Signature.untyped(self._fed, names)
+        return Signature.of(self.graph, self._fed, names)
 
     @cached_property
     def graph(self) -> Graph | None:
         whole = None if self._unknown else self._base.graph
         return whole and self._fed_back(whole)
 
-    def forget_graphs(self) -> None:
-        super().forget_graphs()
-        self._base.forget_graphs()
-
     def _fed_back(self, graph: Graph) -> Graph:
-        from rillet.transforms.feedback import feed_back
+        from rillet.transforms.feedback import feed_back  # a warm start does without it
 
         return feed_back(graph, self._pairs)
 
     def graph_for(self, feeds: Mapping[str, Array]) -> Specialised:
-        """A size that no input names, such as an unlabelled batch, is the one size that the model hands back."""
+        """A size that no input names, such as an unlabelled batch, is found by trial: only one may fit."""
         shapes = ((name, f.shape, feeds[name].shape) for name, f in self.inputs.items() if f.shape is not None)
         known = solve_sizes(shapes) if symbols_in(self._caches) & symbols_in(self.inputs) else {}
         if not self._unknown:

@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import Any
 
 from rillet.driver.recipes.files import FromFile, general_graph
-from rillet.driver.recipes.recipe import Recipe, Signature, Specialised, decluttered, digest_of, if_suited
+from rillet.driver.recipes.recipe import Recipe, Signature, decluttered, digest_of
 from rillet.formats.common.locations import Source
 from rillet.formats.common.reader import Reader
 from rillet.formats.common.supplied import supplying
@@ -23,20 +23,16 @@ from rillet.tracing.operators import Operator
 
 
 class FromGraph(Recipe):
+    """The function is never called again for other shapes, since what it reads may have changed."""
+
     def __init__(self, graph: Graph) -> None:
         self._made, digest = graph, Digest(graph)
-        self.key, self.fingerprint = digest_of("graph", digest.key), digest_of("graph", digest.fingerprint)
-        self.signature = self._cached_signature(
-            lambda: Signature.of(self.graph, {n: wire.fact for n, wire in graph.fed.items()})
-        )
+        self._set_key("graph", digest.key)
+        self.fingerprint = digest_of("graph", digest.fingerprint)
 
     @cached_property
     def graph(self) -> Graph:
         return decluttered(self._made)
-
-    def graph_for(self, feeds: Mapping[str, Array]) -> Specialised:
-        """The function is never called again, since what it reads may have changed. So other shapes are refused."""
-        return if_suited(self.graph, feeds)
 
 
 class Rewritten(FromGraph):

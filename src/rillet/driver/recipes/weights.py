@@ -36,8 +36,7 @@ class Bound(Recipe):
         self.base = base
         self.values = {name: _checked_value(name, value, base.inputs[name]) for name, value in values.items()}
         contents = sorted((name, hashlib.sha256(x.tobytes()).hexdigest()) for name, x in self.values.items())
-        self.key = digest_of(base.key, "weights", contents)
-        self.signature = self._cached_signature(self._derive_signature)
+        self._set_key(base.key, "weights", contents)
         self.fingerprint = digest_of(base.fingerprint, "weights", contents)
 
     @property
@@ -53,11 +52,7 @@ class Bound(Recipe):
 
     def _derive_signature(self) -> Signature:
         inputs = {name: fact for name, fact in self.base.inputs.items() if name not in self.values}
-        return (
-            Signature.of(self.graph, inputs)
-            if self.graph
-            else Signature.untyped(inputs, list(self.base.signature.outputs))
-        )
+        return Signature.of(self.graph, inputs, self.base.signature.outputs)
 
     @cached_property
     def graph(self) -> Graph | None:
@@ -70,7 +65,7 @@ class Bound(Recipe):
 
 
 def bound_graph(graph: Graph, values: Mapping[str, Array]) -> Graph:
-    from rillet.transforms.binding import bind
+    from rillet.transforms.binding import bind  # a warm start does without it
 
     return decluttered(bind(graph, values))
 
