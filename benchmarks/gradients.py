@@ -44,7 +44,7 @@ def in_float64(graph: Graph) -> Graph:
 def directional_error(model: rillet.Model, feeds: Tensors, seeds: Tensors, grads: Tensors) -> float:
     """The error of `grads` along a random direction, over the RMS of the slopes along such directions."""
     fed = model.weights_as_inputs([name for name in grads if name not in feeds])
-    graph = in_float64(fed._recipe.require_graph(rillet.Error, "check"))
+    graph = in_float64(fed.recipe.require_graph(rillet.Error, "check"))
     point = {name: x.astype(F64) if x.dtype == F32 else x for name, x in {**model.weights, **feeds}.items()}
     scales = {name: np.sqrt(np.mean(point[name] ** 2)) or 1.0 for name in grads}
     random = np.random.default_rng(1)

@@ -39,7 +39,7 @@ __all__ = [
     "trace",
 ]
 
-_HOMES = {
+_LAZY = {
     "Platform": "estimate.platforms",
     "check_op": "inspection.checking",
     "conv": "tracing.signals",
@@ -59,9 +59,9 @@ def __getattr__(name: str) -> Any:
         from importlib.metadata import version
 
         return version("rillet")
-    if name not in _HOMES:
+    if name not in _LAZY:
         raise AttributeError(f"module 'rillet' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"rillet.{_HOMES[name]}"), name)
+    return getattr(importlib.import_module(f"rillet.{_LAZY[name]}"), name)
 
 
 def __dir__() -> list[str]:

@@ -64,4 +64,4 @@ def apply(operator: Op | MiniOp, *operands: Any) -> Any:
 
 def rewrite(model: Model, rules: Rules, journal: Journal | None = None) -> Model:
     """A model whose graph has been patched by `rules` until none applies. `journal` names each patch."""
-    return Model(Rewritten(model._recipe, rules, journal))
+    return Model(Rewritten(model.recipe, rules, journal))

@@ -1,29 +1,24 @@
-"""The public face, which joins the stages."""
+"""`load`, `trace` and `Model`. Imports inside functions are for start-up time: a warm start needs none of them."""
 
 from __future__ import annotations
 
 import numbers
 import os
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
-from rillet.codegen.options import Options
 from rillet.driver import display
-from rillet.driver.compiler import Compiler, bridge
+from rillet.driver.programs import compile_recipe
 from rillet.driver.recipes import FedBack, FromFile, Pulsed, Recipe
 from rillet.driver.recipes.gradients import Differentiated
 from rillet.driver.recipes.quantized import Quantized
 from rillet.driver.recipes.weights import weights_as_inputs, with_weights
 from rillet.formats.common.locations import Source
-from rillet.graph import Array, CompileError, Error, Fact, Graph, LoadError, PartialFact, StreamError
-from rillet.graph.graph import initial_state
-from rillet.runtime.feeds import conform
+from rillet.graph import Array, CompileError, Error, Fact, LoadError, PartialFact, StreamError
 from rillet.runtime.program import Program
-from rillet.runtime.threads import usable_cores
-from rillet.target.host import host_target
 
 if TYPE_CHECKING:
     from rillet.estimate.cost import ModelCost
@@ -71,48 +66,43 @@ class Model:
     def __init__(self, recipe: Recipe) -> None:
         if not isinstance(recipe, Recipe):
             raise LoadError("a Model is made by rillet.load or rillet.trace, not by calling its class.")
-        self._recipe = recipe
+        self.recipe = recipe
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Model, (self._recipe,)
-
-    @property
-    def _graph(self) -> Graph | None:
-        """Made on first use, if the model came from the cache."""
-        return self._recipe.core_graph
+        return Model, (self.recipe,)
 
     @property
     def inputs(self) -> Mapping[str, Fact | PartialFact]:
         """Each input's dtype and symbolic shape. Either is None where the file does not say."""
-        return MappingProxyType(self._recipe.inputs)
+        return MappingProxyType(self.recipe.inputs)
 
     @property
     def outputs(self) -> Mapping[str, Fact | PartialFact]:
         """Each output's dtype and symbolic shape. Both are None if only the feeds settle them."""
-        return MappingProxyType(self._recipe.signature.outputs)
+        return MappingProxyType(self.recipe.signature.outputs)
 
     @property
     def weights(self) -> Mapping[str, Array]:
         """The float tensors that the file names, as read-only arrays."""
-        return MappingProxyType(self._recipe.weights)
+        return MappingProxyType(self.recipe.weights)
 
     @property
     def pulse_size(self) -> int | None:
         """The steps of the streamed symbol in one pulse. None if the model is not pulsed."""
-        pulsing = self._recipe.signature.pulsing
+        pulsing = self.recipe.signature.pulsing
         return pulsing.size if pulsing else None
 
     @property
     def delays(self) -> Mapping[str, int]:
         """How many frames of warm-up `Stream.step` gives of each output, in that output's own frames."""
-        pulsing = self._recipe.signature.pulsing
+        pulsing = self.recipe.signature.pulsing
         return {name: line.delay for name, line in pulsing.outputs.items()} if pulsing else {}
 
     def __repr__(self) -> str:
-        return display.as_text(self._recipe.signature)
+        return display.as_text(self.recipe.signature)
 
     def _repr_html_(self) -> str:
-        return display.as_html(self._recipe.signature)
+        return display.as_html(self.recipe.signature)
 
     def __call__(self, /, *arrays: Any, **named: Any) -> dict[str, Any]:
         """The outputs by name, for inputs in order, by name or in a dict. Inside `trace`, the model is traced too."""
@@ -121,7 +111,7 @@ class Model:
 
         feeds = gathered_feeds(list(self.inputs), arrays, named)
         if holds_tracer(list(feeds.values())):
-            return call_model(self._recipe.graph_at, self.inputs, feeds)
+            return call_model(self.recipe.graph_at, self.inputs, feeds)
         return self._program.run(feeds)
 
     @cached_property
@@ -132,26 +122,26 @@ class Model:
         """A model with state that takes `size` steps of `symbol` at a time; by default, the fewest that it can."""
         if not isinstance(symbol, str) or not isinstance(size, numbers.Integral | None):
             raise StreamError(f'pulse takes a name and a whole number, as in pulse("T", 4), not {symbol!r}, {size!r}.')
-        return Model(Pulsed(self._recipe, symbol, None if size is None else int(size)))
+        return Model(Pulsed(self.recipe, symbol, None if size is None else int(size)))
 
     def feedback(self, pairs: Mapping[str, str]) -> Model:
         """A model in which each output in `pairs` is kept, to be that input of the next step. All start as zeros."""
-        return Model(FedBack(self._recipe, pairs))
+        return Model(FedBack(self.recipe, pairs))
 
     def vjp(self, wrt: Sequence[str]) -> Model:
         """A model that also takes `grad.<output>` for each float output, and gives `grad.<name>` for each of `wrt`.
 
         Those are the gradients, by the named inputs and weights, of the sum of each output times its `grad.<output>`.
         """
-        return Model(Differentiated(self._recipe, wrt))
+        return Model(Differentiated(self.recipe, wrt))
 
     def weights_as_inputs(self, names: Sequence[str]) -> Model:
         """A model that is fed these weights, so that they can change from run to run without compiling again."""
-        return Model(weights_as_inputs(self._recipe, names))
+        return Model(weights_as_inputs(self.recipe, names))
 
     def with_weights(self, values: Mapping[str, Any]) -> Model:
         """A model with these values for some weights. An input of fixed shape that is named becomes a weight."""
-        return Model(with_weights(self._recipe, values))
+        return Model(with_weights(self.recipe, values))
 
     def quantize(
         self, samples: Iterable[Mapping[str, Any]], *, activations: str = "auto", tolerance: float | None = None
@@ -161,12 +151,12 @@ class Model:
         `activations` have "static" scales, have "dynamic" ones found while running, or stay "float".
         With a `tolerance`, the most sensitive layers stay in float until no output's relative RMS error is larger.
         """
-        return Model(Quantized(self._recipe, samples, activations, tolerance))
+        return Model(Quantized(self.recipe, samples, activations, tolerance))
 
     @property
     def quantization(self) -> Report | None:
         """What `quantize` did to each layer, and the errors. None unless this is the model that it returned."""
-        return self._recipe.report if isinstance(self._recipe, Quantized) else None
+        return self.recipe.report if isinstance(self.recipe, Quantized) else None
 
     def compile(self, *, threads: int = 1, weights: str = "f32") -> Program:
         """Generate native code for this processor. One run uses up to `threads` cores.
@@ -176,30 +166,25 @@ class Model:
         if not isinstance(threads, int) or threads < 1:
             raise CompileError(f"threads must be a whole number from 1 up, not {threads!r}.")
         _check_storage(weights)
-        recipe = self._recipe
-        compiler = Compiler(recipe.key, Options(host_target(), min(threads, usable_cores()), weights=weights))
-        general = compiler.general(recipe.graph_to_compile) if recipe.signature.has_graph else None
-        specialise = partial(compiler.specialised, build=recipe.core_graph_for)
-        recompile = partial(Model(recipe).compile, threads=threads, weights=weights)  # `self` may hold the program
-        return Program(self.inputs, general, specialise, recipe.fingerprint, bridge(), recompile)
+        return compile_recipe(self.recipe, threads, weights)
 
     def cost(self, /, **sizes: int) -> ModelCost:
         """Arithmetic, parameters and memory, by node and in total. Sizes that are not given stay symbolic."""
         from rillet.estimate import platforms
 
-        return platforms.cost(self._recipe, sizes)
+        return platforms.cost(self.recipe, sizes)
 
     def estimate(self, platform: Platform | str | os.PathLike[str], /, **sizes: int) -> Estimate:
         """How long one run, or one step of a stream, would take on `platform`. The model is not run."""
         from rillet.estimate import platforms
 
-        return platforms.estimate(self._recipe, platform, sizes)
+        return platforms.estimate(self.recipe, platform, sizes)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write standard ONNX. State becomes the inputs `state.<name>` and the outputs `next.state.<name>`."""
-        from rillet.formats.onnx.writer import save  # slow to import
+        from rillet.formats.onnx.writer import save
 
-        save(self._recipe.require_graph(Error, "save"), path)
+        save(self.recipe.require_graph(Error, "save"), path)
 
     def export(
         self,
@@ -217,14 +202,8 @@ class Model:
         from rillet.export import export
 
         _check_storage(weights)
-        graph = self._recipe.require_core_graph(CompileError, "export")
+        graph = self.recipe.require_core_graph(CompileError, "export")
         return export(graph, folder, name, target, {} if bounds is None else bounds, weights)
-
-    def _evaluate(self, feeds: Mapping[str, Any]) -> dict[str, Array]:
-        """The outputs by NumPy alone, from the initial state: the oracle for compiled code."""
-        arrays = dict(zip(self.inputs, conform(feeds, self.inputs), strict=True))
-        graph = self._graph or self._recipe.core_graph_for(arrays)[0]
-        return dict(zip(graph.results, graph.evaluate([*arrays.values(), *initial_state(graph, arrays)]), strict=False))
 
 
 def _check_storage(weights: str) -> None:

@@ -81,7 +81,7 @@ def test_changed_external_data_misses(compiled, monkeypatch):
 
 
 def test_each_cut_transform_and_option_has_its_own_entry(compiled, monkeypatch):
-    monkeypatch.setattr("rillet.model.usable_cores", lambda: 2)
+    monkeypatch.setattr("rillet.driver.programs.usable_cores", lambda: 2)
     both = {"outputs": ["product", "y"]}
     for _ in range(2):
         model = rillet.load("m.onnx")
@@ -99,7 +99,7 @@ def test_each_cut_transform_and_option_has_its_own_entry(compiled, monkeypatch):
 def test_another_target_misses(compiled, monkeypatch):
     rillet.load("m.onnx").compile()
     same_name = replace(host_target(), features=f"{host_target().features},-adx")
-    monkeypatch.setattr("rillet.model.host_target", lambda: same_name)
+    monkeypatch.setattr("rillet.driver.programs.host_target", lambda: same_name)
     rillet.load("m.onnx").compile()
     assert len(compiled) == 2
 

@@ -100,7 +100,7 @@ def model_of(name):
 
 
 def generated(model, target=AVX512, threads=1):
-    return pipeline.generate(model._graph, Options(target, threads))
+    return pipeline.generate(model.recipe.core_graph, Options(target, threads))
 
 
 def calls_of(result):
@@ -134,7 +134,7 @@ def test_a_product_fills_the_registers(target, tile):
 
 def test_a_program_prints_before_and_after_scheduling():
     options = Options(AVX2)
-    prepared = pipeline.run(pipeline.preparing(options), model_of("layer with its activation")._graph)
+    prepared = pipeline.run(pipeline.preparing(options), model_of("layer with its activation").recipe.core_graph)
     lowered = pipeline.lowered(prepared, options)
     before, after = program_lines(lowered), program_lines(pipeline.scheduled(lowered, uses_bands=True))
     assert before[0].startswith("for T, for 64, sum 80:") and before[3] == "    v2 = reduce add v0 v1"

@@ -82,7 +82,7 @@ def visited(tmp_path_factory):
     denoiser = runpy.run_path(str(folder / "denoise.py"))["denoiser"](folder / "gains.onnx")
     sent = visit(folder)
     assert sent["end"].startswith(b"Denoised 0.3 s")
-    return sent, denoiser._evaluate({"noisy": noisy})["clean"], denoiser.pulse("T")
+    return sent, denoiser.recipe.evaluate({"noisy": noisy})["clean"], denoiser.pulse("T")
 
 
 def test_the_page_denoises_a_chosen_file(visited):

@@ -143,7 +143,7 @@ def test_sizes_are_arguments_up_to_their_bounds(name, tmp_path):
     model, toolchain = rillet.trace(function, {"x": "B,T,f32"}), TOOLCHAINS[name].require()
     model.export(tmp_path, target=toolchain.target, bounds={"B": 3, "T": 50})
     feeds = [{"x": WEIGHTS.reshape(-1)[: b * t].reshape(b, t)} for b, t in [(3, 50), (3, 1), (1, 17), (0, 4)]]
-    wanted = [model._evaluate(fed)["y"] for fed in feeds]
+    wanted = [model.recipe.evaluate(fed)["y"] for fed in feeds]
     calls = [run_call(model, fed, [y]) for fed, y in zip(feeds, wanted, strict=True)]
     past = [("run", *sizes, *calls[0][3:]) for sizes in [(4, 1), (1, 51), (2**32, 1)]]
     results = toolchain.play(tmp_path, "model", [("init",), *past, *calls])

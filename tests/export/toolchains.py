@@ -165,7 +165,7 @@ def run_call(model, feeds, wanted):
 
 def clip_calls(pulsed, feeds, steps):
     """Calls for each whole pulse of a clip and for its end, and the outputs of a `Stream` for each."""
-    lines, stream = pulsed._graph.pulsing.inputs, pulsed._program.stream()
+    lines, stream = pulsed.recipe.core_graph.pulsing.inputs, pulsed._program.stream()
     pulses = min(feeds[name].shape[line.axis] // line.frames for name, line in lines.items())
 
     def part(start, stop=None):
@@ -179,7 +179,7 @@ def clip_calls(pulsed, feeds, steps):
         wanted.append([y.copy() for y in stream.step(part(i, i + 1)).values()])
         calls.append(run_call(pulsed, part(i, i + 1), wanted[-1]))
     assert not any(y.size for y in stream.push(part(pulses)).values())
-    rest, axes = stream.flush(), [line.axis for line in pulsed._graph.pulsing.outputs.values()]
+    rest, axes = stream.flush(), [line.axis for line in pulsed.recipe.core_graph.pulsing.outputs.values()]
     one_pulse = {
         name: np.empty([lines[name].frames if i == lines[name].axis else n for i, n in enumerate(x.shape)])
         for name, x in feeds.items()

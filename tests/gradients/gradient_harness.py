@@ -53,7 +53,7 @@ def built(function, *arrays, symbols=None):
 def gradients(model, feeds, wrt=None, seeds=None):
     """By compiled code, for incoming gradients that are ones unless given."""
     wrt = wrt or [name for name, x in feeds.items() if x.dtype.kind == "f"]
-    seeds = seeds or {name: np.ones_like(y) for name, y in model._evaluate(feeds).items() if y.dtype.kind == "f"}
+    seeds = seeds or {name: np.ones_like(y) for name, y in model.recipe.evaluate(feeds).items() if y.dtype.kind == "f"}
     results = model.vjp(wrt).compile().run(feeds | {f"grad.{name}": seed for name, seed in seeds.items()})
     return [results[f"grad.{name}"] for name in wrt]
 
@@ -61,17 +61,17 @@ def gradients(model, feeds, wrt=None, seeds=None):
 def check(model, feeds, wrt=None, *, compiled=True, prefix="grad."):
     """Each gradient is probed at single elements, and along a direction that moves them all. Gives the vjp's run."""
     wrt = wrt or [name for name, x in feeds.items() if x.dtype.kind == "f"]
-    random, forward = np.random.default_rng(0), model._evaluate(feeds)
+    random, forward = np.random.default_rng(0), model.recipe.evaluate(feeds)
     seeds = {name: random.standard_normal(y.shape) for name, y in forward.items() if y.dtype.kind == "f"}
     differentiated, fed = model.vjp(wrt), feeds | {prefix + name: seed for name, seed in seeds.items()}
-    runs = [differentiated._evaluate(fed)]
+    runs = [differentiated.recipe.evaluate(fed)]
     if compiled:
         program = differentiated.compile()
         runs.append(program.run(fed))
         assert not program.host_ops or model.compile().host_ops
 
     def loss(name, x):
-        outputs = model._evaluate(feeds | {name: x})
+        outputs = model.recipe.evaluate(feeds | {name: x})
         return sum(np.vdot(outputs[output], seed) for output, seed in seeds.items())
 
     for name in wrt:

@@ -43,7 +43,9 @@ def test_both_directions_natively(kind):
 @pytest.mark.parametrize("kind", GATES)
 def test_a_layer_runs_once_each_way_and_weight_gradients_stay_outside(kind):
     model, _ = recurrent(kind, batch=1, free=(0,))
-    forward, backward = (step.op for step in model.vjp(["a", "b", "c"])._graph.nodes if isinstance(step.op, Scan))
+    forward, backward = (
+        step.op for step in model.vjp(["a", "b", "c"]).recipe.core_graph.nodes if isinstance(step.op, Scan)
+    )
     assert (forward.reverse, backward.reverse) == (False, True)
     products = [[step for step in op.body.nodes if isinstance(step.op, Einsum)] for op in (forward, backward)]
     assert len(products[0]) == len(products[1])

@@ -111,7 +111,7 @@ def test_convolutions(case, is_fixed, compiled):
     weights, call = noise(groups * filters, depth, *kernel, seed=1), f"Conv<{attributes}, pads={pads}>(a, c, b)"
     arrays = (x, noise(groups * filters), *([] if is_fixed else [weights]))
     model, _ = check(*node(call, *arrays, free=free, **{"c": weights} if is_fixed else {}), compiled=compiled)
-    assert not any(isinstance(step.op, Scatter) for step in model._graph.nodes)
+    assert not any(isinstance(step.op, Scatter) for step in model.recipe.core_graph.nodes)
 
 
 @settings(max_examples=25)
@@ -127,7 +127,7 @@ def test_transposed_convolutions(case, compiled):
 def test_a_convolution_stores_nothing_for_each_tap(attributes):
     depth = 8 // int(attributes.partition("group=")[2] or 1)
     model, feeds = node(f"Conv<{attributes}>(a, b)", noise(1, 8, 20, 20), noise(8, depth, 5, 5))
-    computed = [step.output for step in model.vjp(["a", "b"])._graph.nodes if "view" not in step.op.families]
+    computed = [step.output for step in model.vjp(["a", "b"]).recipe.core_graph.nodes if "view" not in step.op.families]
     assert max(wire.size for wire in computed) < 3 * feeds["a"].size
 
 
@@ -158,7 +158,7 @@ def test_contractions(data):
 
 def test_a_tensor_times_itself():
     model, _ = check(*built(lambda a: f.matmul(a, a) * a * a, noise(3, 3)))
-    assert sum(isinstance(step.op, Einsum) for step in model._graph.nodes) == 3
+    assert sum(isinstance(step.op, Einsum) for step in model.recipe.core_graph.nodes) == 3
 
 
 @pytest.mark.parametrize("combiner", ["add", "mul", "max", "min"])

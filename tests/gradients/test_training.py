@@ -67,7 +67,7 @@ def test_a_weight_that_is_folded_away_has_a_gradient(name):
     """The loss is quadratic in each, so a wide central difference is exact."""
     direction = noise(*WEIGHTS[name].shape, seed=5).astype(np.float32)
     ends = [by_onnxruntime(network(**{name: WEIGHTS[name] + side * direction}), FEEDS)["y"] for side in (1, -1)]
-    grad = rillet.load(network()).vjp([name])._evaluate(SEEDED)[f"grad.{name}"]
+    grad = rillet.load(network()).vjp([name]).recipe.evaluate(SEEDED)[f"grad.{name}"]
     assert np.vdot(grad, direction) == pytest.approx(np.vdot(ends[0] - ends[1], SEEDED["grad.y"]) / 2, rel=1e-4)
 
 
@@ -86,7 +86,7 @@ def test_weights_are_read_fed_and_set(tmp_path):
     tuned = model.with_weights({"w": given})
     given[...] = 0
     np.testing.assert_array_equal(tuned.weights["w"], new)
-    assert len(tuned._graph.nodes) == len(model._graph.nodes)
+    assert len(tuned.recipe.core_graph.nodes) == len(model.recipe.core_graph.nodes)
     tuned.save(tmp_path / "tuned.onnx")
     assert_alike(by_onnxruntime(tmp_path / "tuned.onnx", FEEDS), expected)
     assert_alike(tuned(FEEDS), expected)
@@ -96,7 +96,7 @@ def test_weights_are_read_fed_and_set(tmp_path):
 
 def test_the_steps_commute():
     model, new = rillet.load(network()), {"w": WEIGHTS["w"] * 2, "scale": WEIGHTS["scale"] + 1}
-    expected = rillet.load(network(**new)).vjp(["w"])._evaluate(SEEDED)
+    expected = rillet.load(network(**new)).vjp(["w"]).recipe.evaluate(SEEDED)
     for variant in (
         model.with_weights(new).vjp(["w"]),
         model.vjp(["w"]).with_weights(new),
@@ -104,7 +104,7 @@ def test_the_steps_commute():
         model.with_weights({"w": WEIGHTS["w"] * 0}).with_weights(new).vjp(["w"]),
         model.with_weights(new | {"idle": FEEDS["idle"]}).weights_as_inputs(["idle"]).vjp(["w"]),
     ):
-        assert_alike(variant._evaluate(SEEDED), expected)
+        assert_alike(variant.recipe.evaluate(SEEDED), expected)
 
 
 def test_a_cached_gradient_needs_no_parsing(monkeypatch):
@@ -140,8 +140,8 @@ def test_a_saved_gradient_runs_in_onnxruntime(tmp_path):
     model = rillet.load(parse(text, **{name: np.float32(x) for name, x in weights.items()})).vjp(["x", *weights])
     feeds = {"x": np.float32(noise(4, 1, 2)), "grad.y": np.float32(noise(4, 2, 1, 1))}
     model.save(tmp_path / "gradient.onnx")
-    assert_alike(by_onnxruntime(tmp_path / "gradient.onnx", feeds), model._evaluate(feeds))
-    assert_alike(rillet.load(tmp_path / "gradient.onnx")._evaluate(feeds), model._evaluate(feeds))
+    assert_alike(by_onnxruntime(tmp_path / "gradient.onnx", feeds), model.recipe.evaluate(feeds))
+    assert_alike(rillet.load(tmp_path / "gradient.onnx").recipe.evaluate(feeds), model.recipe.evaluate(feeds))
 
 
 @pytest.mark.parametrize(
@@ -219,5 +219,6 @@ def test_the_benchmark_checks_what_it_times(tmp_path, capsys, monkeypatch):
     assert "| x, w | 1 | 2 | 2.0 |" in capsys.readouterr().out
     model, seeds = rillet.load(network()), {"y": SEEDED["grad.y"]}
     assert (
-        benchmark.directional_error(model, FEEDS, seeds, {"x": model.vjp(["x"])._evaluate(SEEDED)["grad.x"] * 2}) > 0.01
+        benchmark.directional_error(model, FEEDS, seeds, {"x": model.vjp(["x"]).recipe.evaluate(SEEDED)["grad.x"] * 2})
+        > 0.01
     )

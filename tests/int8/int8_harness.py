@@ -39,7 +39,7 @@ def relative_error(got, wanted):
 
 
 def operators(model):
-    return [node.op for node in model._graph.walk()]
+    return [node.op for node in model.recipe.core_graph.walk()]
 
 
 def assert_weights_are_bytes(model):

@@ -27,7 +27,7 @@ from rillet.target.processors import Target
 
 def on_every_target(model, feeds, monkeypatch):
     """The outputs, which NumPy and each target must give bit for bit."""
-    wanted = model._evaluate(feeds)
+    wanted = model.recipe.evaluate(feeds)
     for target in runnable_targets():
         monkeypatch.setenv("RILLET_CPU", target)
         program = model.compile()
@@ -58,7 +58,7 @@ def test_a_network_that_onnxruntime_quantized(form, activations, tmp_path, monke
     )
     model = rillet.load(path, inputs={"x": "2,3,11,9"})
     assert_weights_are_bytes(model)
-    assert all(node.output.dtype.kind != "f" for node in model._graph.walk() if isinstance(node.op, Reduce))
+    assert all(node.output.dtype.kind != "f" for node in model.recipe.core_graph.walk() if isinstance(node.op, Reduce))
     outputs = on_every_target(model, feeds, monkeypatch)
     for name, wanted in by_onnxruntime(path, feeds).items():
         assert relative_error(outputs[name], wanted) < 0.01
@@ -78,8 +78,8 @@ def test_rounding_straight_to_what_a_dot_instruction_takes(operand, stored, monk
         q = QuantizeLinear(x, s, z)  y = QLinearConv<pads=[1,1]>(q, s, z, w, ws, wz, s, z, b) }}"""
     constants = {"s": np.float32(0.02), "z": np.array(90, stored), "ws": np.float32(0.001), "wz": np.int8(0)}
     model = rillet.load(parse(text, w=codes(5, 18, 3, dtype=np.int8), b=codes(5, dtype=np.int32) * 9, **constants))
-    executable, x = executable_of(model._graph, Options(host_target())), noise(1, 18, 9)
-    np.testing.assert_equal(executable.run([x], executable.sizing((x.shape,))), model._evaluate({"x": x}))
+    executable, x = executable_of(model.recipe.core_graph, Options(host_target())), noise(1, 18, 9)
+    np.testing.assert_equal(executable.run([x], executable.sizing((x.shape,))), model.recipe.evaluate({"x": x}))
 
 
 @pytest.mark.parametrize("weight", [127, -128, 64, 65])

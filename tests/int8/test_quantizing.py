@@ -44,7 +44,7 @@ def test_the_result_runs_streams_and_saves(model, activations, kinds, tmp_path):
     loaded = rillet.load(path)
     assert_weights_are_bytes(loaded)
     assert path.stat().st_size < 0.45 * speech().ByteSize()
-    for other in quantized._evaluate(CLIPS[0]), by_onnxruntime(path, CLIPS[0]), loaded._evaluate(CLIPS[0]):
+    for other in quantized.recipe.evaluate(CLIPS[0]), by_onnxruntime(path, CLIPS[0]), loaded.recipe.evaluate(CLIPS[0]):
         assert relative_error(other["y"], y) < 0.005
     (fused,) = onnxruntime.InferenceSession(path).run(None, CLIPS[0])
     assert relative_error(fused, exact) < 0.05
@@ -63,7 +63,7 @@ def test_a_vision_network_at_another_size(tmp_path):
     quantized = rillet.load(vision()).quantize([{"x": noise(4, 3, 12, 12)}])
     quantized.save(tmp_path / "m.onnx")
     feeds = {"x": noise(1, 3, 7, 10)}
-    saved, got = by_onnxruntime(tmp_path / "m.onnx", feeds), quantized._evaluate(feeds)
+    saved, got = by_onnxruntime(tmp_path / "m.onnx", feeds), quantized.recipe.evaluate(feeds)
     for name, wanted in by_onnxruntime(vision(), feeds).items():
         assert relative_error(got[name], wanted) < 0.04
         assert relative_error(got[name], saved[name]) < 0.005
@@ -88,7 +88,10 @@ def test_a_large_table_is_kept_in_bytes():
     model = rillet.load(parse("g (int64[N] ids) => (float[N,64] y) { y = Gather(table, ids) }", table=table))
     quantized, ids = model.quantize([{"ids": [1, 2]}]), np.array([0, 500, 1023])
     assert all(
-        wire.value.nbytes <= table.size for n in quantized._graph.nodes for wire in n.inputs if wire.value is not None
+        wire.value.nbytes <= table.size
+        for n in quantized.recipe.core_graph.nodes
+        for wire in n.inputs
+        if wire.value is not None
     )
     assert max(map(relative_error, quantized(ids)["y"], table[ids])) < 0.01
 
@@ -96,7 +99,7 @@ def test_a_large_table_is_kept_in_bytes():
 @pytest.mark.parametrize("level", [0, 1e-38, 3])
 def test_constant_samples_give_sound_scales(model, level):
     quantized = model.quantize([{"x": np.full((1, 20, 5), level, np.float32)}])
-    assert np.isfinite(quantized._evaluate(CLIPS[0])["y"]).all()
+    assert np.isfinite(quantized.recipe.evaluate(CLIPS[0])["y"]).all()
     assert quantized.quantization.layers[0].activations == ("static" if level == 3 else "float")
 
 
@@ -130,8 +133,10 @@ def test_the_order_of_transforms(model):
 
 def test_a_result_is_told_apart_by_its_samples_and_pickles(model):
     first, second = (model.quantize([clip]) for clip in CLIPS[:2])
-    assert first._recipe.key != second._recipe.key
-    np.testing.assert_equal(pickle.loads(pickle.dumps(first))._evaluate(CLIPS[0]), first._evaluate(CLIPS[0]))
+    assert first.recipe.key != second.recipe.key
+    np.testing.assert_equal(
+        pickle.loads(pickle.dumps(first)).recipe.evaluate(CLIPS[0]), first.recipe.evaluate(CLIPS[0])
+    )
 
 
 def test_the_command(tmp_path, monkeypatch, capsys):

@@ -54,7 +54,7 @@ def write_files(folder):
     (folder / "samples").mkdir()
     for name in ("feeds.npz", "samples/a.npz", "samples/b.npz"):
         np.savez(folder / name, feat=feat)
-    np.savez(folder / "expected.npz", **rillet.load(folder / "enc.onnx")._evaluate({"feat": feat}))
+    np.savez(folder / "expected.npz", **rillet.load(folder / "enc.onnx").recipe.evaluate({"feat": feat}))
     soundfile.write(folder / "noisy.wav", 0.1 * normal(160), 16000)
 
 

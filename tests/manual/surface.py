@@ -21,11 +21,13 @@ INTERNAL = {
         pulsing readers results scope sizes_of states validation walk with_sizes""",
     "Journal": "is_full last_patch",
     "MiniOp": "has_poles on_sizes signature",
+    "Model": "recipe",
     "Node": "depth rebuilt serial symbols",
     "Op": "binds bound_sizes eval_sizes free_symbols is_foldable overlaps with_sizes",
     "Operator": "attributes_for backward_function build checked_gradients function",
     "PartialFact": "completed",
     "Platform": "hardware",
+    "Program": "executable_for general",
     "Reads": "is_same_position",
     "Rules": "apply matching table",
     "Wire": "axes axis narrow pick reduce slice slot symbolic_value with_rank",
@@ -60,7 +62,7 @@ def _samples():
     platform = rillet.Platform.load("raspberry-pi-5")
     cost, estimate = model.cost(T=2), model.estimate(platform, T=2)
     report = model.quantize([{"x": weights}]).quantization
-    (node,) = {wire.producer for wire in model._graph.outputs}
+    (node,) = {wire.producer for wire in model.recipe.core_graph.outputs}
     yield from (model, model.inputs["x"], rillet.graph.PartialFact(None, None), program, program.stream())
     yield from (cost, cost.known, estimate, estimate.nodes[0], report, report.layers[0], platform)
     yield from (rillet.op("acme::Same")(lambda x: x), rillet.extend.Rules(), rillet.extend.Journal())

@@ -156,7 +156,7 @@ def test_a_run_can_be_interrupted_anywhere(hook, error, count):
     short, long = part(0, 20), part(0, 200)
     wanted = [program.run(short), program.run(long)]
     for moment in itertools.count():
-        program._general.release_memory()
+        program.general.release_memory()
         program.run(short)
         if not interrupted((program.run, long), moment, hook, error, "rillet"):
             break

@@ -48,7 +48,7 @@ def test_a_program_gives_back_a_large_arena(text, request):
 
 def test_the_arenas_of_other_threads_go_too(request):
     program = compiled(SUMS, zero=0)
-    idle, held = program._general._idle, request.getfixturevalue("held")
+    idle, held = program.general._idle, request.getfixturevalue("held")
     program.run(ones(HUGE))
     first = idle.pop()  # as a thread does for the length of its run
     program.run(ones(5))

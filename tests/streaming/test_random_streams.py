@@ -53,7 +53,7 @@ class Trial:
         """onnxruntime mishandles empty tensors, so the oracle is rillet's NumPy evaluation of the whole clip."""
         clip = self.net.cut(self.clip, 0, steps)
         try:
-            wanted = self.model._evaluate(clip)
+            wanted = self.model.recipe.evaluate(clip)
         except rillet.InputError:
             with pytest.raises(rillet.InputError, match="cannot end here"):
                 self.pushed(program, clip, steps)
@@ -84,7 +84,7 @@ class Trial:
             yield self.whole(clip), 0
         for end in range(steps, min(steps + self.size + 1, self.steps)):
             try:
-                yield self.model._evaluate(self.net.cut(self.clip, 0, end)), 2e-5
+                yield self.model.recipe.evaluate(self.net.cut(self.clip, 0, end)), 2e-5
             except rillet.InputError:
                 continue
 

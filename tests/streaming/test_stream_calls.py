@@ -219,7 +219,7 @@ def test_feedback_refuses_pairs_that_do_not_fit(pairs, message):
 def test_a_step_calls_nothing_outside_its_own_code():
     """So it can neither allocate nor lock. LLVM's intrinsics are instructions, and a system call would be inline."""
     pulsed = rillet.load(FILE).pulse("T")
-    generated = generate(pulsed._graph, Options(host_target()))
+    generated = generate(pulsed.recipe.core_graph, Options(host_target()))
     declared = [name for name, text in generated.module.declarations.items() if text.startswith("declare")]
     assert declared and all(name.startswith("llvm.") for name in declared)
     assert not any(word in str(generated.module) for word in ("syscall", "svc ", "atomic", "cmpxchg", "llvm.mem"))

@@ -102,7 +102,7 @@ def test_only_the_names_of_inputs_and_outputs_must_be_utf8(name):
     content = parsed(text).SerializeToString().replace(name.encode(), name[:-1].encode() + b"\xe9")
     if name in ("frames", "hidden"):
         assert (model := rillet.load(content))([-1.0, 2.0])["result"].tolist() == [1, 2]
-        assert all(isinstance(node.origin, str) for node in model._graph.nodes)
+        assert all(isinstance(node.origin, str) for node in model.recipe.core_graph.nodes)
     else:
         with pytest.raises(rillet.LoadError, match="not UTF-8"):
             rillet.load(content)

@@ -187,7 +187,7 @@ def test_a_mistyped_limit_is_refused(setting, monkeypatch):
 def test_what_is_not_folded_is_computed(monkeypatch):
     monkeypatch.setenv("RILLET_LIMITS", "folded_elements=1000")
     model = rillet.load(chain(14, "Concat<axis=0>(V, V)", first="Neg(c)", last="Add(V, x)", c=np.float32([1, 2])))
-    assert sum(node.op.value.size for node in model._graph.nodes if isinstance(node.op, Constant)) < 1 << 15
+    assert sum(node.op.value.size for node in model.recipe.core_graph.nodes if isinstance(node.op, Constant)) < 1 << 15
     assert model(ONE)["y"].tolist() == [0, -1] * (1 << 14)
 
 
@@ -213,8 +213,8 @@ def test_a_chain_of_ten_thousand_nodes(tmp_path):
 
     as_graph = rillet.extend.rewrite(model, rillet.extend.Rules())  # which pickles its nodes, and no file
     twin = pickle.loads(pickle.dumps(as_graph))
-    np.testing.assert_array_equal(twin._recipe._made.evaluate([x])[0], expected)
-    first = weakref.ref(model._graph.nodes[0])
+    np.testing.assert_array_equal(twin.recipe._made.evaluate([x])[0], expected)
+    first = weakref.ref(model.recipe.core_graph.nodes[0])
     del model, as_graph, twin
     gc.collect()
     assert first() is None
@@ -224,7 +224,7 @@ def test_a_backward_that_calls_its_operator_does_not_nest_for_ever():
     grow = rillet.op("local::Grow")(lambda x: np.exp(x))
     grow.backward(lambda grad, x: grad * grow(x))
     model = rillet.trace(lambda x: {"y": grow(x)}, {"x": "1,f32"})
-    assert len(list(model._recipe.graph.walk())) < 30
+    assert len(list(model.recipe.graph.walk())) < 30
     np.testing.assert_allclose(model.vjp(["x"])(ONE, ONE)["grad.x"], np.e, rtol=1e-6)
 
 

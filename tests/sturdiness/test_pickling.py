@@ -111,7 +111,9 @@ def test_every_recipe_travels(tmp_path):
 def test_an_unpickled_graph_can_be_transformed():
     model = rillet.trace(lambda x: {"y": np.cumsum(x @ WEIGHTS * 2 * 3, 0)}, {"x": "T,64,f32"})
     twin = pickle.loads(pickle.dumps(model))
-    assert [node.op.name for node in twin._graph.nodes] == [node.op.name for node in model._graph.nodes]
+    assert [node.op.name for node in twin.recipe.core_graph.nodes] == [
+        node.op.name for node in model.recipe.core_graph.nodes
+    ]
     near, far = (each.pulse("T", 2).compile().stream() for each in (model, twin))
     first = near.push({"x": X["x"][:4]})["y"]
     far.restore(pickle.loads(pickle.dumps(near.snapshot())))

@@ -94,7 +94,7 @@ def test_idle_workers_use_no_cpu():
 
 def test_a_dropped_program_frees_its_code_and_memory_at_once():
     check(program := compiled())
-    executable = program._general
+    executable = program.general
     engine, held = executable.library._engine, (executable.weights, executable._idle[0].arena)
     arrays = [weakref.ref(x) for x in held]
     gc.disable()
@@ -112,7 +112,7 @@ def test_a_compiled_model_keeps_one_copy_of_heavy_weights(transform, tmp_path, m
     wide = np.tile(WEIGHTS * 2049, (1, 1100))  # more bits than float16 has, so they are stored whole
     (path := tmp_path / "wide.onnx").write_bytes(parsed(LAYER, w=wide).SerializeToString())
     model = transform(loaded := rillet.load(path))
-    nodes = [weakref.ref(node) for each in (loaded, model) for node in each._graph.nodes]
+    nodes = [weakref.ref(node) for each in (loaded, model) for node in each.recipe.core_graph.nodes]
     program = model.compile()
     assert not any(node() for node in nodes)
     path.unlink()

@@ -42,7 +42,7 @@ def recurrence(x):
 
 def test_a_counted_loop_is_a_scan_with_only_the_states_product_inside():
     model = recurrent_graph().load("y")
-    (scan,) = (node.op for node in model._graph.nodes if isinstance(node.op, Scan))
+    (scan,) = (node.op for node in model.recipe.core_graph.nodes if isinstance(node.op, Scan))
     inside = [node for node in scan.body.nodes if isinstance(node.op, Einsum | Gather | Concat)]
     assert [node.inputs[1].shape for node in inside] == [(4, 4)]
     program = model.compile()
@@ -105,14 +105,14 @@ def test_a_merge_tells_which_side_it_took():
     g = Builder()
     g.cond(g.input("p", (), BOOL), g.Neg, g.Exp, g.input("x", (2,)), name="m")
     model = g.load("m", "m:1")
-    assert [model._evaluate({"p": p, "x": normal(2)})["m:1"] for p in (False, True)] == [0, 1]
+    assert [model.recipe.evaluate({"p": p, "x": normal(2)})["m:1"] for p in (False, True)] == [0, 1]
 
 
 def test_a_dead_branch_need_not_fit_the_shapes():
     g = Builder()
     training = g.PlaceholderWithDefault(False, dtype=BOOL, shape=())
     g.cond(training, lambda x: g.MatMul(x, normal(5, 5)), g.Neg, g.input("x", (2, 3)), name="y")
-    np.testing.assert_array_equal(g.load("y")._evaluate({"x": normal(2, 3)})["y"], -normal(2, 3))
+    np.testing.assert_array_equal(g.load("y").recipe.evaluate({"x": normal(2, 3)})["y"], -normal(2, 3))
 
 
 def test_assigned_variables_are_state_and_the_others_are_weights():
@@ -125,7 +125,7 @@ def test_assigned_variables_are_state_and_the_others_are_weights():
     stream = program.stream()
     assert [stream.step(feeds)["y"].tolist() for _ in range(2)] == [[4, 5], [7, 8]]
     assert [program.run(feeds)["y"].tolist() for _ in range(2)] == [[4, 5], [4, 5]]
-    assert [state.name for state in model._graph.states] == ["total"]
+    assert [state.name for state in model.recipe.core_graph.states] == ["total"]
 
 
 def test_a_variable_with_no_value_is_refused():

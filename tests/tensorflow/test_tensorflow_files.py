@@ -33,7 +33,7 @@ def test_binary_and_text_are_told_by_their_content(tmp_path, encoding):
     graph = dense_graph().graph
     text = f"# a comment\n{graph}".replace("\n", "\r\n")
     (tmp_path / "model").write_bytes(text.encode(encoding) if encoding else graph.SerializeToString())
-    y = rillet.load(tmp_path / "model")._evaluate({"x": normal(4, 3)})["y"]
+    y = rillet.load(tmp_path / "model").recipe.evaluate({"x": normal(4, 3)})["y"]
     np.testing.assert_allclose(y, dense(normal(4, 3)), atol=1e-6)
 
 
@@ -108,7 +108,7 @@ def test_a_wav_decoder_becomes_the_inputs():
 def test_weights_have_gradients():
     g = Builder()
     g.MatMul(g.input("x", (4, 3)), g.constant(normal(3, 2), name="w"), name="y")
-    found = g.load().vjp(wrt=["w"])._evaluate({"x": normal(4, 3), "grad.y": normal(4, 2)})
+    found = g.load().vjp(wrt=["w"]).recipe.evaluate({"x": normal(4, 3), "grad.y": normal(4, 2)})
     np.testing.assert_allclose(found["grad.w"], normal(4, 3).T @ normal(4, 2), atol=1e-5)
 
 
@@ -117,8 +117,8 @@ def test_signatures_and_their_keys():
     model = rillet.load(SAVED)
     assert (list(model.inputs), list(model.outputs)) == (["x"], ["y"])
     for name in ("x", "serving_default_x", "serving_default_x:0"):
-        assert model._evaluate({name: x})["y"].tolist() == [3, 10]
-    assert rillet.load(SAVED, outputs=["shifted/y"])._evaluate({"x": x})["shifted/y"].tolist() == [4, 7]
+        assert model.recipe.evaluate({name: x})["y"].tolist() == [3, 10]
+    assert rillet.load(SAVED, outputs=["shifted/y"]).recipe.evaluate({"x": x})["shifted/y"].tolist() == [4, 7]
 
 
 @pytest.mark.parametrize("file", ["variables.index", "variables.data-00000-of-00001"])

@@ -49,7 +49,7 @@ def assert_replays(run, model, runs):
 def test_operators(name):
     graph, runs = OPERATORS[name]
     model = loaded(graph, runs)
-    assert_replays(model._evaluate, model, runs)
+    assert_replays(model.recipe.evaluate, model, runs)
 
 
 @pytest.mark.parametrize("name", CONTROL)

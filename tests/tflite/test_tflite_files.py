@@ -105,7 +105,7 @@ def test_a_cut_keeps_only_the_variables_that_it_reads():
     content, runs = CASES["variables"]
     for name, fact in rillet.load(content).outputs.items():
         model = rillet.load(content, outputs=[name])
-        assert [state.initial.shape for state in model._recipe.graph.states] == [(2, 3) if fact.shape else ()]
+        assert [state.initial.shape for state in model.recipe.graph.states] == [(2, 3) if fact.shape else ()]
         stream = model.compile().stream()
         for tensors in runs:
             got = stream.step({feed: tensors[feed] for feed in model.inputs})

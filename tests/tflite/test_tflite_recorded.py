@@ -51,7 +51,7 @@ def assert_replays(call, model, case):
 @pytest.mark.parametrize("case", CASES)
 def test_successive_calls_in_numpy(case):
     model = rillet.load(CASES[case][0])
-    graph = model._recipe.graph
+    graph = model.recipe.graph
     carried = [state.initial for state in graph.states]
 
     def step(feeds):
@@ -80,6 +80,6 @@ def test_a_stream_carries_the_state_until_it_is_reset(case):
 
 
 def test_a_list_that_a_loop_fills_is_stacked():
-    graph = rillet.load(CASES["gru_float32"][0])._recipe.graph
+    graph = rillet.load(CASES["gru_float32"][0]).recipe.graph
     (scan,) = (node.op for node in graph.nodes if node.op.nested_graphs)
     assert [wire.shape for wire in scan.body.outputs] == [(1, 32)] * len(scan.body.outputs)

@@ -47,5 +47,5 @@ def check(function, arrays, symbols=None, *, compiled=False, what=""):
     if compiled:
         program = model.compile()
         assert program.host_ops == []
-    results = program.run(arrays) if compiled else model._evaluate(arrays)
+    results = program.run(arrays) if compiled else model.recipe.evaluate(arrays)
     assert_same(list(results.values()), on_plain_arrays(function, arrays), what)

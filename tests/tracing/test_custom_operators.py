@@ -27,7 +27,7 @@ def test_a_node_of_a_file_runs_and_streams():
 
 
 def test_it_joins_the_kernel_of_the_convolution():
-    steps = generate(rillet.load(vocoder(), ops=[snake])._graph, Options(host_target(), 1)).program.steps
+    steps = generate(rillet.load(vocoder(), ops=[snake]).recipe.core_graph, Options(host_target(), 1)).program.steps
     kernels = [set(step.origins) for step in steps if isinstance(step, Call)]
     assert [origins for origins in kernels if "snake" in origins] == [{"conv", "snake"}]
 

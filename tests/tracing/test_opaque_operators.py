@@ -32,7 +32,7 @@ def test_it_runs_on_the_host_and_has_a_cost():
     model, x = rillet.load(one_node("Sort<axis = 0>"), ops=[sorter()]), normal(5, 3)
     assert model.compile().host_ops == ["mine"]
     assert_close(model(x)["y"], np.sort(x, 0))
-    assert str(model._graph.cost().compares) == "6*T"
+    assert str(model.recipe.core_graph.cost().compares) == "6*T"
     assert_close(sorter()(x), np.sort(x))
     rillet.check_op(sorter(), x)
 

@@ -29,7 +29,7 @@ _compiled = set()
 def load_and_run(data):
     model, chance = rillet.load(data), random.Random(zlib.crc32(data))
     repr(model)
-    meaning = Digest(model._graph).fingerprint if model._graph else data
+    meaning = Digest(model.recipe.core_graph).fingerprint if model.recipe.core_graph else data
     if meaning in _compiled:  # many changes make no difference, and compiling is most of the time
         return
     _compiled.add(meaning)

@@ -6,12 +6,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from rillet.cli import terminal
-from rillet.codegen.options import Options
+from rillet.driver.programs import host_options
 from rillet.graph import Array
 from rillet.inspection.profile import KernelTime, Peak, measure_peak, profile
 from rillet.model import Model
 from rillet.runtime.program import Program
-from rillet.target.host import host_target
 
 _GIGA = 1e9
 
@@ -27,12 +26,12 @@ class Profile:
     def measure(
         cls, model: Model, program: Program, feeds: Mapping[str, Array], threads: int, weights: str, seconds: float
     ) -> Profile:
-        """Of the code that `program` runs for these feeds, compiled again with a timer around each kernel."""
-        arrays, target = list(feeds.values()), host_target()
-        executable, _ = program._choose(arrays)
-        graph = (executable is program._general and model._graph) or model._recipe.core_graph_for(feeds)[0]
-        kernels = profile(graph, Options(target, threads, weights=weights), arrays, seconds)
-        core = measure_peak(target)
+        """Profile the code that `program` runs for these feeds, compiled again with a timer around each kernel."""
+        arrays, options = list(feeds.values()), host_options(threads, weights)
+        executable, _ = program.executable_for(arrays)
+        graph = (executable is program.general and model.recipe.core_graph) or model.recipe.core_graph_for(feeds)[0]
+        kernels = profile(graph, options, arrays, seconds)
+        core = measure_peak(options.target)
         peak = Peak(core.operations * executable.interface.threads, core.bytes * executable.interface.threads)
         return cls(sorted(kernels, key=lambda kernel: -kernel.seconds), peak, executable.host_ops)
 

@@ -117,13 +117,13 @@ def _feed_files(feeds: Sequence[str] | None, inputs: Collection[str]) -> Iterato
 
 def file_of(loaded: Model) -> FromFile:
     """The recipe of a model that came straight from `load_model`."""
-    assert isinstance(loaded._recipe, FromFile)
-    return loaded._recipe
+    assert isinstance(loaded.recipe, FromFile)
+    return loaded.recipe
 
 
 def with_state(model: Model, along: str | None, size: int | None, feedback: Sequence[str] | None) -> Model:
     """The model as `--along`, `--pulse` and `--feedback` make it. One that is pulsed already must agree with them."""
-    pairs, pulsing = assignments(feedback, "--feedback", "cache_out=cache"), model._recipe.signature.pulsing
+    pairs, pulsing = assignments(feedback, "--feedback", "cache_out=cache"), model.recipe.signature.pulsing
     if pairs and along is not None:
         raise InputError("--along streams a whole-clip model, and --feedback one streamed by hand. Keep one.")
     if pulsing and (along not in (None, pulsing.symbol) or size not in (None, pulsing.size)):

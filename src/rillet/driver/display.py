@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import html
 
-from rillet.driver.recipes import Facts, Signature
+from rillet.driver.recipes.recipe import Facts, Signature
 
 _MOST_SHOWN = 8
 _WIDEST = 120

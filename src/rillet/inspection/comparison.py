@@ -27,9 +27,9 @@ class Foreign:
 
     name: str
     outputs: Tensors
-    """Those that it has."""
+    """The model's outputs, or as many of them as it has."""
     tensors: Callable[[], Tensors]
-    """With the inner tensors that it has too, by the file's names."""
+    """Gives the outputs and any inner tensors, by the file's names."""
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Verdict:
 
     @property
     def differs(self) -> bool:
-        """If not, what there is to explain is a wrong kernel behind a random output."""
+        """Whether an output differs. If none does, `explain` is about a wrong kernel behind a random output."""
         return any(gap and gap.beyond for gap in self.gaps.values())
 
 
@@ -85,15 +85,15 @@ class Comparison:
                 return self._diagnose(route, symptom)
             theirs = foreign.tensors()
             exposed = route.imported if theirs.keys() <= route.imported.results.keys() else None
-            exposed = exposed or imported(cut(list(theirs))._recipe, self._feeds)
+            exposed = exposed or imported(cut(list(theirs)).recipe, self._feeds)
             return blame_import(exposed, self._feeds, theirs, foreign.name)
 
         return self._verdict(route, foreign.outputs, explain)
 
     def _route(self, *, seeding: bool) -> _Route:
-        whole, graph = self._model, imported(self._model._recipe, None if self._pulsed else self._feeds)
+        whole, graph = self._model, imported(self._model.recipe, None if self._pulsed else self._feeds)
         if seeding and (fixed := seeded(graph)) is not graph:
-            from rillet.driver.recipes.traced import FromGraph  # imports the tracer, which is slow
+            from rillet.driver.recipes.traced import FromGraph  # for start-up time: it imports the tracer
 
             whole, graph = Model(FromGraph(fixed)), fixed
         return _Route(whole.pulse(*self._pulsed) if self._pulsed else whole, whole, graph, self._feeds, self._options)
@@ -115,7 +115,7 @@ class Comparison:
         return Verdict(gaps, None)
 
     def _check_kernels(self, route: _Route) -> Finding | None:
-        """All that can be checked of a random output."""
+        """Check each kernel against NumPy, which is all that can be done for a random output."""
         graph = route.imported
         for step in route.passes:
             graph = step.run(graph)
@@ -137,7 +137,7 @@ class _Route:
 
     @property
     def passes(self) -> list[Pass]:
-        pulsing = None if self.model is self.whole else self.model._recipe.signature.pulsing
+        pulsing = None if self.model is self.whole else self.model.recipe.signature.pulsing
         return passes(self.options, (pulsing.symbol, pulsing.size) if pulsing else None)
 
     @cached_property
@@ -145,7 +145,7 @@ class _Route:
         return self.model.compile(threads=self.options.threads, weights=self.options.weights)
 
     def _run(self) -> Tensors:
-        return engines.run(self._program, self.model._recipe.signature.pulsing, self.feeds)
+        return engines.run(self._program, self.model.recipe.signature.pulsing, self.feeds)
 
     @cached_property
     def outputs(self) -> Tensors:

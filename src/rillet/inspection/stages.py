@@ -11,9 +11,9 @@ import numpy as np
 from rillet.codegen.options import Options
 from rillet.driver import pipeline
 from rillet.driver.pipeline import Pass
-from rillet.driver.recipes import FromFile, Recipe, general_graph
+from rillet.driver.recipes import FromFile, Recipe
 from rillet.graph import Array, Graph, InputError, Journal, Node, scope
-from rillet.graph.facts import U64, solve_sizes
+from rillet.graph.facts import U64
 from rillet.graph.patches import journalling
 from rillet.ops import Entropy, Wire, constant
 
@@ -23,16 +23,16 @@ def is_general(recipe: Recipe, feeds: Mapping[str, Array] | None) -> bool:
     if (graph := recipe.graph) is None or feeds is None or graph.pulsing:
         return graph is not None
     try:
-        sizes = solve_sizes((name, wire.shape, feeds[name].shape) for name, wire in graph.fed.items())
+        graph.check_feeds(feeds)
     except InputError:
         return False
-    return all(guard.holds(sizes) for guard in graph.guards if guard.symbols <= sizes.keys())
+    return True
 
 
 def imported(recipe: Recipe, feeds: Mapping[str, Array] | None) -> Graph:
     """Before any rewrite. A model that is typed only by its feeds needs them."""
     assert isinstance(recipe, FromFile)
-    if is_general(recipe, feeds) and (graph := general_graph(recipe._opened())):
+    if is_general(recipe, feeds) and (graph := recipe.imported_graph()):
         return graph
     assert feeds is not None
     with journalling(Journal(limit=0)):

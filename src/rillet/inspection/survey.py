@@ -8,18 +8,16 @@ from functools import cached_property
 
 from rillet.codegen.ir.hints import SizeHints
 from rillet.codegen.ir.printer import program_lines
-from rillet.codegen.options import Options
 from rillet.driver import pipeline
 from rillet.driver.compiler import executable_of
+from rillet.driver.programs import host_options
 from rillet.estimate.cost import ModelCost, cost_of
 from rillet.estimate.sizes import TRIPS, Values
 from rillet.graph import Array, Error, Graph, dims
-from rillet.graph.facts import solve_sizes
 from rillet.inspection import stages
 from rillet.inspection.listing import Listing, list_graph, share_out_times
 from rillet.inspection.profile import profile
 from rillet.model import Model
-from rillet.target.host import host_target
 from rillet.transforms.pulse import pulse
 
 _JSON_FORMAT = 1
@@ -42,23 +40,23 @@ class Survey:
         self, loaded: Model, model: Model, stage: str, feeds: Mapping[str, Array] | None, sizes: Mapping[str, int]
     ) -> None:
         self._loaded, self.model, self.stage, self._feeds, self._given = loaded, model, stage, feeds, sizes
-        self._options = Options(host_target())
-        self._is_general = stages.is_general(model._recipe, feeds)
+        self._options = host_options()
+        self._is_general = stages.is_general(model.recipe, feeds)
         self.has_graph = self._is_general or feeds is not None
 
     @cached_property
     def _decluttered(self) -> Graph:
-        recipe = self.model._recipe
+        recipe = self.model.recipe
         return recipe.require_graph(Error, "show") if self._is_general else recipe.graph_for(self._feeds or {})[0]
 
     @cached_property
     def _core(self) -> Graph:
-        return (self._is_general and self.model._graph) or pipeline.EXPAND.run(self._decluttered)
+        return (self._is_general and self.model.recipe.core_graph) or pipeline.EXPAND.run(self._decluttered)
 
     @cached_property
     def graph(self) -> Graph:
         if self.stage == "imported":
-            return stages.imported(self._loaded._recipe, self._feeds)
+            return stages.imported(self._loaded.recipe, self._feeds)
         return self._decluttered if self.stage in ("decluttered", "pulsed") else self._prepared
 
     @cached_property
@@ -80,9 +78,7 @@ class Survey:
         own = dims.symbols_of(*(dim for shape in shapes for dim in shape))
         symbols = own.union(*(node.op.binds for node in graph.walk()))
         guessed = {name: guess(dims.symbol(name)) for name in symbols} | {TRIPS: 1}
-        fed = solve_sizes(
-            (name, wire.shape, self._feeds[name].shape) for name, wire in graph.fed.items() if self._feeds
-        )
+        fed = graph.sizes_of(self._feeds) if self._feeds else {}
         return guessed | self._sizes_in_data() | Values(self._given, own, graph).known | fed
 
     def _sizes_in_data(self) -> dict[str, int]:
@@ -122,7 +118,7 @@ class Survey:
     @cached_property
     def streaming(self) -> dict[str, Streaming]:
         """For each symbol of the inputs. A model that has state is streamed already."""
-        graph = self.model._graph
+        graph = self.model.recipe.core_graph
         if graph is None or graph.states:
             return {}
         symbols = (name for wire in graph.inputs for dim in wire.shape for name in sorted(dims.symbols_of(dim)))
@@ -137,7 +133,7 @@ class Survey:
         return {state.name: str(wire.fact) for state, wire, _ in self.graph.carried}
 
     def as_json(self) -> dict[str, object]:
-        model, pulsing = self.model, self.model._recipe.signature.pulsing
+        model, pulsing = self.model, self.model.recipe.signature.pulsing
         outputs = {name: wire.fact for name, wire in self.graph.results.items()} if self.has_graph else model.outputs
         report: dict[str, object] = {
             "format": _JSON_FORMAT,

@@ -36,7 +36,7 @@ class Program:
         bridge: Bridge,
         recompile: Callable[[], Program] | None = None,
     ) -> None:
-        self._inputs, self._general, self._specialise, self._fingerprint = inputs, general, specialise, fingerprint
+        self._inputs, self.general, self._specialise, self._fingerprint = inputs, general, specialise, fingerprint
         self._names, self._bridge, self._recompile = tuple(inputs), bridge, recompile
         self._seen: dict[Hashable, tuple[Executable, Sizing]] = {}
         self._specialised: dict[Hashable, Executable] = {}
@@ -55,7 +55,7 @@ class Program:
     @property
     def host_ops(self) -> list[str]:
         """The nodes that run in NumPy instead of native code."""
-        executables = [self._general, *self._specialised.values()]
+        executables = [self.general, *self._specialised.values()]
         return list(dict.fromkeys(name for found in executables if found for name in found.host_ops))
 
     def run(self, feeds: Mapping[str, Any]) -> dict[str, Array]:
@@ -66,23 +66,24 @@ class Program:
         if (latest := self._latest) and (arrays := self._bridge.match(feeds, latest[0], READABLE)) is not None:
             return latest[1].run(arrays, latest[2])
         arrays = conform(feeds, self._inputs)
-        executable, sizing = self._choose(arrays)
-        if executable is self._general or not self._value_inputs:
+        executable, sizing = self.executable_for(arrays)
+        if executable is self.general or not self._value_inputs:
             self._latest = specs_of(zip(self._names, arrays, strict=True)), executable, sizing
         return executable.run(arrays, sizing)
 
     def stream(self) -> Stream:
         """A new stream, at its initial state. Any number of them may share this program."""
-        return Stream(self._inputs, self._general, self._choose, self._fingerprint, self._bridge)
+        return Stream(self._inputs, self.general, self.executable_for, self._fingerprint, self._bridge)
 
-    def _choose(self, arrays: list[Array]) -> tuple[Executable, Sizing]:
+    def executable_for(self, arrays: list[Array]) -> tuple[Executable, Sizing]:
+        """The code that runs these feeds: `general` if it takes their shapes, or else code compiled for them."""
         key, shapes = tuple((x.shape, x.dtype) for x in arrays), tuple(x.shape for x in arrays)
         if chosen := self._seen.get(key):
             return chosen
         complaint = ""
-        if self._general:
+        if self.general:
             try:
-                return _remember(self._seen, key, (self._general, self._general.sizing(shapes)), _MOST_SHAPES)
+                return _remember(self._seen, key, (self.general, self.general.sizing(shapes)), _MOST_SHAPES)
             except UnsuitedSizes as error:
                 complaint = f"{error} "
         try:

@@ -45,11 +45,11 @@ def bench(
     feeds = complete_feeds(given, model.inputs, symbols)
     threads = min(threads, usable_cores())
     program = options.compile_model(model, threads, weights)
-    is_step = bool(feedback or (program._general and program._general.interface.state.layouts))
+    is_step = bool(feedback or (program.general and program.general.interface.state.layouts))
     call = partial(program.stream().step if is_step else program.run, feeds)
     with terminal.progress("Running once"):
         results = call()
-    if is_step and program._general and not program._general.interface.late:  # the outputs keep their shapes
+    if is_step and program.general and not program.general.interface.late:  # the outputs keep their shapes
         call = partial(call, results)
     latency = timing.measure(call, seconds)
     with terminal.progress("Profiling"):

@@ -14,14 +14,12 @@ import typer
 from rillet.cli import options, terminal
 from rillet.cli.io import arrays
 from rillet.cli.random_feeds import complete_feeds
-from rillet.codegen.options import Options
+from rillet.driver.programs import host_options
 from rillet.formats.common.locations import resolve
 from rillet.formats.detection import Format, format_of
 from rillet.graph import Array, InputError
 from rillet.graph.facts import is_float
 from rillet.model import Model
-from rillet.runtime.threads import usable_cores
-from rillet.target.host import host_target
 
 if TYPE_CHECKING:
     from rillet.inspection.comparison import Foreign, Verdict
@@ -65,7 +63,7 @@ def compare(
     if against == "whole" and not pulsed:
         raise InputError("--against whole needs a whole-clip model and --along, to say which size is time.")
     feeds = complete_feeds(arrays.read_feeds(files, model.inputs), model.inputs, symbols)
-    how = Options(host_target(), min(threads, usable_cores()), weights=weights.value)
+    how = host_options(threads, weights.value)
     comparison = Comparison(model, feeds, how, pulsed, tolerance)
     with terminal.progress("Comparing"):
         if against == "numpy":
@@ -133,7 +131,7 @@ def _onnxruntime(source: str, model: Model, feeds: Mapping[str, Array]) -> Forei
     assert path
     if format_of(content := path.read_bytes()) is not Format.ONNX:
         raise InputError("onnxruntime reads only ONNX. Save the other engine's outputs, and give --against FILE.npz.")
-    if model._graph and model._graph.states:
+    if model.recipe.has_state:
         raise InputError("onnxruntime cannot carry this model's state. Compare the model that it was made from.")
     settings = onnxruntime.SessionOptions()
     settings.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL

@@ -26,7 +26,7 @@ def demo() -> None:
     terminal.say(f"Compiled for any T in {terminal.duration(time.perf_counter() - started)}.")
 
     feeds = {"noisy": np.random.default_rng(0).standard_normal((1, _FRAMES, BANDS), np.float32)}
-    expected = model._evaluate(feeds)["clean"]
+    expected = model.recipe.evaluate(feeds)["clean"]
     error = _checked_error(program.run(feeds)["clean"], expected)
     terminal.say(f"On {_FRAMES} frames it matches NumPy, to {error:.1e} of the largest output.")
 
@@ -42,7 +42,7 @@ def demo() -> None:
     terminal.say(f"A step takes {step}, and the delay is {pulsed.delays['clean']} frames.")
     terminal.say()
 
-    in_numpy = timing.measure(lambda: model._evaluate(feeds), _SECONDS).p50
+    in_numpy = timing.measure(lambda: model.recipe.evaluate(feeds), _SECONDS).p50
     native = timing.measure(lambda: program.run(feeds), _SECONDS).p50
     times = {"NumPy, node by node": in_numpy, "compiled": native}
     rows = ((name, terminal.duration(seconds), f"{in_numpy / seconds:.0f}x") for name, seconds in times.items())

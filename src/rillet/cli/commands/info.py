@@ -66,12 +66,12 @@ def info(
         raise InputError(f"a model is {stage} before it is streamed. Leave out --along, --pulse and --feedback.")
     if stage in _PROGRAM_STAGES and (as_json or html or profiled):
         raise InputError(f"--stage {stage} is a program, as text. For --json, --html or --profile, use --stage fused.")
-    symbols = symbol_values(sizes)
+    symbols = options.symbol_values(sizes)
     loaded = options.load_model(source, facts, outputs, ops, feeds=files, writes=[html])
     model = options.with_state(loaded, along, size, feedback)
-    if stage is Stage.pulsed and model is loaded and not (model._graph and model._graph.states):
+    if stage is Stage.pulsed and model is loaded and not model.recipe.has_state:
         raise InputError("--stage pulsed needs --along, to say which size is time, or --feedback.")
-    needs_feeds = profiled or files or (symbols and model._graph is None)
+    needs_feeds = profiled or files or (symbols and model.recipe.core_graph is None)
     feeds = _feeds(model, files, symbols) if needs_feeds else None
     shown = stage or (Stage.decluttered if model is loaded else Stage.pulsed)
     with terminal.progress("Looking at the model"):
@@ -104,7 +104,7 @@ def describe(model: Model) -> None:
     for heading, tensors in (("input", model.inputs), ("output", model.outputs)):
         terminal.table((heading, "fact"), tensors.items())
         terminal.say()
-    if pulsing := model._recipe.signature.pulsing:
+    if pulsing := model.recipe.signature.pulsing:
         delays = ", ".join(f'{delay} of "{name}"' for name, delay in model.delays.items())
         terminal.say(f"Pulsed along {pulsing.symbol}, {pulsing.size} at a time. Frames of delay: {delays}.")
         terminal.say()
@@ -118,7 +118,7 @@ def _feeds(model: Model, files: Sequence[str] | None, sizes: dict[str, int]) -> 
 
 
 def _why_no_graph(model: Model) -> str:
-    return f"There is no graph yet: {model._recipe.why_no_graph()}. Give feeds, or say more with --input."
+    return f"There is no graph yet: {model.recipe.why_no_graph()}. Give feeds, or say more with --input."
 
 
 def _summarise(survey: Survey, timed: bool) -> None:

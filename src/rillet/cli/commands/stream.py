@@ -71,8 +71,8 @@ def stream(
     written = overwrites.STDOUT if save == PIPE else save
     loaded = options.load_model(source, facts, outputs, ops, feeds=files, writes=[written])
     model = options.with_state(loaded, along, size, feedback)
-    pulsing = model._recipe.signature.pulsing
-    if not pulsing and not feedback and not (model._graph and model._graph.states):
+    pulsing = model.recipe.signature.pulsing
+    if not pulsing and not feedback and not model.recipe.has_state:
         raise InputError(
             f"say which size is time, as in --along T, or give --feedback if this model was streamed by hand: {model}"
         )

@@ -24,7 +24,7 @@ class Track(NamedTuple):
 
 def split_feeds(model: Model, feeds: Mapping[str, Array | Sound]) -> tuple[dict[str, Clip], dict[str, Array]]:
     """Those that move through time, and those that every pulse gets."""
-    pulsing, clips, steady = model._recipe.signature.pulsing, {}, {}
+    pulsing, clips, steady = model.recipe.signature.pulsing, {}, {}
     for name, feed in feeds.items():
         fact = model.inputs.get(name)
         if fact and pulsing and (line := pulsing.inputs.get(name)):

@@ -4,19 +4,8 @@ Once the cache holds a recipe's signature, its graph is made only if something a
 imported where they are used.
 """
 
-from rillet.driver.recipes.files import FromFile, general_graph
-from rillet.driver.recipes.recipe import Facts, Recipe, Signature, Specialised, decluttered, digest_of
+from rillet.driver.recipes.files import FromFile
+from rillet.driver.recipes.recipe import Recipe, Signature
 from rillet.driver.recipes.stateful import FedBack, Pulsed
 
-__all__ = [
-    "Facts",
-    "FedBack",
-    "FromFile",
-    "Pulsed",
-    "Recipe",
-    "Signature",
-    "Specialised",
-    "decluttered",
-    "digest_of",
-    "general_graph",
-]  # fmt: skip
+__all__ = ["FedBack", "FromFile", "Pulsed", "Recipe", "Signature"]

@@ -11,20 +11,22 @@ from functools import partial
 import numpy as np
 
 from rillet.codegen.llvm.objects import compile_object
+from rillet.driver.programs import compile_recipe
+from rillet.driver.recipes.traced import FromGraph
 from rillet.estimate.cpu.fitting import describe
 from rillet.estimate.cpu.probes import build_probes
 from rillet.estimate.hardware import Hardware
 from rillet.graph import Array
 from rillet.graph.facts import F32
-from rillet.model import trace
 from rillet.runtime.linking import Library
 from rillet.support.memory import aligned_empty
 from rillet.target.host import host_target
+from rillet.tracing.functions import trace_graph
 
 _Prototype = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
 
 QUANTILE = 0.25
-"""Of each probe's times. Whatever else the machine does only ever adds to them."""
+"""The quantile that is taken of each probe's times. It is low, since whatever else runs only adds to them."""
 
 _SIZES = [round(2 ** (half / 2)) << 10 for half in range(6, 35)]  # 8 KiB to 128 MiB
 _SWEEPS = {"stream": _SIZES, "stream_out": _SIZES[::2], "stream_and_compute": _SIZES[10::4]}
@@ -66,7 +68,7 @@ class Calibration:
         return describe(self._target, {key: t for key, t in times.items() if isinstance(key, str)}, sweeps)
 
     def _time(self, name: str, memory: Array, size: int) -> float:
-        """Of one trip, after as many again to warm the caches."""
+        """The nanoseconds of one trip of a probe's loop, after a run that warms the caches."""
         probe = partial(_Prototype(self._library.address(f"probe_{name}")), memory.ctypes.data)
         memory[: _WRITTEN_BYTES // F32.itemsize] = 1
         if (name, size) not in self._trips:
@@ -103,6 +105,6 @@ def _nanoseconds(call: Callable[[], object]) -> int:
 def _trivial_call(kind: str, arrays: int) -> Callable[[], object]:
     """A call of a model that does next to nothing, with this many inputs and outputs in all."""
     feeds = {f"x{i}": np.ones(4, F32) for i in range(arrays // 2)}
-    model = trace(lambda **inputs: {f"y{name}": -x for name, x in inputs.items()}, dict.fromkeys(feeds, "4,f32"))
-    program = model.compile()
+    graph = trace_graph(lambda **xs: {f"y{name}": -x for name, x in xs.items()}, dict.fromkeys(feeds, "4,f32"))
+    program = compile_recipe(FromGraph(graph))
     return partial(program.run, feeds) if kind == "run" else partial(program.stream().step, feeds, program.run(feeds))
