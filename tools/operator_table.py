@@ -6,8 +6,7 @@ from pathlib import Path
 from onnx import defs
 
 from rillet.formats.onnx.blocks import has_body
-from rillet.formats.onnx.lookup import find_importer
-from rillet.formats.onnx.registry import all_importers
+from rillet.formats.onnx.registry import IMPORTERS
 
 PAGE = Path(__file__).parents[1] / "docs/reference/operators.md"
 MARKER = "<!-- The rest is written by `python -m tools.operator_table`. -->\n"
@@ -32,7 +31,7 @@ def _attributes(names: set[str]) -> str:
 def tables() -> str:
     schemas, rows, missing = standard_schemas(), [], []
     for name, versions in schemas.items():
-        is_imported = all(find_importer(name, schema.since_version) for schema in versions)
+        is_imported = all(IMPORTERS.find(name, schema.since_version) for schema in versions)
         if is_imported or all(map(has_body, versions)):
             opsets = ", ".join(str(schema.since_version) for schema in versions)
             attributes = _attributes({attribute for schema in versions for attribute in schema.attributes})
@@ -41,7 +40,7 @@ def tables() -> str:
             missing.append(name)
     others = [
         f"| {name} | {_attributes(set().union(*(importer.attributes for importer in importers)))} |"
-        for name, importers in sorted(all_importers().items())
+        for name, importers in sorted(IMPORTERS.versions.items())
         if name not in schemas and not name.startswith("rillet.")  # those are private
     ]
     return "\n".join(

@@ -1,6 +1,6 @@
 """The importers against the standard's schemas, and the page that lists them."""
 
-from rillet.formats.onnx.lookup import find_importer
+from rillet.formats.onnx.registry import IMPORTERS
 from tools import operator_table
 
 
@@ -11,7 +11,7 @@ def test_the_page_is_current():
 def test_importers_take_every_attribute_and_input_of_every_version():
     for name, versions in operator_table.standard_schemas().items():
         for schema in versions:
-            if importer := find_importer(name, schema.since_version):
+            if importer := IMPORTERS.find(name, schema.since_version):
                 where = f"{name} of opset {schema.since_version}"
                 assert schema.attributes.keys() <= importer.attributes, where
                 assert schema.max_input <= importer.most_inputs, where

@@ -12,8 +12,8 @@ from graph_builder import FLOAT, STRING, Builder, normal
 
 import rillet
 from rillet.formats.common.solver import Facts, Solver
+from rillet.formats.common.tf_dialect.registry import IMPORTERS
 from rillet.formats.tensorflow import operators  # noqa: F401  (fills the table of importers)
-from rillet.formats.tensorflow.registry import IMPORTERS
 
 SAVED = Path(__file__).parent / "recorded" / "two_signatures"
 
@@ -96,7 +96,7 @@ def test_an_unknown_attribute_or_name_is_refused():
 
 def test_the_manual_lists_every_operator():
     manual = (Path(__file__).parents[2] / "docs/reference/tensorflow.md").read_text()
-    assert {name for name in IMPORTERS if not name.startswith("_")} <= set(re.findall(r"\w+", manual))
+    assert {name for name in IMPORTERS.versions if not name.startswith("_")} <= set(re.findall(r"\w+", manual))
 
 
 def test_a_wav_decoder_becomes_the_inputs():

@@ -22,9 +22,9 @@ TARGETS = {
     "facts": ("sizes", "FACTS", ["rillet.graph"]),
     "dims": ("sizes", "DIMS", ["rillet.graph"]),
     "variables": ("variables", "INDEX", ["rillet.formats.tensorflow.checkpoint"]),
-    "onnx": ("models", "ONNX", [f"rillet.formats.{name}" for name in ("onnx", "operands", "ranges", "size_tracing")]),
-    "tensorflow": ("models", "TENSORFLOW", ["rillet.formats.tensorflow"]),
-    "tflite": ("models", "TFLITE", ["rillet.formats.tflite"]),
+    "onnx": ("models", "ONNX", ["rillet.formats.onnx", "rillet.formats.common"]),
+    "tensorflow": ("models", "TENSORFLOW", ["rillet.formats.tensorflow", "rillet.formats.common"]),
+    "tflite": ("models", "TFLITE", ["rillet.formats.tflite", "rillet.formats.common"]),
 }
 """Each one's module, its name there, and the code whose coverage steers it."""
 

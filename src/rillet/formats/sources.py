@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, cast
@@ -36,10 +36,14 @@ class ModelFile:
         self._content, self.digest = content, content.digest
 
     def open(
-        self, inputs: Mapping[str, str] | None = None, outputs: Sequence[str] | None = None
+        self,
+        inputs: Mapping[str, str] | None = None,
+        outputs: Sequence[str] | None = None,
+        supplied: Collection[str] = (),
     ) -> tuple[Reader, dict[str, str]]:
         """Parse the model and cut it to `inputs`, which maps names to fact strings, and `outputs`.
 
+        `supplied` names the operators that the user defines.
         Also gives the digest of each file of external data that the cut needs, by the model's name for it.
         """
         used: dict[str, HeldFile] = {}
@@ -51,7 +55,9 @@ class ModelFile:
 
         try:
             # No name holds the bytes, so they are freed as soon as the message exists.
-            reader = _parsed(self._content.whole(), self._name)(inputs, outputs, locate if self._path else None)
+            reader = _parsed(self._content.whole(), self._name, supplied)(
+                inputs, outputs, locate if self._path else None
+            )
         finally:
             for file in used.values():
                 file.verify()
@@ -79,12 +85,12 @@ class ModelFile:
         return file
 
 
-def _parsed(content: bytes, name: str) -> Callable[..., Reader]:
+def _parsed(content: bytes, name: str, supplied: Collection[str]) -> Callable[..., Reader]:
     """The readers are slow to import, and a cached program does without them."""
     if (form := format_of(content)) is Format.ONNX:
         from rillet.formats.onnx.reader import OnnxReader, parse
 
-        return partial(OnnxReader, parse(content, name))
+        return partial(OnnxReader, parse(content, name), supplied=supplied)
     if form is Format.TFLITE:
         from rillet.formats.tflite import flatbuffer
         from rillet.formats.tflite.reader import TFLiteReader

@@ -4,18 +4,14 @@ from __future__ import annotations
 
 import secrets
 from collections.abc import Callable, Mapping, Sequence
-from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 from rillet.driver.recipes.files import FromFile, general_graph
 from rillet.driver.recipes.recipe import Recipe, Signature, decluttered, digest_of
 from rillet.formats.common.locations import Source
-from rillet.formats.common.reader import Reader
-from rillet.formats.common.supplied import supplying
+from rillet.formats.common.reader import ExtensibleReader, Reader
 from rillet.graph import Array, Error, Fact, Graph, Journal, LoadError, PartialFact, Rules
-from rillet.ops import Wire
 from rillet.tracing.digests import Digest
 from rillet.tracing.freezing import frozen
 from rillet.tracing.locations import blaming_user
@@ -66,21 +62,10 @@ class Rewritten(FromGraph):
         return exposed
 
 
-_tracing: ContextVar[Mapping[str, Operator]] = ContextVar("the operators of the graph that is being read")
-
-
-@dataclass(frozen=True)
-class _Named:
-    """What a reader holds in an operator's place, so that each of its graphs can have another copy of that."""
-
-    name: str
-
-    def build(self, inputs: Sequence[Wire | None], attributes: Mapping[str, Any]) -> Sequence[Wire]:
-        return _tracing.get()[self.name].build(inputs, attributes)
-
-
 @dataclass(frozen=True)
 class _TracingReader:
+    """A reader that builds each graph with the user's operators, as `operators` gives them at that time."""
+
     reader: Reader
     operators: Callable[[], Mapping[str, Operator]]
 
@@ -97,11 +82,9 @@ class _TracingReader:
         return self.reader.output_names
 
     def build(self, facts: Mapping[str, Fact], values: Mapping[str, Array]) -> Graph:
-        token = _tracing.set(self.operators())
-        try:
-            return self.reader.build(facts, values)
-        finally:
-            _tracing.reset(token)
+        if isinstance(self.reader, ExtensibleReader):
+            return self.reader.with_operators(self.operators()).build(facts, values)
+        return self.reader.build(facts, values)
 
 
 class WithOperators(FromFile):
@@ -122,8 +105,7 @@ class WithOperators(FromFile):
         del self._live
 
     def _parsed(self) -> tuple[Reader, dict[str, str]]:
-        with supplying({name: _Named(name) for name in self._operators}):
-            return super()._parsed()
+        return self._file.open(*self._cut, supplied=tuple(self._operators))
 
     def _other_sources(self) -> tuple[list[str], list[str]]:
         self._made = general_graph(_TracingReader(super()._opened(), lambda: self._live))

@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import TypeVar
 
 from rillet.graph import LoadError, scope
 from rillet.ops import Wire
 
 T = TypeVar("T")
-
-SYMPTOMS_OF_MALFORMED_NODES = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, MemoryError)
-"""What an importer raises, unasked, on inputs or attributes that make no sense."""
 
 
 def unsupported(reason: str) -> LoadError:
@@ -45,3 +42,11 @@ def unknown_tensor(role: str, name: str, known: Iterable[str], usual: str) -> Lo
 
 def quoted(names: Sequence[str], separator: str = ", ") -> str:
     return separator.join(f'"{name}"' for name in names) or "none"
+
+
+def with_places(places: Mapping[str, Collection[str]]) -> str:
+    """Lists problems with the nodes that have them: `Foo (at "a" and 2 more), Bar (at "b")`."""
+    return ", ".join(
+        f'{problem} (at "{next(iter(names))}"' + (f" and {len(names) - 1} more)" if len(names) > 1 else ")")
+        for problem, names in sorted(places.items())
+    )

@@ -10,9 +10,9 @@ from typing import Any
 
 from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, OperatorSetIdProto, defs, helper
 
-from rillet.formats.common.refusals import malformed
-from rillet.formats.onnx.lookup import find_importer
-from rillet.formats.onnx.registry import qualified
+from rillet.formats.common.refusals import malformed, with_places
+from rillet.formats.onnx import operators  # noqa: F401  (registers the importers)
+from rillet.formats.onnx.registry import IMPORTERS, qualified
 from rillet.formats.onnx.tensors import TensorStore
 from rillet.graph import Array, LoadError, scope
 
@@ -94,10 +94,7 @@ class Decoder:
 
     def refuse_unsupported(self) -> None:
         if self.unsupported:
-            listed = ", ".join(
-                f'{operator} (at "{names[0]}"' + (f" and {len(names) - 1} more)" if names[1:] else ")")
-                for operator, names in sorted(self.unsupported.items())
-            )
+            listed = with_places(self.unsupported)
             raise LoadError(
                 f"unsupported operators: {listed}. Write them with rillet.op and pass them as ops=, "
                 "or cut the model around them with inputs= or outputs=."
@@ -150,7 +147,7 @@ class Decoder:
         schema = find_schema(domain, node.op_type, opset)
         with scope.origin(name):
             # The standard's meaning wins over a function of the same name, which is only its slower spelling.
-            has_importer = find_importer(qualified(domain, node.op_type), opset) is not None
+            has_importer = IMPORTERS.find(qualified(domain, node.op_type), opset) is not None
             function = None if has_importer and schema else self._local((domain, node.op_type, node.overload), opsets)
             if not (has_importer or function or (schema and has_body(schema))):
                 self.unsupported[qualified(domain, node.op_type)].insert(0, name)

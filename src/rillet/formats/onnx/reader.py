@@ -3,29 +3,30 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
+from copy import copy
 from dataclasses import replace
 from functools import cache, partial
 
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
 from onnx import GraphProto, ModelProto, ValueInfoProto, checker, shape_inference
 
+from rillet.formats.common.building import bound_inputs, explaining_failures
 from rillet.formats.common.held import Locate
 from rillet.formats.common.lookalikes import lookalike
-from rillet.formats.common.operands import Unsettled
-from rillet.formats.common.reader import chosen_outputs, given_facts
+from rillet.formats.common.reader import UserOperator, chosen_outputs, given_facts
 from rillet.formats.common.refusals import quoted, unknown_tensor
 from rillet.formats.common.widening import widen_halves
 from rillet.formats.onnx import stateful
-from rillet.formats.onnx.blocks import Block, opsets_of
+from rillet.formats.onnx.blocks import Block, Decoder, opsets_of
 from rillet.formats.onnx.metadata import Metadata, damaged
 from rillet.formats.onnx.rules import implied_inputs
 from rillet.formats.onnx.saved_sizes import SavedSizes
 from rillet.formats.onnx.supplied import SupplyingDecoder
 from rillet.formats.onnx.tensors import TensorStore, declared_fact, element_type, external_locations
 from rillet.formats.onnx.translation import Frame, translate
-from rillet.graph import Array, Dim, Fact, Graph, LoadError, PartialFact, Scope, ShapeError, dims, limits, scope
+from rillet.graph import Array, Dim, Fact, Graph, LoadError, PartialFact, Scope, dims, limits, scope
 from rillet.graph.streaming import State
-from rillet.ops import Wire, constant, placeholder
+from rillet.ops import Wire, placeholder
 
 _OPSETS_SINCE_IR = 3
 
@@ -61,8 +62,11 @@ class OnnxReader:
         inputs: Mapping[str, str] | None = None,
         outputs: Sequence[str] | None = None,
         locate: Locate | None = None,
+        supplied: Collection[str] = (),
     ) -> None:
-        graph, store = model.graph, TensorStore(locate)
+        """`supplied` names the operators that `with_operators` will give."""
+        self._operators: Mapping[str, UserOperator] = {}
+        graph = model.graph
         given = given_facts({} if inputs is None else inputs)
         self.metadata = {entry.key: entry.value for entry in model.metadata_props}
         self._metadata = metadata = Metadata.decode(self.metadata)
@@ -85,7 +89,8 @@ class OnnxReader:
         if not weights.issuperset(initials):
             raise damaged("the initial value of a state is missing")
         try:
-            self._block = _decode(model, store, read, [*self._made, *initials])
+            decoder = SupplyingDecoder(TensorStore(locate), model.functions, supplied)
+            self._block = _decode(model, decoder, read, [*self._made, *initials])
         except RecursionError:
             raise limits.too_deep() from None
         except (TypeError, ValueError) as error:  # such as a name that is not text
@@ -112,6 +117,11 @@ class OnnxReader:
         stored = {call.outputs[0]: x for call in literals if getattr(x := call.attributes.get("value", 0), "ndim", 0)}
         return {name: value for name, value in {**block.constants, **stored}.items() if name not in initials}
 
+    def with_operators(self, operators: Mapping[str, UserOperator]) -> OnnxReader:
+        reader = copy(self)
+        reader._operators = operators
+        return reader
+
     def build(self, facts: Mapping[str, Fact], values: Mapping[str, Array]) -> Graph:
         """`facts` may name weights too, which are then inputs."""
         with Scope():
@@ -121,18 +131,11 @@ class OnnxReader:
             sizes = SavedSizes(self._metadata)
             sizes.bind_inputs([(n, saved.shape, x.shape) for n, x in inputs.items() if (saved := self._saved.get(n))])
             states = {state.tensor: self._state_input(State(state.name), sizes) for state in self._metadata.states}
-            read = inputs | states
-            for name, value in values.items():
-                with scope.origin(name):
-                    read[name] = constant(value.copy(), facts[name].dtype)
+            read = bound_inputs(inputs, values) | states
             block = sizes.restored(self._block)
             block = _with_inputs(block, [name for name in facts if name not in self.inputs])
-            try:
-                results = translate(block, Frame(), [read.get(name) for name in block.inputs])
-            except Unsettled as doubt:
-                raise doubt.demand(inputs) from None
-            except ShapeError as error:
-                raise ShapeError(f"{error} Check the inputs' shapes, or cut the model there with outputs=.") from None
+            with explaining_failures(inputs):
+                results = translate(block, Frame(operators=self._operators), [read.get(name) for name in block.inputs])
             outputs = {}
             for name, result in zip(self._made, results, strict=False):
                 if not isinstance(result, Wire):
@@ -157,8 +160,7 @@ def _with_inputs(block: Block, weights: Sequence[str]) -> Block:
     return replace(block, inputs=(*block.inputs, *weights), constants=constants)
 
 
-def _decode(model: ModelProto, store: TensorStore, inputs: Sequence[str], outputs: Sequence[str]) -> Block:
-    decoder = SupplyingDecoder(store, model.functions)
+def _decode(model: ModelProto, decoder: Decoder, inputs: Sequence[str], outputs: Sequence[str]) -> Block:
     block = decoder.graph(model.graph, {"": 1} | opsets_of(model.opset_import), inputs, outputs)
     decoder.refuse_unsupported()
     limits.check_expansion(block, _survey)

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
 from onnx import FunctionProto, TypeProto, checker, helper, shape_inference
 
+from rillet.formats.common.importers import blaming_node, refuse_unread
 from rillet.formats.common.operands import Unsettled
-from rillet.formats.common.refusals import SYMPTOMS_OF_MALFORMED_NODES, malformed, unsupported
+from rillet.formats.common.reader import UserOperator
+from rillet.formats.common.refusals import malformed, unsupported
 from rillet.formats.onnx.blocks import Block, Call, Decoder, Reference, find_schema
-from rillet.formats.onnx.lookup import find_importer
-from rillet.formats.onnx.registry import Value, WireSequence, qualified
+from rillet.formats.onnx.registry import IMPORTERS, Value, WireSequence, qualified
+from rillet.formats.onnx.supplied import SUPPLIED, build_supplied
 from rillet.formats.onnx.tensors import TensorStore, stored
 from rillet.graph import scope
 from rillet.ops import Wire, from_sizes
@@ -29,6 +31,7 @@ class Frame:
     caller: str = ""
     is_in_file: bool = True
     """False inside the standard's function bodies, whose node names would mean nothing to the user."""
+    operators: Mapping[str, UserOperator] = field(default_factory=dict)
 
     def name_of(self, inner: str) -> str:
         return self.caller if not self.is_in_file else f"{self.caller}/{inner}" if self.caller else inner
@@ -42,7 +45,7 @@ def translate(block: Block, frame: Frame, inputs: Sequence[Value | None]) -> lis
     for name, array in block.constants.items():
         with scope.origin(frame.name_of(name)):
             values[name] = stored(array)
-    inner = Frame(values, frame.attributes, frame.caller, frame.is_in_file)
+    inner = replace(frame, values=values)
     for call in block.calls:
         with scope.origin(frame.name_of(call.name)):
             for name, result in zip(call.outputs, _translate_call(call, inner), strict=False):
@@ -58,18 +61,15 @@ def _translate_call(call: Call, frame: Frame) -> Sequence[Value]:
         raise malformed(f'it reads "{missing[0]}", which nothing makes')
     inputs = [frame.values[name] if name else None for name in call.inputs]
     attributes = _bound_attributes(call, frame)
-    try:
+    with blaming_node(call.operator, map(_described, inputs)):
         if call.function:
-            results: Sequence[Value] = _inline(call.function, inputs, attributes, is_in_file=frame.is_in_file)
-        elif importer := find_importer(qualified(call.domain, call.operator), call.opset):
+            results: Sequence[Value] = _inline(call.function, inputs, attributes, frame)
+        elif call.operator == SUPPLIED:
+            results = build_supplied(frame.operators, inputs, attributes, len(call.outputs))
+        elif importer := IMPORTERS.find(qualified(call.domain, call.operator), call.opset):
             results = importer(inputs, attributes, opset=call.opset, outputs=len(call.outputs))
         else:
             results = _inline_standard(call, inputs, attributes)
-    except SYMPTOMS_OF_MALFORMED_NODES as error:
-        given = ", ".join(map(_described, inputs))
-        raise malformed(
-            f"{call.operator} with these attributes cannot take {given or 'no inputs'} ({error})"
-        ) from error
     if any(call.outputs[len(results) :]):
         raise unsupported(f"it has {len(call.outputs)} outputs, but this {call.operator} gives {len(results)}")
     return results
@@ -92,19 +92,18 @@ def _bound_attributes(call: Call, frame: Frame) -> dict[str, Any]:
 
 
 def _inline(
-    function: Block, inputs: Sequence[Value | None], attributes: Mapping[str, Any], *, is_in_file: bool
+    function: Block, inputs: Sequence[Value | None], attributes: Mapping[str, Any], outer: Frame
 ) -> list[Value]:
-    if is_in_file and (unread := [name for name in attributes if name not in function.defaults]):
+    if outer.is_in_file and (unread := [name for name in attributes if name not in function.defaults]):
         raise malformed(f"its function has no attribute {', '.join(unread)}")
-    frame = Frame({}, {**function.defaults, **attributes}, scope.current_origin(), is_in_file)
+    frame = replace(outer, values={}, attributes={**function.defaults, **attributes}, caller=scope.current_origin())
     return translate(function, frame, [*inputs, *[None] * (len(function.inputs) - len(inputs))])
 
 
 def _inline_standard(call: Call, inputs: Sequence[Value | None], attributes: Mapping[str, Any]) -> list[Value]:
     """For an operator with no importer, the standard's own spelling of it with simpler ones."""
     schema: Any = find_schema(call.domain, call.operator, call.opset)
-    if unread := [name for name in attributes if name not in schema.attributes or callable(attributes[name])]:
-        raise unsupported(f"the attribute {', '.join(unread)} is not supported")
+    refuse_unread([name for name in attributes if name not in schema.attributes or callable(attributes[name])])
     if schema.has_function:
         version = _nearest(schema.function_opset_versions, call.opset)
         content = schema.get_function_with_opset_version(version)
@@ -134,7 +133,8 @@ def _inline_standard(call: Call, inputs: Sequence[Value | None], attributes: Map
         raise unsupported(f"{call.operator} needs the unsupported operators {', '.join(decoder.unsupported)}")
     declared = ((name, attribute.default_value) for name, attribute in schema.attributes.items())
     defaults = {name: decoder.attribute(default, {}) for name, default in declared if default.type}
-    results = dict(zip(kept, _inline(function, inputs, defaults | dict(attributes), is_in_file=False), strict=True))
+    inlined = _inline(function, inputs, defaults | dict(attributes), Frame(is_in_file=False))
+    results = dict(zip(kept, inlined, strict=True))
     if any(name and index not in results for index, name in enumerate(call.outputs)):
         raise malformed(f"{call.operator} with these inputs does not give all of its outputs")
     return [results.get(index, results[0]) for index in range(len(call.outputs))]

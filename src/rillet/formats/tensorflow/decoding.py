@@ -7,11 +7,12 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from rillet.formats.common.refusals import with_places
+from rillet.formats.common.tf_dialect.registry import IMPORTERS
 from rillet.formats.tensorflow import operators  # noqa: F401  (fills the table of importers)
 from rillet.formats.tensorflow.calls import ASSIGNMENTS, Call, Calls, Function, Tensor, malformed_at, needed
 from rillet.formats.tensorflow.frames import ARITIES, structured
 from rillet.formats.tensorflow.messages import FunctionName, Message, attribute_of
-from rillet.formats.tensorflow.registry import IMPORTERS
 from rillet.graph import LoadError
 
 CALLS = ("PartitionedCall", "StatefulPartitionedCall")
@@ -42,7 +43,7 @@ def _tensor(text: str, kinds: Mapping[str, str]) -> Tensor:
     index = int(rest.pop()) if rest and rest[-1].isdecimal() else 0
     if rest:
         kind = kinds.get(node, "")
-        outputs = IMPORTERS[kind].outputs if kind in IMPORTERS else _STRUCTURAL_OUTPUTS.get(kind, ())
+        outputs = IMPORTERS[kind].outputs.split() if kind in IMPORTERS else _STRUCTURAL_OUTPUTS.get(kind, ())
         if outputs and rest[0] not in outputs:
             raise malformed_at(node, f'it has no output "{rest[0]}"')
         index += outputs.index(rest[0]) if outputs else 0
@@ -60,10 +61,7 @@ class Decoder:
 
     def refuse_unsupported(self) -> None:
         if self._unsupported:
-            listed = ", ".join(
-                f'{operator} (at "{names[0]}"' + (f" and {len(names) - 1} more)" if names[1:] else ")")
-                for operator, names in sorted(self._unsupported.items())
-            )
+            listed = with_places(self._unsupported)
             raise LoadError(f"unsupported operators: {listed}. Cut the model around them with inputs= or outputs=.")
 
     def cut(

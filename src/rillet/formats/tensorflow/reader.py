@@ -2,27 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from rillet.formats.common.held import Locate
-from rillet.formats.common.operands import Unsettled
 from rillet.formats.common.reader import chosen_outputs, given_facts
-from rillet.formats.common.widening import widen_halves
+from rillet.formats.common.tf_dialect.building import Declaration, build_with_variables, declared_input, names_by_tensor
+from rillet.formats.common.tf_dialect.values import Value, Variable
 from rillet.formats.tensorflow.calls import Call, Function, Tensor, malformed_at, needed
 from rillet.formats.tensorflow.decoding import Decoder, attributes_of, outline
 from rillet.formats.tensorflow.messages import Message
 from rillet.formats.tensorflow.naming import Names
 from rillet.formats.tensorflow.rules import implied_inputs
 from rillet.formats.tensorflow.translation import translate
-from rillet.formats.tensorflow.values import Value, Variable, current, describe
 from rillet.formats.tensorflow.weights import VARIABLES, InitialValues
-from rillet.graph import Array, DType, Fact, Graph, LoadError, PartialFact, Scope, ShapeError, limits, scope
-from rillet.graph.facts import BOOL, F32, I32, I64, unnamed_size
-from rillet.graph.streaming import State
-from rillet.ops import Wire, constant, placeholder
+from rillet.graph import Array, DType, Fact, Graph, LoadError, PartialFact, limits
+from rillet.graph.facts import BOOL, F32, I32, I64
+from rillet.ops import Wire
 
 _LAST_WITHOUT_SCALARS = 21  # up to this version, a placeholder's empty shape meant an unknown one
 _PREDICATES = ("Less", "Greater", "Equal", "NotEqual", "Logical", "Is", "All", "Any")
@@ -43,10 +41,7 @@ class TensorFlowReader:
         names, given = Names(meta, calls), given_facts({} if inputs is None else inputs)
         self.output_names = chosen_outputs(names.default_outputs() if outputs is None else outputs)
         results = [names.tensor("output", name) for name in self.output_names]
-        asked: dict[Tensor, str] = {}
-        for name in given:
-            if (other := asked.setdefault(names.tensor("input", name), name)) != name:
-                raise LoadError(f'inputs= names one tensor twice, as "{other}" and "{name}". Keep one.')
+        asked = names_by_tensor((name, names.tensor("input", name)) for name in given)
 
         fed = {t: call for call in calls.values() for t in _fed_tensors(call)} | {t: calls[t.node] for t in asked}
         used = needed(calls, [tensor.node for tensor in results if tensor not in fed], fed)
@@ -60,7 +55,10 @@ class TensorFlowReader:
         decoder.refuse_unsupported()
         limits.check_expansion(self._function, _survey)
         initial = InitialValues(meta, calls, decoder, locate)
-        self._variables = {call.name: (initial.of(call.name), call.operator != "VarHandleOp") for call in variables}
+        self._variables = {
+            call.name: Declaration(call.name, initial.of(call.name), call.operator != "VarHandleOp", is_weight=True)
+            for call in variables
+        }
 
         self.inputs: dict[str, PartialFact] = {}
         version = meta.graph_def.versions.producer
@@ -68,64 +66,22 @@ class TensorFlowReader:
             name = names.input_name(tensor, asked.get(tensor), self.output_names, self.inputs)
             self.inputs[name] = _input_fact(name, given.get(name), fed[tensor], tensor.slot, version)
         if any(fact.shape is None for fact in self.inputs.values()):
-            self.inputs = implied_inputs(self._function, self.inputs, self._variables_for((), {}))
+            self.inputs = implied_inputs(self._function, self.inputs, self._variables.values())
 
     @property
     def weights(self) -> dict[str, Array]:
         """The variables, and the constants of the main graph."""
         literals = {c.name: c.attributes.get("value") for c in self._function.calls if c.operator == "Const"}
         numbers = {name: x for name, x in literals.items() if isinstance(x, np.ndarray) and x.dtype.kind not in "Oc"}
-        return numbers | {name: array for name, (array, _) in self._variables.items()}
-
-    def _variables_for(self, states: Collection[str], fed: Mapping[str, Wire]) -> list[Variable]:
-        variables = []
-        for name, (array, is_reference) in self._variables.items():
-            with scope.origin(name):
-                value = fed.get(name) or constant(array)
-            if name in states:
-                if name in fed:
-                    raise LoadError(f'"{name}" is assigned while the model runs, so it is state and not a weight.')
-                value = placeholder(State(name).input_name, value.fact)
-            variables.append(Variable(name, value, is_reference, name in states))
-        return variables
+        return numbers | {name: variable.initial for name, variable in self._variables.items()}
 
     def build(self, facts: Mapping[str, Fact], values: Mapping[str, Array]) -> Graph:
-        """Variables are constants, until a translation shows that they are assigned."""
-        states: list[str] = []
-        while True:
-            with Scope():
-                inputs = {name: placeholder(name, fact) for name, fact in facts.items()}
-                variables = self._variables_for(states, inputs)
-                before = [variable.value for variable in variables if variable.is_state]
-                outputs = self._outputs(inputs, values, variables)
-                assigned = [variable for variable in variables if variable.is_assigned or variable.is_state]
-                if len(assigned) == len(states):
-                    outputs |= {State(variable.name).output_name: variable.value for variable in assigned}
-                    graph = widen_halves(Graph.close([*inputs.values(), *before], outputs))
-                    return replace(graph, states=tuple(State(name, self._variables[name][0]) for name in states))
-            states = [variable.name for variable in assigned]
+        return build_with_variables(facts, values, list(self._variables.values()), self.output_names, self._translate)
 
-    def _outputs(
-        self, inputs: Mapping[str, Wire], values: Mapping[str, Array], variables: Sequence[Variable]
-    ) -> dict[str, Wire]:
-        arguments: list[Value] = []
-        for name in self.inputs:
-            with scope.origin(name):
-                arguments.append(constant(values[name].copy(), inputs[name].dtype) if name in values else inputs[name])
+    def _translate(self, inputs: Mapping[str, Wire], variables: Sequence[Variable]) -> list[Value]:
         weights = {Tensor(n): wire for n, wire in inputs.items() if n not in self.inputs and n not in self._variables}
         function = replace(self._function, parameters=(*self._function.parameters, *weights))
-        try:
-            results = translate(function, [*arguments, *variables, *weights.values()])
-        except Unsettled as doubt:
-            raise doubt.demand(inputs) from None
-        except ShapeError as error:
-            raise ShapeError(f"{error} Check the inputs' shapes, or cut the model there with outputs=.") from None
-        outputs = {}
-        for name, result in zip(self.output_names, map(current, results), strict=True):
-            if not isinstance(result, Wire):
-                raise LoadError(f'the output "{name}" is {describe(result)}. Choose others with outputs=[...].')
-            outputs[name] = result
-        return outputs
+        return translate(function, [*(inputs[name] for name in self.inputs), *variables, *weights.values()])
 
 
 def _survey(function: Function) -> tuple[int, list[Function]]:
@@ -150,11 +106,8 @@ def _input_fact(name: str, given: PartialFact | None, call: Call, slot: int, ver
         return given
     if dtype is None:
         raise LoadError(f'the model does not tell the dtype of "{name}". Add it after the shape, as in "1,T,80,f32".')
-    if dtype.kind in "Oc":
-        raise LoadError(f'the input "{name}" does not hold real numbers. Cut the model after it with inputs={{...}}.')
-    if given is not None or shape is None:
-        return PartialFact(dtype, given.shape if given else None)
-    return PartialFact(dtype, tuple(unnamed_size(name, axis) if size < 0 else size for axis, size in enumerate(shape)))
+    declared = declared_input(name, dtype, shape)
+    return PartialFact(dtype, given.shape) if given else declared
 
 
 def _declared(call: Call, slot: int, version: int) -> tuple[DType | None, Sequence[int] | None]:

@@ -5,16 +5,16 @@ Rules are stated only where they reach backwards. Forwards, an operator's output
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any, TypeAlias
 
 from rillet.formats.common.operands import Unsettled
 from rillet.formats.common.solver import Facts, Solver
+from rillet.formats.common.tf_dialect.building import Declaration
 from rillet.formats.tensorflow.calls import Call, Function, Tensor
 from rillet.formats.tensorflow.translation import translate_call
-from rillet.formats.tensorflow.values import Variable
 from rillet.graph import PartialFact, scope
 from rillet.ops import Wire
 
@@ -25,9 +25,9 @@ _RULES: dict[str, Rule] = {}
 
 
 def implied_inputs(
-    function: Function, inputs: Mapping[str, PartialFact], variables: Sequence[Variable]
+    function: Function, inputs: Mapping[str, PartialFact], variables: Iterable[Declaration]
 ) -> dict[str, PartialFact]:
-    solver, stated = Solver(), {**inputs, **{x.name: PartialFact(x.value.dtype, x.value.shape) for x in variables}}
+    solver, stated = Solver(), {**inputs, **{x.name: PartialFact(x.initial.dtype, x.initial.shape) for x in variables}}
     _state_function(solver, function, solver.declare(stated), ())
     return solver.completed(inputs)
 

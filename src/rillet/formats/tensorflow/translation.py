@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from rillet.formats.common.refusals import SYMPTOMS_OF_MALFORMED_NODES, malformed
+from rillet.formats.common.importers import blaming_node
+from rillet.formats.common.refusals import malformed
+from rillet.formats.common.tf_dialect.registry import IMPORTERS
+from rillet.formats.common.tf_dialect.values import Opaque, Value, Variable, describe
 from rillet.formats.tensorflow.calls import Call, Function, Tensor
-from rillet.formats.tensorflow.registry import IMPORTERS
-from rillet.formats.tensorflow.values import Opaque, Value, Variable, describe
 from rillet.graph import scope
 
 
@@ -25,11 +26,8 @@ def translate(function: Function, arguments: Sequence[Value]) -> list[Value]:
 def translate_call(call: Call, inputs: Sequence[Value]) -> Sequence[Value]:
     if call.operator == "Identity" and not call.controls and _is_snapshot(call, inputs):
         return inputs
-    try:
+    with blaming_node(call.operator, map(describe, inputs)):
         return IMPORTERS[call.operator](inputs, call.attributes)
-    except SYMPTOMS_OF_MALFORMED_NODES as error:
-        given = ", ".join(map(describe, inputs)) or "no inputs"
-        raise malformed(f"{call.operator} with these attributes cannot take {given} ({error})") from error
 
 
 def _is_snapshot(call: Call, inputs: Sequence[Value]) -> bool:

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 
+from rillet.formats.common.refusals import with_places
 from rillet.formats.tflite.contents import Operation, Subgraph, Tensor
 from rillet.formats.tflite.registry import IMPORTERS
 from rillet.formats.tflite.variables import handle_of
@@ -90,15 +91,12 @@ def refuse_unsupported(subgraphs: Sequence[Subgraph]) -> None:
         if tensor.obstacle:
             places[tensor.obstacle][tensor.name] = None
     if places:
-        listed = ", ".join(
-            f'{what} (at "{next(iter(names))}"' + (f" and {len(names) - 1} more)" if len(names) > 1 else ")")
-            for what, names in sorted(places.items())
-        )
+        listed = with_places(places)
         raise LoadError(f"not supported: {listed}. Cut the model around them with inputs= or outputs=.")
 
 
 def _obstacles(operation: Operation) -> list[str]:
-    if (importer := IMPORTERS.get(operation.operator)) is None:
+    if (importer := IMPORTERS.find(operation.operator)) is None:
         return [operation.operator]
     unread = [f"the option {name} of {operation.operator}" for name in importer.unread(operation.options)]
     return [operation.obstacle, *unread] if operation.obstacle else unread

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from rillet.formats.tensorflow.values import Variable
+from rillet.formats.common.tf_dialect.values import Variable
 from rillet.formats.tflite.contents import Quantization
 from rillet.graph import DType
 from rillet.graph.facts import F32, is_float

@@ -8,18 +8,17 @@ from dataclasses import replace
 from rillet.formats.common.held import Locate
 from rillet.formats.common.operands import Unsettled, known
 from rillet.formats.common.reader import chosen_outputs, given_facts
-from rillet.formats.common.widening import widen_halves
-from rillet.formats.tensorflow.values import Value, describe
+from rillet.formats.common.tf_dialect.building import build_with_variables, declared_input, names_by_tensor
+from rillet.formats.common.tf_dialect.values import Value, Variable
 from rillet.formats.tflite import operators  # noqa: F401  (registers the importers)
 from rillet.formats.tflite.contents import Contents, Subgraph, Tensor
 from rillet.formats.tflite.cutting import cut, everything_in, initialisers, refuse_unsupported
 from rillet.formats.tflite.naming import Names
 from rillet.formats.tflite.translation import Translation
-from rillet.formats.tflite.variables import Variables
+from rillet.formats.tflite.variables import Variables, declarations
 from rillet.graph import Array, Fact, Graph, LoadError, PartialFact, Scope, ShapeError, limits, scope
-from rillet.graph.facts import is_float, unnamed_size
-from rillet.graph.streaming import State
-from rillet.ops import Wire, constant, placeholder
+from rillet.graph.facts import is_float
+from rillet.ops import Wire
 
 
 class TFLiteReader:
@@ -36,10 +35,7 @@ class TFLiteReader:
         names = Names(contents, () if outputs is None else chosen_outputs(outputs))
         whole = names.subgraph
         self.output_names = chosen_outputs([tensor.name for tensor in whole.outputs] if outputs is None else outputs)
-        asked: dict[Tensor, str] = {}
-        for name, tensor in names.tensors("input", given).items():
-            if (other := asked.setdefault(tensor, name)) != name:
-                raise LoadError(f'inputs= names one tensor twice, as "{other}" and "{name}". Keep one.')
+        asked = names_by_tensor(names.tensors("input", given).items())
 
         self._subgraph = cut(whole, asked, list(names.tensors("output", self.output_names).values()))
         if outputs is None and asked.keys() <= set(whole.inputs):  # the caller may feed those that nothing reads
@@ -58,7 +54,7 @@ class TFLiteReader:
         held = {
             x: x.data for operation in operations for x in operation.operands if x.data is not None and x not in fed
         }
-        self._initial = _initial_values(first) | {tensor: data for tensor, data in held.items() if tensor.is_variable}
+        self._variables = declarations(_initial_values(first) | {x: data for x, data in held.items() if x.is_variable})
         self._constants = {x.name: x for x in whole.tensors if x in held and not x.is_variable}
 
     @property
@@ -67,50 +63,23 @@ class TFLiteReader:
         return {name: x.data for name, x in self._constants.items() if x.data is not None and is_float(x.dtype)}
 
     def build(self, facts: Mapping[str, Fact], values: Mapping[str, Array]) -> Graph:
-        """Resource variables are constants, until a translation shows that they are assigned."""
-        states = [key for key in self._initial if isinstance(key, Tensor)]
-        assigned: Sequence[str | Tensor] = states
-        while True:
-            with Scope():
-                inputs = {name: placeholder(name, fact) for name, fact in facts.items()}
-                variables = Variables(self._initial, assigned)
-                before = [variable.value for variable in variables.states.values()]
-                outputs = self._outputs(inputs, values, variables)
-                if len(assigned := variables.assigned) == len(before):
-                    outputs |= {State(x.name).output_name: x.value for x in variables.states.values()}
-                    carried = tuple(State(x.name, self._initial[key]) for key, x in variables.states.items())
-                    return replace(widen_halves(Graph.close([*inputs.values(), *before], outputs)), states=carried)
+        def translate(inputs: Mapping[str, Wire], variables: Sequence[Variable]) -> list[Value]:
+            weights = {self._constants[name]: wire for name, wire in inputs.items() if name not in self.inputs}
+            translation = Translation(Variables(dict(zip(self._variables, variables, strict=True))), weights)
+            try:
+                return translation.run(self._subgraph, [inputs[name] for name in self.inputs])
+            except ShapeError as error:
+                if all(facts[name] == fact for name, fact in self._declared.items()):
+                    raise LoadError(f"{error} The file contradicts itself: convert the model again.") from None
+                raise
 
-    def _outputs(
-        self, inputs: Mapping[str, Wire], values: Mapping[str, Array], variables: Variables
-    ) -> dict[str, Wire]:
-        arguments: list[Value] = []
-        for name in self.inputs:
-            with scope.origin(name):
-                arguments.append(constant(values[name].copy(), inputs[name].dtype) if name in values else inputs[name])
-        weights = {self._constants[name]: wire for name, wire in inputs.items() if name not in self.inputs}
-        try:
-            results = Translation(variables, weights).run(self._subgraph, arguments)
-        except Unsettled as doubt:
-            raise doubt.demand(inputs) from None
-        except ShapeError as error:
-            if all(inputs[name].fact == fact for name, fact in self._declared.items()):
-                raise LoadError(f"{error} The file contradicts itself: convert the model again.") from None
-            raise ShapeError(f"{error} Check the inputs' shapes, or cut the model there with outputs=.") from None
-        outputs = {}
-        for name, result in zip(self.output_names, results, strict=True):
-            if not isinstance(result, Wire):
-                raise LoadError(f'the output "{name}" is {describe(result)}. Choose others with outputs=[...].')
-            outputs[name] = result
-        return outputs
+        return build_with_variables(facts, values, list(self._variables.values()), self.output_names, translate)
 
 
 def _input_fact(name: str, tensor: Tensor, given: PartialFact | None) -> PartialFact:
-    if tensor.dtype.kind in "Oc":
-        raise LoadError(f'the input "{name}" does not hold real numbers. Cut the model after it with inputs={{...}}.')
+    declared = declared_input(name, tensor.dtype, tensor.shape)
     if given is None:
-        sizes = (unnamed_size(name, axis) if size < 0 else size for axis, size in enumerate(tensor.shape))
-        return PartialFact(tensor.dtype, tuple(sizes))
+        return declared
     if given.dtype is not None and given.dtype != tensor.dtype:
         raise LoadError(
             f'"{name}" is {tensor.dtype}, not {given.dtype}: a TFLite file fixes every dtype. Leave it out.'

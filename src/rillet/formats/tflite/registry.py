@@ -1,23 +1,20 @@
-"""The table of importers: one function for each built-in operator.
+"""The table of importers for TFLite's built-in operators, whose attributes the schema calls options.
 
-Inputs are its positional parameters, with None for those left out. Options are its keyword parameters, with the
-schema's names and defaults. It may also ask for the `operation`, its output's `dtype`, and the `translation` under way.
-A fused activation that it does not name is applied to its result, and a quantized output is quantized for it.
+A fused activation that an importer does not name is applied to its result, and a quantized output is quantized for it.
 """
 
 from __future__ import annotations
 
-import inspect
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
-from typing import Any, TypeVar
+from functools import cached_property, partial
+from typing import Any
 
-from rillet.formats.tensorflow import operators  # noqa: F401  (fills the table below)
-from rillet.formats.tensorflow.registry import IMPORTERS as TENSORFLOW
-from rillet.formats.tensorflow.values import Value
-
-F = TypeVar("F", bound=Callable[..., Any])
+from rillet.formats.common.importers import Importer, ImporterTable
+from rillet.formats.common.tf_dialect import operators  # noqa: F401  (fills the table below)
+from rillet.formats.common.tf_dialect.registry import IMPORTERS as TENSORFLOW
+from rillet.formats.common.tf_dialect.values import Value
 
 ACTIVATION = "fused_activation_function"
 # The first row repeats what the tensors say. The second only chooses among kernels, or how they round.
@@ -41,26 +38,25 @@ class Takes(Enum):
 
 
 @dataclass(frozen=True)
-class Importer:
-    function: Callable[..., Any]
-    takes: Takes
-    keywords: frozenset[str]
+class TFLiteImporter(Importer):
+    """It may ask for the `operation`, its output's `dtype`, and the `translation` under way."""
 
-    def unread(self, options: Iterable[str]) -> list[str]:
-        return [name for name in options if name not in self.keywords | _IMPLIED | {ACTIVATION}]
+    CONTEXT = ("operation", "dtype", "translation")
+
+    takes: Takes = Takes.REALS
+    forwarded: tuple[str, ...] = ()
+    """Options that the function takes without naming them, to pass them on."""
+
+    @cached_property
+    def keywords(self) -> frozenset[str]:
+        return super().keywords.union(self.forwarded)
+
+    def may_ignore(self, attribute: str) -> bool:
+        return attribute in _IMPLIED or attribute == ACTIVATION
 
 
-IMPORTERS: dict[str, Importer] = {}
-
-
-def importer(*names: str, takes: Takes = Takes.REALS) -> Callable[[F], F]:
-    def register(function: F) -> F:
-        parameters = inspect.signature(function).parameters.values()
-        keywords = frozenset(p.name for p in parameters if p.kind is p.KEYWORD_ONLY)
-        IMPORTERS.update(dict.fromkeys(names, Importer(function, takes, keywords)))
-        return function
-
-    return register
+IMPORTERS = ImporterTable(TFLiteImporter)
+importer = IMPORTERS.register
 
 
 def as_tensorflow(operator: str, *inputs: Value, **attributes: Any) -> Sequence[Value]:
@@ -69,11 +65,7 @@ def as_tensorflow(operator: str, *inputs: Value, **attributes: Any) -> Sequence[
 
 def alike(name: str, operator: str, takes: Takes = Takes.REALS, **defaults: Any) -> None:
     """It is this operator of TensorFlow's, with the same inputs, and these options as attributes."""
-
-    def apply(*inputs: Value, **options: Any) -> Sequence[Value]:
-        return as_tensorflow(operator, *inputs, **defaults | options)
-
-    IMPORTERS[name] = Importer(apply, takes, frozenset(defaults))
+    importer(name, takes=takes, forwarded=tuple(defaults))(partial(as_tensorflow, operator, **defaults))
 
 
 def namesakes(names: str, takes: Takes = Takes.REALS, **defaults: Any) -> None:

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from rillet.formats.common.refusals import SYMPTOMS_OF_MALFORMED_NODES, choose, malformed
-from rillet.formats.tensorflow.values import TensorList, Value, Variable, describe, stored
+from rillet.formats.common.importers import blaming_node
+from rillet.formats.common.refusals import choose, malformed
+from rillet.formats.common.tf_dialect.values import TensorList, Value, Variable, describe, stored
 from rillet.formats.tflite.contents import Operation, Subgraph, Tensor, on_one_scale
 from rillet.formats.tflite.quantized import Stored
 from rillet.formats.tflite.registry import ACTIVATION, IMPORTERS, Takes
@@ -41,8 +42,9 @@ class Translation:
         values = dict(zip(subgraph.inputs, arguments, strict=True))
         for operation in subgraph.operations:
             inputs = [self._value(values, x, operation.name) if x else None for x in operation.inputs]
-            with scope.origin(operation.name):
-                for tensor, result in zip(operation.outputs, self._checked(operation, inputs), strict=False):
+            described = (describe(value) for value in inputs if value)
+            with scope.origin(operation.name), blaming_node(operation.operator, described, "options"):
+                for tensor, result in zip(operation.outputs, self._translated(operation, inputs), strict=False):
                     if tensor not in subgraph.inputs:  # where the model is cut, the input stands
                         values[tensor] = result
         return [_read(self._value(values, tensor, tensor.name)) for tensor in subgraph.outputs]
@@ -56,23 +58,14 @@ class Translation:
                 values[tensor] = self.variables.all.get(tensor) or self._weights.get(tensor) or stored(tensor.data)
         return values[tensor]
 
-    def _checked(self, operation: Operation, inputs: Sequence[Value | None]) -> list[Value]:
-        try:
-            return self._translated(operation, inputs)
-        except SYMPTOMS_OF_MALFORMED_NODES as error:
-            given = ", ".join(describe(value) for value in inputs if value) or "no inputs"
-            raise malformed(f"{operation.operator} with these options cannot take {given} ({error})") from error
-
     def _translated(self, operation: Operation, inputs: Sequence[Value | None]) -> list[Value]:
         importer, outputs = IMPORTERS[operation.operator], operation.outputs
         takes = importer.takes
         if takes is Takes.EITHER:
             takes = Takes.STEPS if _shares_quantization(operation) else Takes.REALS
         arguments = [_argument(*pair, takes) for pair in zip(inputs, operation.inputs, strict=True)]
-        context = {"operation": operation, "translation": self, "dtype": outputs[0].dtype if outputs else None}
-        keywords = {name: x for name, x in {**operation.options, **context}.items() if name in importer.keywords}
-        results = importer.function(*arguments, **keywords)
-        results = results if isinstance(results, list | tuple) else [results]
+        dtype = outputs[0].dtype if outputs else None
+        results = importer(arguments, operation.options, operation=operation, translation=self, dtype=dtype)
         if len(results) < len(outputs):
             raise malformed(f"it has {len(outputs)} outputs, where {operation.operator} gives {len(results)}")
         fused = "NONE" if ACTIVATION in importer.keywords else operation.options.get(ACTIVATION, "NONE")

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from rillet.formats.common.refusals import malformed, unsupported
-from rillet.formats.tensorflow.values import Opaque, Variable
+from rillet.formats.common.tf_dialect.building import Declaration
+from rillet.formats.common.tf_dialect.values import Opaque, Variable
 from rillet.formats.tflite.contents import Operation, Tensor
 from rillet.graph import Array, scope
-from rillet.graph.streaming import State
-from rillet.ops import Wire, constant, placeholder
+from rillet.ops import Wire
 
 
 @dataclass(frozen=True)
@@ -24,28 +24,24 @@ def handle_of(operation: Operation) -> Handle:
     return Handle("a variable", "/".join(filter(None, parts)) or "variable")
 
 
+def declarations(initial: Mapping[str | Tensor, Array]) -> dict[str | Tensor, Declaration]:
+    """Each gets a name of its own, since tensors of different subgraphs may share one. Tensors are always state."""
+    declared: dict[str | Tensor, Declaration] = {}
+    for key, value in initial.items():
+        name = key if isinstance(key, str) else key.name
+        if any(name == other.name for other in declared.values()):
+            name = f"{name}#{len(declared)}"
+        declared[key] = Declaration(name, value, is_state=isinstance(key, Tensor))
+    return declared
+
+
 class Variables:
-    """Those in `states` are inputs of the graph. The others are constants, which note whether they are assigned."""
+    """The variables during one translation: those with initial values, and those that it goes on to create."""
 
-    def __init__(self, initial: Mapping[str | Tensor, Array], states: Collection[str | Tensor] = ()) -> None:
-        self._initial, self._scope = initial, scope.current_scope()
-        self._names: dict[str | Tensor, str] = {}
-        for key in initial:  # tensors of different subgraphs may have one name
-            name = key if isinstance(key, str) else key.name
-            self._names[key] = f"{name}#{len(self._names)}" if name in self._names.values() else name
-        self.all = {key: self._variable(key, is_state=key in states) for key in initial}
-        self.states = {key: variable for key, variable in self.all.items() if variable.is_state}
-
-    def _variable(self, key: str | Tensor, *, is_state: bool) -> Variable:
-        name = self._names[key]
-        with scope.origin(name):
-            value = constant(self._initial[key])
-        value = placeholder(State(name).input_name, value.fact) if is_state else value
-        return Variable(name, value, is_reference=False, is_state=is_state)
-
-    @property
-    def assigned(self) -> list[str | Tensor]:
-        return [key for key in self._initial if self.all[key].is_assigned or self.all[key].is_state]
+    def __init__(self, initialised: Mapping[str | Tensor, Variable]) -> None:
+        self._initialised, self._scope = initialised, scope.current_scope()
+        self.all = dict(initialised)
+        self.states = {key: variable for key, variable in initialised.items() if variable.is_state}
 
     def read(self, handle: Handle) -> Wire:
         if handle.name not in self.all:
@@ -54,7 +50,7 @@ class Variables:
 
     def assign(self, handle: Handle, value: Wire) -> None:
         """One with no initial value is assigned before each read, so it carries nothing from call to call."""
-        if handle.name in self._initial:
+        if handle.name in self._initialised:
             self.all[handle.name].assign(value)
         elif scope.current_scope() is self._scope:
             self.all[handle.name] = Variable(handle.name, value, is_reference=False, is_state=False)

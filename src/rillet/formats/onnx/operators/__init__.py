@@ -1,4 +1,27 @@
-"""The importers, a file for each family of ONNX operators. Importing a file registers its operators.
+"""The importers, a file for each family of ONNX operators. Importing this package registers them all."""
 
-Other formats borrow from some of these files, so those do without the `onnx` package.
-"""
+from rillet.formats.onnx.operators import (  # noqa: F401
+    activations,
+    arithmetic,
+    attention,
+    control,
+    conversion,
+    convolution,
+    detection,
+    generators,
+    indexing,
+    microsoft,
+    microsoft_attention,
+    ngrams,
+    normalization,
+    packed,
+    products,
+    quantized,
+    recurrent,
+    reductions,
+    resize,
+    sampling,
+    sequences,
+    shapes,
+    signal,
+)

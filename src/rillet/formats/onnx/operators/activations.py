@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from functools import partial
 
+from rillet.formats.common.operators.pointwise import rounded_once
 from rillet.formats.common.refusals import choose
-from rillet.formats.onnx.operators.arithmetic import formula
+from rillet.formats.onnx.operators.arithmetic import unary
 from rillet.formats.onnx.registry import importer
 from rillet.graph import Op, dims
 from rillet.graph.facts import is_float
@@ -17,8 +18,8 @@ from rillet.ops.layers import activations
 from rillet.ops.layers.indexing import arg_extreme, positions_along
 from rillet.ops.layers.pointwise import softplus, widened
 
-formula("Softplus", softplus)
-formula("Mish", lambda x: x * tanh(softplus(x)))
+unary("Softplus", rounded_once(softplus))
+unary("Mish", rounded_once(lambda x: x * tanh(softplus(x))))
 
 importer("Relu")(activations.relu)
 importer("LeakyRelu")(activations.leaky_relu)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from rillet.formats.common.importers import AttributeGroup
 from rillet.formats.common.operands import fixed
 from rillet.formats.common.refusals import choose, malformed
 from rillet.formats.onnx.registry import importer
@@ -56,7 +57,7 @@ def _rounded(x: Wire, slidings: list[Sliding], auto_pad: str, ceil_mode: int) ->
 
 
 @dataclass(frozen=True, kw_only=True)
-class Convolution:
+class Convolution(AttributeGroup):
     """The attributes that every kind of convolution has."""
 
     auto_pad: str = "NOTSET"
@@ -76,14 +77,14 @@ class Convolution:
         return explicit_slidings(x.rank, kernel, self.strides, self.dilations, self.pads)
 
 
-@importer("Conv", shared=Convolution)
+@importer("Conv")
 def convolution(x: Wire, weights: Wire, bias: Wire | None, *, shared: Convolution) -> Wire:
     margins = [(s.before, s.after) for s in _automatic(x, shared.slidings(x, weights), shared.auto_pad)]
     y = convolve(x, weights, pads=margins, strides=shared.strides, dilations=shared.dilations, groups=shared.group)
     return y + bias.reshape((y.shape[1], *[1] * len(margins))) if bias else y
 
 
-@importer("ConvTranspose", shared=Convolution)
+@importer("ConvTranspose")
 def transposed_convolution(
     x: Wire,
     weights: Wire,

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from rillet.formats.common.operands import fixed, remembered, scalar, size
+from rillet.formats.common.operands import scalar, size
+from rillet.formats.common.operators.indexing import fixed_coordinates, int64_indices, nonzero, reverse_sequence
+from rillet.formats.common.operators.ordering import top_k, unique
 from rillet.formats.common.refusals import choose, malformed, require_rank
 from rillet.formats.onnx.registry import importer
 from rillet.graph import scope
@@ -25,20 +27,9 @@ _REDUCTIONS: dict[str, Combiner | None] = {
 }
 
 
-def _indices(indices: Wire) -> Wire:
-    if indices.dtype.kind not in "iu":
-        raise malformed(f"its indices must be integers, not {indices.dtype}")
-    return indices.astype(I64)
-
-
-def _coordinates(coordinates: Wire) -> Wire:
-    depth = fixed(coordinates.shape[-1:], "how many axes it indexes")
-    return _indices(coordinates).reshape((*coordinates.shape[:-1], *depth))
-
-
 @importer("Gather")
 def gather(data: Wire, indices: Wire, *, axis: int = 0) -> Wire:
-    return data.take(_indices(indices), axis)
+    return data.take(int64_indices(indices), axis)
 
 
 @importer("GatherElements")
@@ -48,14 +39,14 @@ def gather_elements(data: Wire, indices: Wire, *, axis: int = 0) -> Wire:
         if other != data.axis(axis):
             scope.require(data.shape[other], at_least=length, reason="the indices are larger than the data")
             data = data.narrow(other, 0, length)
-    return data.take_along_axis(_indices(indices), axis)
+    return data.take_along_axis(int64_indices(indices), axis)
 
 
 @importer("GatherND")
 def gather_nd(data: Wire, indices: Wire, *, batch_dims: int = 0) -> Wire:
     if batch_dims < 0:
         raise malformed("its batch_dims is negative")
-    return indexing.gather_nd(data, _coordinates(indices), batch_dims)
+    return indexing.gather_nd(data, fixed_coordinates(indices), batch_dims)
 
 
 def _scattered(put: Callable[[Wire, Wire, Combiner | None], Wire], data: Wire, updates: Wire, reduction: str) -> Wire:
@@ -70,25 +61,20 @@ def _scattered(put: Callable[[Wire, Wire, Combiner | None], Wire], data: Wire, u
 
 @importer("ScatterND")
 def scatter_nd(data: Wire, indices: Wire, updates: Wire, *, reduction: str = "none") -> Wire:
-    coordinates = _coordinates(indices)
+    coordinates = fixed_coordinates(indices)
     return _scattered(lambda x, new, how: indexing.scatter_nd(x, coordinates, new, how), data, updates, reduction)
 
 
 @importer("ScatterElements", "Scatter")
 def scatter_elements(data: Wire, indices: Wire, updates: Wire, *, axis: int = 0, reduction: str = "none") -> Wire:
     require_rank(indices, data.rank, "the indices")
-    axis, indices = data.axis(axis), _indices(indices)
+    axis, indices = data.axis(axis), int64_indices(indices)
     if all(i == axis or data.shape[i] == indices.shape[i] for i in range(data.rank)):
         return _scattered(lambda x, new, how: put_along_axis(x, indices, new, axis, how), data, updates, reduction)
     grid = [indices if i == axis else positions_along(i, indices.shape) for i in range(data.rank)]
     return scatter_nd(
         data, stack([part.broadcast_to(indices.shape) for part in grid], -1), updates, reduction=reduction
     )
-
-
-@importer("NonZero")
-def nonzero(x: Wire) -> Wire:
-    return remembered((nonzero, x), lambda: indexing.nonzero(x))
 
 
 @importer("Compress")
@@ -112,13 +98,6 @@ def triangle(x: Wire, diagonal: Wire | None, *, upper: int = 1) -> Wire:
     return where(offsets >= edge if upper else offsets <= edge, x, 0)
 
 
-@importer("ReverseSequence")
-def reverse_sequence(x: Wire, lengths: Wire, *, batch_axis: int = 1, time_axis: int = 0) -> Wire:
-    steps = positions_along(x.axis(time_axis), x.shape)
-    lengths = lengths.unsqueeze(range(1, x.rank - x.axis(batch_axis)))
-    return x.take_along_axis(where(steps < lengths, lengths - 1 - steps, steps), time_axis)
-
-
 @importer("TensorScatter")
 def update_cache(cache: Wire, update: Wire, starts: Wire | None, *, axis: int = -2, mode: str = "linear") -> Wire:
     require_rank(update, cache.rank, "the update")
@@ -127,6 +106,12 @@ def update_cache(cache: Wire, update: Wire, starts: Wire | None, *, axis: int = 
     scope.require(cache.shape[axis], at_least=update.shape[axis], reason="the update is longer than the cache")
     positions = positions_along(axis, update.shape)
     if starts:
-        positions = positions + _indices(starts).unsqueeze(range(1, cache.rank))
+        positions = positions + int64_indices(starts).unsqueeze(range(1, cache.rank))
     wraps = choose("mode", mode, {"linear": False, "circular": True})
     return put_along_axis(cache, positions % cache.shape[axis] if wraps else positions, update, axis)
+
+
+importer("NonZero")(nonzero)
+importer("ReverseSequence")(reverse_sequence)
+importer("TopK")(top_k)
+importer("Unique")(unique)

@@ -39,7 +39,7 @@ def _activated(x: Wire, activation: str, **parameters: float | None) -> Wire:
     return choose("activation", activation, _ACTIVATIONS)(widened(x), **given).astype(x.dtype)
 
 
-@importer("com.microsoft.FusedConv", shared=Convolution)
+@importer("com.microsoft.FusedConv")
 def fused_convolution(
     x: Wire,
     weights: Wire,

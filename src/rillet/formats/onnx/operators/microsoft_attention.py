@@ -6,10 +6,11 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from rillet.formats.common.importers import AttributeGroup
 from rillet.formats.common.operands import Unsettled
+from rillet.formats.common.operators.shapes import split_into
 from rillet.formats.common.refusals import malformed, require_rank, unsupported
 from rillet.formats.onnx.operators.attention import join_heads, lags, mix, rotated, scaled_scores, split_heads
-from rillet.formats.onnx.operators.shapes import split_into
 from rillet.formats.onnx.registry import importer
 from rillet.graph import Dim, dims, scope
 from rillet.ops import Wire, from_sizes
@@ -17,7 +18,7 @@ from rillet.ops.functions import arange, concatenate, matmul, softmax, stack, wh
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Options:
+class _Options(AttributeGroup):
     num_heads: int
     mask_filter_value: float = -10000.0
     scale: float = 0.0
@@ -61,7 +62,7 @@ def _kept(mask: Wire, scores: Wire, past: Dim) -> Wire:
     raise scope.refuse(f"a mask of {mask.size} lengths does not suit a batch of {batch}")
 
 
-@importer("com.microsoft.Attention", shared=_Options)
+@importer("com.microsoft.Attention")
 def projected_attention(
     x: Wire,
     weights: Wire,
@@ -92,7 +93,7 @@ def projected_attention(
     return [y] if outputs == 1 else [y, stack([k, v], 0)]
 
 
-@importer("com.microsoft.MultiHeadAttention", shared=_Options)
+@importer("com.microsoft.MultiHeadAttention")
 def multi_head_attention(
     query: Wire,
     key: Wire | None,

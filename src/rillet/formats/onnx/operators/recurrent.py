@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
+from rillet.formats.common.importers import AttributeGroup
 from rillet.formats.common.refusals import choose, malformed, require_rank
 from rillet.formats.onnx.registry import importer
 from rillet.graph import Shape, scope
@@ -32,7 +33,7 @@ _RUNS_BACKWARDS = {"forward": [False], "reverse": [True], "bidirectional": [Fals
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Options:
+class _Options(AttributeGroup):
     """The attributes that all three operators have."""
 
     activation_alpha: Sequence[float] = ()
@@ -102,7 +103,7 @@ def _require_shape(x: Wire, shape: Shape, what: str) -> None:
         scope.require_equal(given, wanted, f"{what} has shape {list(x.shape)}, not {list(shape)}")
 
 
-@importer("RNN", shared=_Options)
+@importer("RNN")
 def rnn(
     x: Wire, w: Wire, r: Wire, b: Wire | None, lengths: Wire | None, h: Wire | None, *, shared: _Options
 ) -> list[Wire]:
@@ -110,7 +111,7 @@ def rnn(
     return shared.run([simple_cell(weights, shared.clipped(f)) for weights, (f,) in layers], x, r, lengths, h)
 
 
-@importer("GRU", shared=_Options)
+@importer("GRU")
 def gru(
     x: Wire,
     w: Wire,
@@ -129,7 +130,7 @@ def gru(
     return shared.run(cells, x, r, lengths, h)
 
 
-@importer("LSTM", shared=_Options)
+@importer("LSTM")
 def lstm(
     x: Wire,
     w: Wire,

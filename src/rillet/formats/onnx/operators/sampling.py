@@ -41,7 +41,7 @@ def sample_grid(
     return y.astype(x.dtype).reshape((batch, channels, *grid.shape[1:-1]))
 
 
-@importer("DeformConv", shared=Convolution)
+@importer("DeformConv")
 def deformable_convolution(
     x: Wire,
     weights: Wire,

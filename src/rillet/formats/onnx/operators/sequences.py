@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from rillet.formats.common.operands import fixed, integer, scalar, sizes
+from rillet.formats.common.operators.shapes import split_into
 from rillet.formats.common.refusals import malformed
-from rillet.formats.onnx.operators.shapes import split_into
 from rillet.formats.onnx.registry import Absent, Subgraph, Value, WireSequence, importer
 from rillet.formats.onnx.tensors import element_type
 from rillet.graph import scope

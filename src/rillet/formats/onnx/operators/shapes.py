@@ -6,27 +6,32 @@ from collections.abc import Sequence
 
 from rillet.formats.common.operands import (
     FARTHEST,
-    Unsettled,
-    follows_small_inputs,
     integer,
     integers,
     measured,
     partial_sizes,
-    scalar,
     size,
     sizes,
 )
-from rillet.formats.common.refusals import choose, malformed, require_rank
+from rillet.formats.common.operators.shapes import (
+    depth_to_space,
+    pad_by_inputs,
+    padded,
+    reshape,
+    space_to_depth,
+    split_into,
+    squeeze,
+    tile,
+    tiled,
+)
+from rillet.formats.common.refusals import malformed
 from rillet.formats.common.size_tracing import Unknown
 from rillet.formats.onnx.registry import Value, importer
 from rillet.graph import Dim, dims, scope
-from rillet.graph.facts import BOOL, I64
+from rillet.graph.facts import I64
 from rillet.ops import Wire, from_sizes
-from rillet.ops.assembly import PadMode
-from rillet.ops.functions import concatenate, full, maximum, measure, pad, shape_of, stack, where
+from rillet.ops.functions import concatenate, measure, shape_of, where
 from rillet.ops.views import broadcast_shape
-
-_PAD_MODES: dict[str, PadMode] = {"constant": "constant", "edge": "edge", "reflect": "reflect", "wrap": "wrap"}
 
 
 @importer("Identity")
@@ -44,45 +49,10 @@ def element_count(x: Wire) -> Wire:
     return from_sizes(x.size)
 
 
-@importer("Reshape")
-def reshape(x: Wire, target: Wire | None, *, shape: Sequence[int] = (), allowzero: int = 0) -> Wire:
-    if target and follows_small_inputs(target):
-        shape, target = integers(target, "its shape"), None
-    items = partial_sizes(target, "its shape") if target else shape
-    items = [x.shape[i] if item == 0 and not allowzero else item for i, item in enumerate(items)]
-    if items.count(-1) > 1:
-        raise malformed("its shape holds -1 more than once")
-    settled = [item for item in items if not isinstance(item, Unknown)]
-    return x.reshape(settled if len(settled) == len(items) else _measured_shape(x, items, allowzero))
-
-
-def _measured_shape(x: Wire, items: Sequence[Dim | Unknown], allowzero: int) -> list[Dim]:
-    """Any unknown size may be a 0 or a -1, so those are resolved in the graph, before they are measured."""
-    wires = [item.scalar.astype(I64) if isinstance(item, Unknown) else from_sizes(item) for item in items]
-    for i, item in enumerate(items[: 0 if allowzero else x.rank]):
-        if isinstance(item, Unknown):
-            wires[i] = where(wires[i].equal(0), x.shape[i], wires[i])
-    fitting = x.size / maximum(abs(stack(wires, 0)).reduce("mul"), 1)
-    return [
-        measure(wire if -1 in items else where(wire.equal(-1), fitting, wire)) if isinstance(item, Unknown) else item
-        for item, wire in zip(items, wires, strict=True)
-    ]
-
-
 @importer("Flatten")
 def flatten(x: Wire, *, axis: int = 1) -> Wire:
     axis = axis if axis == x.rank else x.axis(axis)
     return x.reshape((dims.product(x.shape[:axis]), dims.product(x.shape[axis:])))
-
-
-@importer("Squeeze")
-def squeeze(x: Wire, chosen: Wire | None, *, axes: Sequence[int] = ()) -> Wire:
-    if chosen or axes:
-        return x.squeeze(integers(chosen or axes, "its axes"))
-    doubtful = [dim for dim in x.shape if not isinstance(dim, int) and not scope.proves(dim, at_least=2)]
-    if doubtful:
-        raise Unsettled("which axes have size 1", from_sizes(doubtful))
-    return x.reshape(dim for dim in x.shape if dim != 1)
 
 
 @importer("Unsqueeze")
@@ -118,19 +88,7 @@ def expand(x: Wire, shape: Wire) -> Wire:
 @importer("Tile")
 def tile_one_axis(x: Wire, tiles: Wire, axis: Wire) -> Wire:
     chosen, count = x.axis(integer(axis.astype(I64), "its axis")), size(tiles.astype(I64), "its repeats")
-    return _tiled(x, [count if i == chosen else 1 for i in range(x.rank)])
-
-
-@importer("Tile", since=6)
-def tile(x: Wire, repeats: Wire) -> Wire:
-    return _tiled(x, sizes(repeats, "its repeats"))
-
-
-def _tiled(x: Wire, repeats: Sequence[Dim]) -> Wire:
-    scope.require_equal(len(repeats), x.rank, "each axis needs one number of repeats")
-    pairs = [(count, dim) if count != 1 else (dim,) for count, dim in zip(repeats, x.shape, strict=True)]
-    spread = x.reshape(dim for pair in pairs for dim in (1, pair[-1])[-len(pair) :])
-    return spread.broadcast_to(dim for pair in pairs for dim in pair).reshape(map(dims.product, pairs))
+    return tiled(x, [count if i == chosen else 1 for i in range(x.rank)])
 
 
 @importer("Concat")
@@ -165,19 +123,6 @@ def split_evenly_or_by_lengths(
     return split_into(x, axis, parts)
 
 
-def split_into(x: Wire, axis: int, lengths: Sequence[Dim]) -> list[Wire]:
-    reason = f"cannot split axis {axis} of {list(x.shape)} into {list(lengths)}"
-    scope.require_equal(dims.total(lengths), x.shape[x.axis(axis)], reason)
-    parts = []
-    start: Dim = 0
-    for length in lengths:
-        scope.require(length, at_least=0, reason=reason)
-        scope.require(x.shape[x.axis(axis)], at_least=start + length, reason=reason)  # if the rest goes unused
-        parts.append(x.narrow(axis, start, length))
-        start += length
-    return parts
-
-
 @importer("Slice")
 def slice_by_attributes(x: Wire, *, starts: Sequence[int], ends: Sequence[int], axes: Sequence[int] = ()) -> Wire:
     return _sliced(x, starts, ends, axes, ())
@@ -204,54 +149,12 @@ def _sliced(x: Wire, starts: Sequence[Dim], ends: Sequence[Dim], axes: Sequence[
 def pad_by_attributes(
     x: Wire, *, pads: Sequence[int] = (), paddings: Sequence[int] = (), mode: str = "constant", value: float = 0.0
 ) -> Wire:
-    return _padded(x, range(x.rank), pads or paddings, mode, value)
+    return padded(x, range(x.rank), pads or paddings, mode, value)
 
 
-@importer("Pad", since=11)
-def pad_by_inputs(x: Wire, pads: Wire, fill: Wire | None, axes: Wire | None, *, mode: str = "constant") -> Wire:
-    read = (
-        integers if mode != "constant" and follows_small_inputs(pads) else sizes
-    )  # only known pads can go round twice
-    chosen, amounts = integers(axes or range(x.rank), "its axes"), read(pads, "its pads")
-    if fill is None or fill.size == 0 or mode != "constant":
-        return _padded(x, chosen, amounts, mode, 0)
-    if fill.value is not None:
-        return _padded(x, chosen, amounts, mode, fill.value.item())
-    is_inside = _padded(full(x.shape, True, BOOL), chosen, amounts, mode, False)
-    return where(is_inside, _padded(x, chosen, amounts, mode, 0), scalar(fill))
-
-
-def _padded(x: Wire, axes: Sequence[int], pads: Sequence[Dim], mode: str, value: float) -> Wire:
-    scope.require_equal(len(pads), 2 * len(x.axes(axes)), "each axis needs two pads")
-    how = choose("mode", mode, _PAD_MODES)
-    for axis, before, after in zip(axes, pads[: len(axes)], pads[len(axes) :], strict=True):
-        length = x.shape[x.axis(axis)]
-        if how != "constant" or scope.proves(length, at_least=scope.larger(-before, 0) + scope.larger(-after, 0)):
-            x = pad(x, axis, before, after, how, value)
-        else:  # one end may crop into the other's padding
-            scope.require(length + before + after, at_least=0, reason="negative padding removes more than there is")
-            x = pad(x, axis, scope.larger(before, 0), scope.larger(after, 0), how, value)
-            x = x.narrow(axis, scope.larger(-before, 0), length + before + after)
-    return x
-
-
-@importer("DepthToSpace")
-def depth_to_space(x: Wire, *, blocksize: int, mode: str = "DCR") -> Wire:
-    require_rank(x, 4, "the input")
-    batch, depth, height, width = x.shape
-    channels = depth // blocksize**2
-    if choose("mode", mode, {"DCR": True, "CRD": False}):
-        blocks = x.reshape((batch, blocksize, blocksize, channels, height, width)).transpose([0, 3, 4, 1, 5, 2])
-    else:
-        blocks = x.reshape((batch, channels, blocksize, blocksize, height, width)).transpose([0, 1, 4, 2, 5, 3])
-    return blocks.reshape((batch, channels, height * blocksize, width * blocksize))
-
-
-@importer("SpaceToDepth")
-def space_to_depth(x: Wire, *, blocksize: int, mode: str = "DCR") -> Wire:
-    require_rank(x, 4, "the input")
-    batch, channels = x.shape[:2]
-    height, width = (dim // blocksize for dim in x.shape[2:])
-    blocks = x.reshape((batch, channels, height, blocksize, width, blocksize))
-    order = choose("mode", mode, {"DCR": [0, 3, 5, 1, 2, 4], "CRD": [0, 1, 3, 5, 2, 4]})
-    return blocks.transpose(order).reshape((batch, channels * blocksize**2, height, width))
+importer("Reshape")(reshape)
+importer("Squeeze")(squeeze)
+importer("Tile", since=6)(tile)
+importer("Pad", since=11)(pad_by_inputs)
+importer("DepthToSpace")(depth_to_space)
+importer("SpaceToDepth")(space_to_depth)

@@ -1,31 +1,4 @@
-"""TensorFlow's operators as functions on wires. Importing a family registers it."""
+"""The operators that only TensorFlow's own files have. Importing this package registers them, and the dialect's."""
 
-from rillet.formats.tensorflow.operators import (
-    arithmetic,
-    control,
-    convolution,
-    images,
-    indexing,
-    layers,
-    lists,
-    ordering,
-    reductions,
-    shapes,
-    signal,
-    variables,
-)
-
-FAMILIES = (
-    arithmetic,
-    control,
-    convolution,
-    images,
-    indexing,
-    layers,
-    lists,
-    ordering,
-    reductions,
-    shapes,
-    signal,
-    variables,
-)
+from rillet.formats.common.tf_dialect import operators  # noqa: F401
+from rillet.formats.tensorflow.operators import control, layers, lists, variables  # noqa: F401

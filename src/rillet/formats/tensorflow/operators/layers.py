@@ -1,18 +1,18 @@
-"""Biases, normalization, simulated quantization and the fused recurrent cells."""
+"""Biases, batch normalization and the fused recurrent cells."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from rillet.formats.common.importers import AttributeGroup
 from rillet.formats.common.refusals import require_rank
-from rillet.formats.tensorflow.operators.convolution import is_channels_first
-from rillet.formats.tensorflow.registry import importer
+from rillet.formats.common.tf_dialect.operators.convolution import is_channels_first
+from rillet.formats.common.tf_dialect.registry import importer
 from rillet.graph import dims, scope
-from rillet.graph.facts import F32
-from rillet.ops import Wire, constant
+from rillet.ops import Wire
 from rillet.ops.bodies import scan
-from rillet.ops.functions import concatenate, floor, matmul, measure, pad, sigmoid, sqrt, tanh, where
+from rillet.ops.functions import concatenate, matmul, measure, pad, sigmoid, sqrt, tanh
 from rillet.ops.layers.pointwise import clip, widened
 
 
@@ -74,33 +74,8 @@ def global_normalization(
     return x * gain + (offset - mean * gain)
 
 
-@importer("LRN")
-def local_response(x: Wire, *, depth_radius: int = 5, bias: float = 1.0, alpha: float = 1.0, beta: float = 0.5) -> Wire:
-    wide = widened(x)
-    energy = pad(wide * wide, -1, depth_radius, depth_radius).windows(-1, 2 * depth_radius + 1).sum(-1)
-    return (wide / (energy * alpha + bias) ** beta).astype(x.dtype)
-
-
-@importer("FakeQuantWithMinMaxVars", "FakeQuantWithMinMaxVarsPerChannel")
-def fake_quantize(x: Wire, low: Wire, high: Wire, *, num_bits: int = 8, narrow_range: bool = False) -> Wire:
-    """The range is nudged so that zero is one of its levels."""
-    first, last = int(narrow_range), (1 << num_bits) - 1
-    step, per_unit = (high - low) / (last - first), (last - first) / (high - low)
-    zero = floor(clip(first - low * per_unit, first, last) + 0.5)
-    start, end = (first - zero) * step, (last - zero) * step
-    levels = floor((clip(x, start, end) - start) * per_unit + 0.5)
-    return where(low.equal(0) & high.equal(0), 0, levels * step + start)
-
-
-@importer("FakeQuantWithMinMaxArgs")
-def fake_quantize_fixed(
-    x: Wire, *, min: float = -6, max: float = 6, num_bits: int = 8, narrow_range: bool = False
-) -> Wire:
-    return fake_quantize(x, constant(min, F32), constant(max, F32), num_bits=num_bits, narrow_range=narrow_range)
-
-
 @dataclass(frozen=True, kw_only=True)
-class Gating:
+class Gating(AttributeGroup):
     forget_bias: float = 1.0
     cell_clip: float = 3.0
     use_peephole: bool = False

@@ -9,8 +9,8 @@ import numpy as np
 
 from rillet.formats.common.operands import partial_sizes, scalar, sizes
 from rillet.formats.common.size_tracing import Unknown
-from rillet.formats.tensorflow.registry import importer
-from rillet.formats.tensorflow.values import Opaque, TensorList, Value, as_index
+from rillet.formats.common.tf_dialect.registry import importer
+from rillet.formats.common.tf_dialect.values import Opaque, TensorList, Value, as_index
 from rillet.graph import Dim, DType, Shape, dims, scope
 from rillet.graph.facts import I32, I64
 from rillet.ops import Elementwise, Iota, Wire, constant, from_sizes

@@ -5,9 +5,9 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable
 
-from rillet.formats.tensorflow.operators import indexing
-from rillet.formats.tensorflow.registry import importer
-from rillet.formats.tensorflow.values import Variable
+from rillet.formats.common.tf_dialect.operators import indexing
+from rillet.formats.common.tf_dialect.registry import importer
+from rillet.formats.common.tf_dialect.values import Variable
 from rillet.graph import DType
 from rillet.graph.facts import I32
 from rillet.ops import Wire, constant

@@ -1,5 +1,3 @@
-"""TFLite's built-in operators as functions on wires. Importing a family registers it."""
+"""TFLite's built-in operators as functions on wires. Importing this package registers them all."""
 
-from rillet.formats.tflite.operators import arithmetic, control, layers, movement, recurrent
-
-FAMILIES = (arithmetic, control, layers, movement, recurrent)
+from rillet.formats.tflite.operators import arithmetic, control, layers, movement, recurrent  # noqa: F401

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from functools import partial
 
 from rillet.formats.common.refusals import malformed
-from rillet.formats.tensorflow.operators import ordering
-from rillet.formats.tensorflow.operators.layers import fake_quantize_fixed, local_response
-from rillet.formats.tensorflow.values import Value
+from rillet.formats.common.tf_dialect.operators import ordering
+from rillet.formats.common.tf_dialect.operators.normalization import fake_quantize_fixed, local_response
+from rillet.formats.common.tf_dialect.values import Value
 from rillet.formats.tflite.quantized import Stored
 from rillet.formats.tflite.registry import Takes, alike, as_tensorflow, importer, namesakes
 from rillet.graph import DType

@@ -2,42 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
 
 from rillet.formats.common.operands import scalar
 from rillet.formats.common.refusals import malformed
-from rillet.formats.tensorflow import registry as tensorflow
-from rillet.formats.tensorflow.calls import Call, Function, Tensor
-from rillet.formats.tensorflow.loops import WhileLoop
-from rillet.formats.tensorflow.operators.control import conditional
-from rillet.formats.tensorflow.values import TensorList, Value
+from rillet.formats.common.tf_dialect.branching import conditional
+from rillet.formats.common.tf_dialect.carrying import Body
+from rillet.formats.common.tf_dialect.loops import WhileLoop, check_arity
+from rillet.formats.common.tf_dialect.values import TensorList, Value
 from rillet.formats.tflite.contents import Operation, Subgraph
 from rillet.formats.tflite.operators.lists import with_lists
 from rillet.formats.tflite.registry import Takes, importer
 from rillet.formats.tflite.translation import Translation, plain
 from rillet.formats.tflite.variables import Handle, handle_of
-from rillet.graph import scope
 from rillet.ops import Wire
 
 
-@tensorflow.importer("_Subgraph")
-def _subgraph(*inputs: Value, run: Callable[[Sequence[Value]], Sequence[Value]]) -> Sequence[Value]:
-    return run(inputs)
-
-
-def _function(translation: Translation, subgraph: Subgraph, *, is_condition: bool = False) -> Function:
-    """The subgraph as TensorFlow's loops and branches take it. They carry the state variables that they are passed."""
-
-    def run(inputs: Sequence[Value]) -> list[Value]:
-        results = translation.run(subgraph, inputs)
-        return [scalar(x) if is_condition and isinstance(x, Wire) else x for x in results]
-
-    name, count = scope.current_origin(), len(subgraph.inputs)
-    parameters = tuple(Tensor(f"{name} input", slot) for slot in range(count + len(translation.variables.states)))
-    passed = {} if is_condition else dict(zip(subgraph.inputs, parameters, strict=False))
-    results = tuple(passed.get(tensor, Tensor(name, slot)) for slot, tensor in enumerate(subgraph.outputs))
-    return Function(parameters, [Call(name, "_Subgraph", parameters[:count], attributes={"run": run})], results)
+def _body(translation: Translation, subgraph: Subgraph, count: int) -> Body:
+    """It takes `count` values and then the state variables, which loops and branches carry only if they are passed."""
+    return lambda values: translation.run(subgraph, values[:count])
 
 
 @importer("WHILE", takes=Takes.STEPS)
@@ -47,9 +30,18 @@ def loop(*inputs: Value, translation: Translation, cond_subgraph: Subgraph, body
         TensorList(x.dtype, 0).holding(x) if position in lists and isinstance(x, Wire) else x
         for position, x in enumerate(inputs)
     ]
-    cond, body = _function(translation, cond_subgraph, is_condition=True), _function(translation, subgraph)
-    body = replace(body, results=(*body.results, *body.parameters[len(inputs) :]))
-    final = WhileLoop([*initial, *translation.variables.states.values()], cond, body).results()
+    count, states = len(inputs), translation.variables.states.values()
+    check_arity(count, len(subgraph.inputs), len(subgraph.outputs), len(cond_subgraph.outputs))
+
+    def cond(values: Sequence[Value]) -> list[Value]:
+        return [scalar(x) if isinstance(x, Wire) else x for x in translation.run(cond_subgraph, values[:count])]
+
+    def body(values: Sequence[Value]) -> list[Value]:
+        return [*translation.run(subgraph, values[:count]), *values[count:]]
+
+    positions = {tensor: position for position, tensor in enumerate(subgraph.inputs)}
+    fixed = [position for position, tensor in enumerate(subgraph.outputs) if positions.get(tensor) == position]
+    final = WhileLoop([*initial, *states], cond, body, {*fixed, *range(count, count + len(states))}).results()
     return [plain(value) for value in final[: len(inputs)]]
 
 
@@ -57,9 +49,9 @@ def loop(*inputs: Value, translation: Translation, cond_subgraph: Subgraph, body
 def branch(
     condition: Wire, *inputs: Value, translation: Translation, then_subgraph: Subgraph, else_subgraph: Subgraph
 ) -> Sequence[Value]:
-    then, otherwise = (_function(translation, subgraph) for subgraph in (then_subgraph, else_subgraph))
+    then, otherwise = (_body(translation, subgraph, len(inputs)) for subgraph in (then_subgraph, else_subgraph))
     states = translation.variables.states.values()
-    return conditional(scalar(condition), *inputs, *states, then_branch=then, else_branch=otherwise)
+    return conditional(scalar(condition), [*inputs, *states], then, otherwise)
 
 
 @importer("STABLEHLO_COMPOSITE", takes=Takes.STEPS)
@@ -86,7 +78,7 @@ def read(variable: Handle, *, translation: Translation) -> Wire:
 
 
 @importer("ASSIGN_VARIABLE", takes=Takes.STEPS)
-def assign(variable: Handle, value: Wire, *, translation: Translation) -> Sequence[Value]:
+def assign(variable: Handle, value: Value | None, *, translation: Translation) -> Sequence[Value]:
     if not isinstance(value, Wire):
         raise malformed("what it assigns is not a tensor")
     translation.variables.assign(variable, value)

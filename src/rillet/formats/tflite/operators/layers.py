@@ -7,8 +7,8 @@ from functools import partial
 
 from rillet.formats.common.operands import fixed
 from rillet.formats.common.refusals import require_rank
-from rillet.formats.tensorflow.operators import convolution, images, indexing
-from rillet.formats.tensorflow.operators.convolution import Geometry
+from rillet.formats.common.tf_dialect.operators import convolution, images, indexing
+from rillet.formats.common.tf_dialect.operators.convolution import Geometry
 from rillet.formats.tflite.contents import Operation, Quantization
 from rillet.formats.tflite.quantized import Stored, biased, layer_operands
 from rillet.formats.tflite.registry import Takes, alike, importer

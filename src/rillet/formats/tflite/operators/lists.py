@@ -10,8 +10,8 @@ from collections import Counter
 from dataclasses import replace
 
 from rillet.formats.common.size_tracing import Unknown, trace_sizes
-from rillet.formats.tensorflow.operators.indexing import box, scalar_of, terms_of
-from rillet.formats.tensorflow.values import TensorList
+from rillet.formats.common.tf_dialect.operators.indexing import box, scalar_of, terms_of
+from rillet.formats.common.tf_dialect.values import TensorList
 from rillet.formats.tflite.contents import Operation, Subgraph, on_one_scale
 from rillet.formats.tflite.registry import Takes, importer
 from rillet.ops import Wire

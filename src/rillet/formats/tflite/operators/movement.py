@@ -5,20 +5,16 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import partial
 
-import numpy as np
-
-from rillet.formats.common.operands import scalar, size, sizes
-from rillet.formats.tensorflow.operators.indexing import scattered
-from rillet.formats.tensorflow.values import Value, as_index
+from rillet.formats.common.operands import scalar, sizes
+from rillet.formats.common.tf_dialect.operators.indexing import reduce_segments, scattered
+from rillet.formats.common.tf_dialect.values import Value, as_index
 from rillet.formats.tflite.contents import Operation
 from rillet.formats.tflite.registry import Takes, alike, as_tensorflow, importer, namesakes
 from rillet.graph import DType, scope
 from rillet.graph.facts import I32, is_float
 from rillet.ops import Wire, constant
-from rillet.ops.functions import arange, concatenate, full, put_along_axis, where
-from rillet.ops.layers.indexing import scatter_nd
+from rillet.ops.functions import arange, concatenate, put_along_axis
 from rillet.ops.layers.pointwise import clip
-from rillet.ops.reductions import Combiner, identity_of
 
 namesakes("TRANSPOSE EXPAND_DIMS SLICE TILE BROADCAST_TO REVERSE_V2 GATHER_ND SELECT SELECT_V2 FILL", Takes.EITHER)
 namesakes("RANK ZEROS_LIKE", Takes.STEPS)
@@ -114,19 +110,9 @@ def segment_sum(x: Wire, segments: Wire) -> Sequence[Value]:
     return as_tensorflow("UnsortedSegmentSum", x, segments, count)
 
 
-def _segments(combiner: Combiner, x: Wire, segments: Wire, count: Wire) -> Wire:
-    """Negative segments are dropped, here into a spare row. An empty segment's extreme is finite."""
-    rows, places = size(count, "its number of segments"), as_index(segments)
-    places = where(places < 0, rows, where(places < rows, places, rows + 1)).unsqueeze(-1)
-    start = identity_of(combiner, x.dtype)
-    if is_float(x.dtype):
-        start = float(np.nan_to_num(x.dtype.type(start)))
-    return scatter_nd(full((rows + 1, *x.shape[segments.rank :]), start, x.dtype), places, x, combiner)[:rows]
-
-
-importer("UNSORTED_SEGMENT_PROD")(partial(_segments, "mul"))
-importer("UNSORTED_SEGMENT_MAX")(partial(_segments, "max"))
-importer("UNSORTED_SEGMENT_MIN")(partial(_segments, "min"))
+importer("UNSORTED_SEGMENT_PROD")(partial(reduce_segments, "mul"))
+importer("UNSORTED_SEGMENT_MAX")(partial(reduce_segments, "max"))
+importer("UNSORTED_SEGMENT_MIN")(partial(reduce_segments, "min"))
 
 
 @importer("DYNAMIC_UPDATE_SLICE", takes=Takes.EITHER)

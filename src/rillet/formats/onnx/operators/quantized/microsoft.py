@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
+from rillet.formats.common.importers import AttributeGroup
 from rillet.formats.common.refusals import malformed, unsupported
 from rillet.formats.onnx.operators.activations import along_axis, from_axis_on
 from rillet.formats.onnx.operators.convolution import global_mean_pool, mean_pool
@@ -74,13 +75,13 @@ def quantized_leaky_relu(
 
 
 @dataclass(frozen=True)
-class _Version:
+class _Version(AttributeGroup):
     """An attribute, where an importer's own `opset` is the file's."""
 
     opset: int = 13
 
 
-@importer("com.microsoft.QLinearSoftmax", shared=_Version)
+@importer("com.microsoft.QLinearSoftmax")
 def quantized_softmax(
     x: Wire, scale: Wire, zero: Wire | None, y_scale: Wire, y_zero: Wire, *, shared: _Version, axis: int = -1
 ) -> Wire:

@@ -143,7 +143,7 @@ def quantized_product(
     return requantized(y, y_scale, y_zero_point, -2 if b.rank > 1 else -1)
 
 
-@importer("ConvInteger", shared=Convolution)
+@importer("ConvInteger")
 def integer_convolution(
     x: Wire, w: Wire, x_zero_point: Wire | None, w_zero_point: Wire | None, *, shared: Convolution
 ) -> Wire:
@@ -151,7 +151,7 @@ def integer_convolution(
     return convolution(x, w, None, shared=shared)
 
 
-@importer("QLinearConv", shared=Convolution)
+@importer("QLinearConv")
 def quantized_convolution(
     x: Wire,
     x_scale: Wire,

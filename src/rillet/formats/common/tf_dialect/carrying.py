@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from itertools import zip_longest
+from typing import TypeAlias
 
 from rillet.formats.common.refusals import unsupported
-from rillet.formats.tensorflow.calls import Function
-from rillet.formats.tensorflow.translation import translate
-from rillet.formats.tensorflow.values import TensorList, Value, Variable, current, describe, settled
+from rillet.formats.common.tf_dialect.values import TensorList, Value, Variable, current, describe, settled
 from rillet.graph import Dim, Scope, scope
 from rillet.graph.facts import BOOL
 from rillet.ops import Wire, from_sizes
+
+Body: TypeAlias = Callable[[Sequence[Value]], Sequence[Value]]
+"""Translates the body of a loop or a branch, or a loop's condition, for these arguments."""
 
 
 class Arguments:
@@ -34,12 +36,12 @@ class Arguments:
             variable.value = value
         return list(values[:count])
 
-    def call(self, function: Function, values: Sequence[Value]) -> list[Value]:
-        results = translate(function, self.finish(values))
+    def call(self, function: Body, values: Sequence[Value]) -> list[Value]:
+        results = function(self.finish(values))
         return [*map(current, results), *(variable.value for variable in self._variables)]
 
-    def ask(self, function: Function, values: Sequence[Value]) -> list[Value]:
-        """For a function that must assign nothing."""
+    def call_condition(self, function: Body, values: Sequence[Value]) -> list[Value]:
+        """As `call`, for a function that must assign no variable."""
         results, count = self.call(function, values), len(self._variables)
         if count and results[-count:] != values[-count:]:
             raise unsupported("its condition assigns a variable")
@@ -61,7 +63,7 @@ def allocated_like(value: Value, other: Value) -> Value:
 
 
 def conformed(wires: Sequence[Wire], models: Sequence[Wire]) -> list[Wire]:
-    """With the models' spelling of each size that the guards so far make equal to theirs."""
+    """Each wire, with a size written as its model writes it wherever the guards so far make the two equal."""
     return [
         wire.reshape(
             b if a != b and b in _equals(a) else a for a, b in zip_longest(wire.shape, model.shape[: wire.rank])

@@ -5,10 +5,17 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
+from rillet.formats.common.importers import AttributeGroup
 from rillet.formats.common.operands import fixed, integer, integers, sizes
 from rillet.formats.common.refusals import choose, malformed, require_rank, unsupported
-from rillet.formats.tensorflow.operators.shapes import batch_to_space, mirror_pad, pairs_of, space_to_batch, squeeze
-from rillet.formats.tensorflow.registry import importer
+from rillet.formats.common.tf_dialect.operators.shapes import (
+    batch_to_space,
+    mirror_pad,
+    pairs_of,
+    space_to_batch,
+    squeeze,
+)
+from rillet.formats.common.tf_dialect.registry import importer
 from rillet.graph import Dim, dims, scope
 from rillet.ops import Wire
 from rillet.ops.functions import convolve
@@ -26,7 +33,7 @@ def channels_first(x: Wire, data_format: str, layer: Callable[[Wire], Wire]) -> 
 
 
 @dataclass(frozen=True, kw_only=True)
-class Geometry:
+class Geometry(AttributeGroup):
     """How a window moves. The lists have an entry for the batch and for the channels too."""
 
     padding: str

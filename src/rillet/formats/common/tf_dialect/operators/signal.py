@@ -7,10 +7,10 @@ import math
 import numpy as np
 
 from rillet.formats.common.operands import fixed, integers, scalar
+from rillet.formats.common.operators.fourier import fourier_transform
 from rillet.formats.common.refusals import malformed, require_rank
-from rillet.formats.onnx.operators.signal import fourier_transform
-from rillet.formats.tensorflow.registry import importer
-from rillet.formats.tensorflow.values import Complex
+from rillet.formats.common.tf_dialect.registry import importer
+from rillet.formats.common.tf_dialect.values import Complex
 from rillet.graph.facts import F32, F64
 from rillet.ops import Fourier, Wire, constant, emit
 from rillet.ops.functions import arange, floor, log, matmul, maximum, pad, sqrt, stack, where
@@ -21,8 +21,7 @@ _QUIETEST = 1e-12  # energy of a mel band, so that its logarithm is finite
 def _transformed(x: Wire | Complex, axis: int, length: int | None, *, inverse: bool, onesided: bool) -> Wire:
     """With the real and imaginary parts along a new last axis."""
     parts = x.unsqueeze(-1) if isinstance(x, Wire) else stack([x.real, x.imaginary], -1)
-    given = None if length is None else constant(length)
-    return fourier_transform(parts, given, None, axis=axis - 1, inverse=inverse, onesided=onesided, opset=20)
+    return fourier_transform(parts, axis - 1, length, inverse=inverse, onesided=onesided)
 
 
 def _complex(parts: Wire) -> Complex:

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from rillet.formats.common.operands import integer, integers
+from rillet.formats.common.operators import einsum
 from rillet.formats.common.refusals import require_rank
-from rillet.formats.onnx.operators import products
-from rillet.formats.tensorflow.registry import FIRST, importer
+from rillet.formats.common.tf_dialect.registry import FIRST, importer
 from rillet.graph import DType
 from rillet.graph.facts import I64
 from rillet.ops import Wire
@@ -90,4 +90,4 @@ def batched_product(a: Wire, b: Wire, *, adj_x: bool = False, adj_y: bool = Fals
 
 @importer("Einsum")
 def einstein_sum(*operands: Wire, equation: str) -> Wire:
-    return products.einstein_sum(*operands, equation=equation)
+    return einsum.einstein_sum(*operands, equation=equation)

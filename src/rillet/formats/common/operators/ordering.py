@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from rillet.formats.common.operands import size
 from rillet.formats.common.refusals import malformed
-from rillet.formats.onnx.registry import importer
 from rillet.graph import dims, scope
 from rillet.graph.facts import BOOL, I64
 from rillet.ops import Wire
@@ -15,7 +14,6 @@ from rillet.ops.layers.pointwise import is_nan
 from rillet.ops.layers.sorting import argsort, top_positions
 
 
-@importer("TopK")
 def top_k(
     x: Wire, wanted: Wire | None, *, axis: int = -1, k: int | None = None, largest: int = 1, sorted: int = 1
 ) -> list[Wire]:
@@ -42,7 +40,6 @@ def _inverse(order: Wire, values: Wire) -> Wire:
     return put_along_axis(full(order.shape, 0, I64), order, values, 0)
 
 
-@importer("Unique")
 def unique(x: Wire, *, axis: int | None = None, sorted: int = 1) -> list[Wire]:
     """All NaNs count as one value, as in NumPy."""
     if axis is None:

@@ -6,12 +6,12 @@ import itertools
 from functools import partial, reduce
 
 from rillet.formats.common.operands import fixed, sizes
+from rillet.formats.common.operators import shapes
+from rillet.formats.common.operators.resize import Interpolation, resize
 from rillet.formats.common.refusals import choose, malformed, require_rank
-from rillet.formats.onnx.operators import shapes
-from rillet.formats.onnx.operators.resize import Interpolation, resize
-from rillet.formats.tensorflow.operators.convolution import channels_first
-from rillet.formats.tensorflow.registry import importer
-from rillet.formats.tensorflow.values import as_index
+from rillet.formats.common.tf_dialect.operators.convolution import channels_first
+from rillet.formats.common.tf_dialect.registry import importer
+from rillet.formats.common.tf_dialect.values import as_index
 from rillet.graph import Dim, dims
 from rillet.graph.facts import F32, F64, I64
 from rillet.ops import Wire, from_sizes

@@ -8,10 +8,9 @@ from functools import reduce
 
 from rillet.formats.common.operands import size
 from rillet.formats.common.refusals import malformed, unsupported
-from rillet.formats.tensorflow.calls import Function
-from rillet.formats.tensorflow.carrying import Arguments, allocated_like, conformed, truth
-from rillet.formats.tensorflow.growth import bounded_loop
-from rillet.formats.tensorflow.values import TensorList, Value, describe, settled, wires_of, with_wires
+from rillet.formats.common.tf_dialect.carrying import Arguments, Body, allocated_like, conformed, truth
+from rillet.formats.common.tf_dialect.growth import bounded_loop
+from rillet.formats.common.tf_dialect.values import TensorList, Value, describe, settled, wires_of, with_wires
 from rillet.graph import Dim, Input, Scope, Validation, dims
 from rillet.graph.facts import I64
 from rillet.graph.graph import ancestry, next_serial
@@ -21,12 +20,12 @@ from rillet.ops.bodies import scan, while_loop
 from rillet.ops.functions import arange, maximum, measure, minimum
 from rillet.ops.wire import as_wire
 
-_MOST_RESERVED = 1 << 12  # trips
+_MOST_RESERVED = 1 << 12  # the most trips to allocate for, in a loop that may stop early
 
 
 @dataclass(frozen=True)
 class _Trial:
-    """What one step, which is thrown away, shows of the loop. Values go by their position."""
+    """What translating the body once, in a scope that is thrown away, shows of the loop. Keys are positions."""
 
     counters: Mapping[int, int]
     """The integers that a fixed amount is added to, and that amount."""
@@ -51,11 +50,14 @@ class _Trial:
         return self.trips or (reduce(minimum, modest) if modest else None)
 
 
+def check_arity(inputs: int, body_inputs: int, body_outputs: int, condition_outputs: int) -> None:
+    if (body_inputs, body_outputs, condition_outputs) != (inputs, inputs, 1):
+        raise malformed(f"its body must take and give {inputs} values, and its condition give one")
+
+
 class WhileLoop:
-    def __init__(self, inputs: Sequence[Value], cond: Function, body: Function) -> None:
-        if len(body.results) != len(inputs) or len(body.parameters) != len(inputs) or len(cond.results) != 1:
-            raise malformed(f"its body must take and give {len(inputs)} values, and its condition give one")
-        fixed = {position for position in range(len(inputs)) if body.passes_on(position)}
+    def __init__(self, inputs: Sequence[Value], cond: Body, body: Body, fixed: Collection[int]) -> None:
+        """`fixed` holds the positions of the loop's invariants, which the body gives back as it got them."""
         self._cond, self._body, self._arguments = cond, body, Arguments(inputs, fixed)
         self._initial = self._arguments.values
         self._moving = [position for position in range(len(self._initial)) if position not in fixed]
@@ -109,7 +111,7 @@ class WhileLoop:
         return {position: with_wires(self._initial[position], source) for position in positions}
 
     def _holds(self, values: Mapping[int, Value]) -> Wire:
-        (result,) = self._arguments.ask(self._cond, self._with(values))
+        (result,) = self._arguments.call_condition(self._cond, self._with(values))
         return truth(result)
 
     def _step(self, values: Mapping[int, Value]) -> dict[int, Value]:

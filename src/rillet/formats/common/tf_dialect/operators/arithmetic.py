@@ -7,11 +7,11 @@ import operator
 from collections.abc import Callable
 from functools import reduce
 
+from rillet.formats.common.operators.pointwise import UNARY, is_infinite, modulo, rounded_once
 from rillet.formats.common.refusals import unsupported
+from rillet.formats.common.tf_dialect.registry import ALL, FIRST, importer
+from rillet.formats.common.tf_dialect.values import Complex, describe
 from rillet.formats.common.widening import file_cast
-from rillet.formats.onnx.operators import arithmetic
-from rillet.formats.tensorflow.registry import ALL, FIRST, importer
-from rillet.formats.tensorflow.values import Complex, describe
 from rillet.graph import DType, scope
 from rillet.graph.facts import F32, is_float
 from rillet.ops import Wire
@@ -19,18 +19,13 @@ from rillet.ops import functions as f
 from rillet.ops.functions import full, sqrt, where
 from rillet.ops.layers import activations, trigonometry
 from rillet.ops.layers.bits import reinterpreted
-from rillet.ops.layers.pointwise import arctan, clip, expm1, is_nan, log1p, softplus, widened
+from rillet.ops.layers.pointwise import arctan, clip, is_nan, log1p, softplus, widened
 
 
 def unary(names: str, function: Callable[[Wire], Wire]) -> None:
     @importer(*names.split())
     def apply(x: Wire) -> Wire:
         return function(x)
-
-
-def formula(names: str, function: Callable[[Wire], Wire]) -> None:
-    """For a function of several steps, which narrow floats should not round between."""
-    unary(names, lambda x: function(widened(x)).astype(x.dtype))
 
 
 def binary(names: str, function: Callable[[Wire, Wire], Wire], linear: slice | None = None) -> None:
@@ -55,23 +50,17 @@ def complementary_erf(x: Wire) -> Wire:
     return where(x > 1.75, f.exp(-x * x) / (fraction * math.sqrt(math.pi)), 1 - f.erf(x))
 
 
-unary("Abs", abs)
+for name, function in UNARY.items():
+    unary(name, function)
 unary("LogicalNot Invert", operator.invert)
-unary("Floor", f.floor)
-unary("Ceil", f.ceil)
 unary("Round Rint", lambda x: f.rint(x) if is_float(x.dtype) else x)
 unary("Sign", lambda x: where(x > 0, 1, x if x.dtype.kind == "u" else where(x < 0, -1, x)))
 unary("Square", lambda x: x * x)
-unary("Sqrt", sqrt)
-unary("Reciprocal Inv", lambda x: 1 / x)
+unary("Inv", UNARY["Reciprocal"])
 unary("Log", f.log)
-unary("Sin", f.sin)
-unary("Cos", f.cos)
-unary("Tanh", f.tanh)
-unary("Sigmoid", f.sigmoid)
 unary("Erf", f.erf)
 unary("IsNan", is_nan)
-unary("IsInf", arithmetic.is_infinite)
+unary("IsInf", is_infinite)
 unary("IsFinite", lambda x: abs(widened(x)) < math.inf)
 unary("Relu", activations.relu)
 unary("Relu6", lambda x: clip(x, 0, 6))
@@ -79,26 +68,16 @@ unary("Elu", activations.elu)
 unary("Selu", activations.selu)
 unary("Softsign", activations.softsign)
 
-formula("Rsqrt", lambda x: 1 / sqrt(x))
-formula("Expm1", expm1)
-formula("Log1p", log1p)
-formula("Softplus", softplus)
-formula("Erfc", complementary_erf)
-formula("Tan", lambda x: f.sin(x) / f.cos(x))
-formula("Atan", arctan)
-formula("Asin", trigonometry.arcsin)
-formula("Acos", trigonometry.arccos)
-formula("Sinh", trigonometry.sinh)
-formula("Cosh", trigonometry.cosh)
-formula("Asinh", trigonometry.arcsinh)
-formula("Acosh", trigonometry.arccosh)
-formula("Atanh", trigonometry.arctanh)
+unary("Rsqrt", rounded_once(lambda x: 1 / sqrt(x)))
+unary("Softplus", rounded_once(softplus))
+unary("Erfc", rounded_once(complementary_erf))
+unary("Atan", rounded_once(arctan))
 
 binary("Add AddV2", operator.add, ALL)
 binary("Sub", operator.sub, ALL)
 binary("FloorDiv", floor_divide)
 binary("TruncateDiv", lambda a, b: truncated(a / b))
-binary("FloorMod", arithmetic.modulo)
+binary("FloorMod", modulo)
 binary("Mod TruncateMod", f.fmod)
 binary("Pow", operator.pow)
 binary("Maximum", f.maximum)

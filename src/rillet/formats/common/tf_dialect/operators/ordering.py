@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from rillet.formats.common.operators import ordering, suppression
 from rillet.formats.common.refusals import require_rank, unsupported
-from rillet.formats.onnx.operators import detection, ordering
-from rillet.formats.tensorflow.registry import importer
+from rillet.formats.common.tf_dialect.registry import importer
 from rillet.graph import DType
 from rillet.graph.facts import F32, I32, I64
 from rillet.ops import Wire, constant, from_sizes
@@ -44,7 +44,7 @@ def upper_bound(rows: Wire, values: Wire, *, out_type: DType = I32) -> Wire:
 
 @importer("NonMaxSuppressionV2", "NonMaxSuppressionV3")
 def suppress_overlaps(boxes: Wire, scores: Wire, most: Wire, overlap: Wire, least: Wire | None = None) -> Wire:
-    found = detection.suppress_overlaps(boxes[None], scores[None, None], most.astype(I64), overlap, least)
+    found = suppression.suppress_overlaps(boxes[None], scores[None, None], most.astype(I64), overlap, least)
     return found[:, 2].astype(I32)
 
 

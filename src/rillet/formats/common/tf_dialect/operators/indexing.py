@@ -3,7 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import partial
 
+import numpy as np
+
+from rillet.formats.common.importers import AttributeGroup
 from rillet.formats.common.operands import (
     fixed,
     integer,
@@ -14,22 +18,22 @@ from rillet.formats.common.operands import (
     size,
     sizes,
 )
+from rillet.formats.common.operators import indexing as common
 from rillet.formats.common.refusals import choose, malformed, unsupported
 from rillet.formats.common.size_tracing import Unknown, trace_sizes
-from rillet.formats.onnx.operators import indexing as common
-from rillet.formats.tensorflow.registry import FIRST, importer
-from rillet.formats.tensorflow.values import as_index
+from rillet.formats.common.tf_dialect.registry import FIRST, importer
+from rillet.formats.common.tf_dialect.values import as_index
 from rillet.graph import Dim, DType, dims, scope
-from rillet.graph.facts import I32
+from rillet.graph.facts import I32, is_float
 from rillet.ops import Elementwise, Wire
 from rillet.ops.elementwise import ADD
 from rillet.ops.functions import arange, concatenate, full, maximum, measure, pad, put_along_axis, where
 from rillet.ops.layers import indexing
-from rillet.ops.reductions import Combiner
+from rillet.ops.reductions import Combiner, identity_of
 
 
 @dataclass(frozen=True, kw_only=True)
-class Masks:
+class Masks(AttributeGroup):
     """Bit i of each is about item i of a strided slice."""
 
     begin_mask: int = 0
@@ -122,7 +126,7 @@ def require_strict(bad_indices_policy: str) -> None:
 @importer("GatherNd", linear=FIRST)
 def gather_nd(x: Wire, indices: Wire, *, bad_indices_policy: str = "") -> Wire:
     require_strict(bad_indices_policy)
-    return common.gather_nd(x, indices)
+    return indexing.gather_nd(x, common.fixed_coordinates(indices))
 
 
 def scattered(x: Wire, indices: Wire, updates: Wire, combine: Combiner | None) -> Wire:
@@ -151,13 +155,17 @@ _tensor_scatter("Max", "max")
 _tensor_scatter("Min", "min")
 
 
-@importer("UnsortedSegmentSum")
-def segment_sum(x: Wire, segments: Wire, count: Wire) -> Wire:
-    """Negative segments are dropped, here into a spare row."""
-    rows = size(count, "its number of segments")
-    places = as_index(segments)
+def reduce_segments(combiner: Combiner, x: Wire, segments: Wire, count: Wire) -> Wire:
+    """Negative segments are dropped, here into a spare row. An empty segment's extreme is finite."""
+    rows, places = size(count, "its number of segments"), as_index(segments)
     places = where(places < 0, rows, where(places < rows, places, rows + 1)).unsqueeze(-1)
-    return indexing.scatter_nd(full((rows + 1, *x.shape[segments.rank :]), 0, x.dtype), places, x, "add")[:rows]
+    start = identity_of(combiner, x.dtype)
+    if is_float(x.dtype):
+        start = float(np.nan_to_num(x.dtype.type(start)))
+    return indexing.scatter_nd(full((rows + 1, *x.shape[segments.rank :]), start, x.dtype), places, x, combiner)[:rows]
+
+
+importer("UnsortedSegmentSum")(partial(reduce_segments, "add"))
 
 
 @importer("SparseToDense")

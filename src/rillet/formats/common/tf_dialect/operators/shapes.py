@@ -6,11 +6,11 @@ import itertools
 from collections.abc import Sequence
 
 from rillet.formats.common.operands import integer, integers, scalar, size, sizes
+from rillet.formats.common.operators import shapes
 from rillet.formats.common.ranges import progression
 from rillet.formats.common.refusals import choose, unsupported
-from rillet.formats.onnx.operators import shapes
-from rillet.formats.tensorflow.registry import ALL, FIRST, importer
-from rillet.formats.tensorflow.values import Complex, Value, stored
+from rillet.formats.common.tf_dialect.registry import ALL, FIRST, importer
+from rillet.formats.common.tf_dialect.values import Complex, Value, stored
 from rillet.graph import Array, Dim, DType, Shape, dims, scope
 from rillet.graph.facts import I32, is_float
 from rillet.ops import Wire, constant, from_sizes

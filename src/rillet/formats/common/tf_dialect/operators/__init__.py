@@ -1,0 +1,13 @@
+"""TensorFlow's operators on tensors. Importing this package registers them all."""
+
+from rillet.formats.common.tf_dialect.operators import (  # noqa: F401
+    arithmetic,
+    convolution,
+    images,
+    indexing,
+    normalization,
+    ordering,
+    reductions,
+    shapes,
+    signal,
+)
