@@ -5,6 +5,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
+import llvmlite.binding as llvm
 import numpy as np
 import pytest
 from onnx import TensorProto
@@ -58,6 +59,50 @@ def test_each_stage(cli, layer):
     fused = report(cli, "--stage", "fused")["graph"]
     kernel = fused["nodes"][fused["outputs"]["y"][0]]
     assert (kernel["operator"], kernel["names"], kernel["facts"]) == ("Einsum+tanh", ["conv", "y"], ["B,4,T,f32"])
+
+
+@pytest.fixture
+def program(cli, save_model):
+    """The text of `relu(x @ w)` at a stage."""
+    weights = {"w": np.arange(24, dtype=np.float32).reshape(3, 8)}
+    save_model([("MatMul", ["x", "w"], "product"), ("Relu", ["product"], "y")], {"x": ["N", 3]}, ["y"], weights)
+
+    def at(stage):
+        outcome = cli("info", "m.onnx", "--stage", stage)
+        assert outcome.status == 0, outcome.err
+        return outcome.out
+
+    return at
+
+
+def test_the_lowered_stage_is_one_loop_nest_with_no_tile(program):
+    assert program("lowered").splitlines() == [
+        'for N, for 8, sum 3:  # "product", "y"',
+        "    v0 = load arg0 strides (3, 0, 1)",
+        "    v1 = load w0 strides (0, 1, 8)",
+        "    v2 = reduce add v0 v1",
+        "    v3 = 0.0",
+        "    v4 = max v2 v3",
+        "    store arg1 strides (8, 1, 0) = v4",
+    ]
+
+
+def test_the_scheduled_stage_gives_the_nest_a_tile(program):
+    head, *body = program("scheduled").splitlines()
+    assert re.fullmatch(r'for N, for 8, sum 3; \d+ x \d+ lanes along axis \d.*:  # "product", "y"', head)
+    assert body[2:] == program("lowered").splitlines()[3:]
+
+
+def test_the_llvm_stage_is_a_valid_module_that_calls_the_kernel(program):
+    module = llvm.parse_assembly(program("llvm"))
+    module.verify()
+    assert re.search(r"fmuladd\.v\d+f32", str(module.get_function("kernel0")))
+    assert "call void @kernel0(" in str(module.get_function("body"))
+
+
+@pytest.mark.parametrize("stage", ["lowered", "scheduled", "llvm"])
+def test_a_program_has_no_json_form(cli, layer, stage):
+    cli("info", "m.onnx", "--stage", stage, "--json").refused("use --stage fused")
 
 
 def test_costs_are_at_the_sizes_given(cli, layer):

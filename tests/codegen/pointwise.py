@@ -6,9 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from rillet.codegen.cpu import primitives, processor
-from rillet.codegen.llvm.builder import Module
+from rillet.codegen.llvm.builder import POINTER, Module
 from rillet.codegen.llvm.objects import compile_object
-from rillet.codegen.llvm.values import POINTER
 from rillet.graph import Fact
 from rillet.graph.facts import I64
 from rillet.ops.elementwise import Elementwise

@@ -10,8 +10,7 @@ import numpy as np
 
 from rillet.codegen.cpu.sizes import evaluate
 from rillet.codegen.ir.buffers import Argument, View
-from rillet.codegen.llvm.builder import Builder
-from rillet.codegen.llvm.values import POINTER, Index, Value
+from rillet.codegen.llvm.builder import POINTER, Builder, Index, Value
 from rillet.driver.pipeline import Generated
 from rillet.export.bounds import Bounds
 from rillet.export.constants import Constants

@@ -6,9 +6,8 @@ import hashlib
 
 import numpy as np
 
-from rillet.codegen.llvm.builder import Builder, Module
+from rillet.codegen.llvm.builder import Builder, Module, Value
 from rillet.codegen.llvm.objects import compile_object
-from rillet.codegen.llvm.values import Value
 from rillet.graph import Array, DType
 from rillet.support.memory import ALIGNMENT
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import reduce
 
-from rillet.codegen.llvm.values import POINTER, Value
+from rillet.codegen.llvm.builder import POINTER, Value
 from rillet.export.calls import Call, Library, Place, clear, copy, size_dtype
 from rillet.export.signature import Outcome, Tensor
 from rillet.graph import Fact, dims

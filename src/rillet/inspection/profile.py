@@ -13,9 +13,8 @@ import numpy as np
 from rillet.codegen.cpu.processor import clock
 from rillet.codegen.ir.kernel import Apply, Reduction
 from rillet.codegen.ir.steps import Call, walk
-from rillet.codegen.llvm.builder import Builder, Module
+from rillet.codegen.llvm.builder import POINTER, Builder, Index, Module
 from rillet.codegen.llvm.objects import compile_object
-from rillet.codegen.llvm.values import POINTER, Index
 from rillet.codegen.options import Options
 from rillet.driver.compiler import Compiled
 from rillet.driver.pipeline import generate

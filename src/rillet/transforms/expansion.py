@@ -6,7 +6,7 @@ from rillet.graph import Graph, Node, Op, Rules
 from rillet.graph.graph import Replacement
 from rillet.ops.quantization import Conversion
 from rillet.transforms.declutter import declutter
-from rillet.transforms.quantize.integers import on_integers
+from rillet.transforms.integers import on_integers
 
 _rewrite = Rules()
 

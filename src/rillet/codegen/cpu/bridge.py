@@ -10,8 +10,7 @@ import ctypes
 import numpy as np
 
 from rillet.codegen.cpu import parallel
-from rillet.codegen.llvm.builder import Builder, Module
-from rillet.codegen.llvm.values import POINTER, Index, Value
+from rillet.codegen.llvm.builder import POINTER, Builder, Index, Module, Value
 from rillet.graph import DType
 from rillet.graph.facts import I32, I64
 from rillet.target.abi import OVERLAP, Frame, Pool, Status

@@ -8,8 +8,7 @@ from typing import NamedTuple, TypeAlias
 from rillet.codegen.cpu import primitives
 from rillet.codegen.cpu.sizes import evaluate
 from rillet.codegen.ir.kernel import Apply, Immediate, Kernel, Load, Scalar, Store, Subscript, storage_dtype
-from rillet.codegen.llvm.builder import Builder
-from rillet.codegen.llvm.values import Index, Value
+from rillet.codegen.llvm.builder import Builder, Index, Value
 from rillet.codegen.schedule.workload import Movement, movement_of
 from rillet.graph import Dim, DType
 from rillet.graph.facts import I64, U64

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from rillet.codegen.llvm.values import Value, type_text
+from rillet.codegen.llvm.builder import Value, type_text
 from rillet.graph import DType
 from rillet.graph.facts import I32, dtype_named
 from rillet.target.dots import PMADDWD, DotInstruction

@@ -27,8 +27,7 @@ from rillet.codegen.ir.steps import (
     Step,
     While,
 )
-from rillet.codegen.llvm.builder import Builder, Module
-from rillet.codegen.llvm.values import POINTER, Index, Value
+from rillet.codegen.llvm.builder import POINTER, Builder, Index, Module, Value
 from rillet.codegen.options import Options
 from rillet.codegen.schedule.arena import Slot
 from rillet.graph import Dim, DType, Expr, dims

@@ -8,7 +8,7 @@ from rillet.codegen.cpu import primitives
 from rillet.codegen.cpu.cells import Cell, Cells, Known
 from rillet.codegen.ir.kernel import Store
 from rillet.codegen.ir.tiling import Schedule
-from rillet.codegen.llvm.values import Index, Value
+from rillet.codegen.llvm.builder import Index, Value
 from rillet.codegen.schedule.workload import is_contiguous, is_transposed
 from rillet.graph import DType
 from rillet.graph.facts import I64

@@ -9,8 +9,7 @@ from rillet.codegen.cpu.cells import Cell, Cells, Operands
 from rillet.codegen.cpu.tiles import Share, TiledLoops
 from rillet.codegen.ir.kernel import Kernel
 from rillet.codegen.ir.tiling import Schedule
-from rillet.codegen.llvm.builder import Builder
-from rillet.codegen.llvm.values import Index
+from rillet.codegen.llvm.builder import Builder, Index
 from rillet.codegen.schedule.workload import fewest_rows, for_one_row
 from rillet.graph import dims
 

@@ -7,8 +7,7 @@ The caller takes them from the front and workers from the back, which keeps each
 from __future__ import annotations
 
 from rillet.codegen.cpu import processor
-from rillet.codegen.llvm.builder import Builder, Module
-from rillet.codegen.llvm.values import POINTER, Value
+from rillet.codegen.llvm.builder import POINTER, Builder, Module, Value
 from rillet.graph.facts import I64
 from rillet.target.abi import Pool
 

@@ -10,7 +10,7 @@ import numpy as np
 from rillet.codegen.cpu import mathlib
 from rillet.codegen.cpu.mathlib import floats, halves, minifloats
 from rillet.codegen.ir.kernel import NARROW_INTEGERS, storage_dtype
-from rillet.codegen.llvm.values import Value
+from rillet.codegen.llvm.builder import Value
 from rillet.graph import DType
 from rillet.graph.facts import BOOL, I32, dtype_named
 

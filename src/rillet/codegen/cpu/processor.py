@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from rillet.codegen.llvm.builder import Builder
-from rillet.codegen.llvm.values import Value
+from rillet.codegen.llvm.builder import Builder, Value
 from rillet.graph.facts import I32, I64
 
 

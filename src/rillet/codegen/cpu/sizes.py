@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from rillet.codegen.llvm.builder import Builder
-from rillet.codegen.llvm.values import Index, Value
+from rillet.codegen.llvm.builder import Builder, Index, Value
 from rillet.graph import Dim, dims
 from rillet.graph.facts import F64
 

@@ -13,8 +13,7 @@ from contextlib import contextmanager
 from rillet.codegen.cpu.mathlib.floats import magnitude
 from rillet.codegen.ir.kernel import Kernel, Reduction
 from rillet.codegen.ir.tiling import Schedule
-from rillet.codegen.llvm.builder import Builder, Variable
-from rillet.codegen.llvm.values import Index
+from rillet.codegen.llvm.builder import Builder, Index, Variable
 from rillet.graph import dims
 from rillet.graph.facts import is_float
 

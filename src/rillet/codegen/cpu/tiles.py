@@ -14,8 +14,7 @@ from rillet.codegen.cpu.epilogue import Epilogue
 from rillet.codegen.cpu.summation import LongSums
 from rillet.codegen.ir.kernel import Reduction, Store
 from rillet.codegen.ir.tiling import Schedule
-from rillet.codegen.llvm.builder import Variable
-from rillet.codegen.llvm.values import Index, Value
+from rillet.codegen.llvm.builder import Index, Value, Variable
 from rillet.codegen.schedule.workload import can_mask, for_pass, slides
 from rillet.graph import Dim, dims
 from rillet.graph.facts import I32, I64

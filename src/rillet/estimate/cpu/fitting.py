@@ -16,8 +16,7 @@ from rillet.graph import Array
 from rillet.graph.facts import F32
 from rillet.target.processors import Target
 
-_LINE, _WAYS, _LEVELS = 64, 8, 3
-
+_WAYS, _LEVELS = 8, 3
 
 Sweep: TypeAlias = Mapping[int, float]
 """The time for a byte, by how many are gone through again and again."""
@@ -43,7 +42,7 @@ def fit_paces(sweep: Sweep, capacities: Sequence[int]) -> tuple[Array, float]:
 
 def describe(target: Target, times: Mapping[str, float], sweeps: Mapping[str, Sweep]) -> Hardware:
     """Both are by the names of the probes."""
-    reading, mixed = sweeps["stream"], sweeps["stream_and_compute"]
+    reading, mixed, line = sweeps["stream"], sweeps["stream_and_compute"], target.caches.line
     operation, lanes, (rows, vectors) = times["operation"], target.lanes(F32), tile_shape(target)
     per_instruction = operation / (1 if target.has_fma else 2)
     computing = STREAMED_OPERATIONS * operation / target.vector_bytes
@@ -65,7 +64,7 @@ def describe(target: Target, times: Mapping[str, float], sweeps: Mapping[str, Sw
         },
     }
     config = dict.fromkeys(["adds_per_tick", "muls_per_tick", "compares_per_tick"], lanes / per_instruction) | {
-        "lsu_access_bytes": _LINE,
+        "lsu_access_bytes": line,
         "fused_multiply_add": target.has_fma,
         "kernel_overhead_ticks": times["kernels"],
         "core": core,
@@ -77,7 +76,7 @@ def describe(target: Target, times: Mapping[str, float], sweeps: Mapping[str, Sw
         for read, written in zip(*(fit_paces(s, capacities)[0] for s in (reading, sweeps["stream_out"])), strict=True)
     )
     caches = [
-        {"line_size_bytes": _LINE, "num_ways": _WAYS, "num_sets": capacity // _LINE // _WAYS} | level
+        {"line_size_bytes": line, "num_ways": _WAYS, "num_sets": capacity // line // _WAYS} | level
         for capacity, level in zip(capacities, levels, strict=True)
     ]
     ports = ["pe.core", *(f"cache.l{i}.{side}" for i in range(1, _LEVELS + 1) for side in ("dev", "mem")), "mem.dram"]

@@ -8,8 +8,7 @@ from functools import partial
 from typing import NamedTuple
 
 from rillet.codegen.cpu import primitives
-from rillet.codegen.llvm.builder import Builder, Module
-from rillet.codegen.llvm.values import POINTER, Index, Value, type_text
+from rillet.codegen.llvm.builder import POINTER, Builder, Index, Module, Value, type_text
 from rillet.graph.facts import F32, I64
 from rillet.target.processors import Target
 

@@ -13,8 +13,8 @@ from rillet.estimate.simulator.timetable import Layout
 from rillet.estimate.work import Lowered, Strided
 from rillet.graph import DType, Error
 from rillet.graph.facts import is_float
+from rillet.support.memory import ALIGNMENT
 
-_LINE = 64
 _FLOATS: dict[int, DataType] = {1: "fp8", 2: "fp16", 4: "fp32"}
 _INTEGERS: dict[int, DataType] = {1: "int8", 2: "int16", 4: "int32", 8: "int64"}
 
@@ -99,5 +99,5 @@ def _spread(sizes: dict[Hashable, int], memories: Sequence[Memory]) -> dict[Hash
                 "Raise capacity_bytes, or use smaller sizes."
             )
         i = min(roomy, key=used.__getitem__)
-        addresses[home], used[i] = memories[i].base_address + used[i], used[i] + -(-size // _LINE) * _LINE
+        addresses[home], used[i] = memories[i].base_address + used[i], used[i] + size + -size % ALIGNMENT
     return addresses

@@ -1,6 +1,6 @@
 """How a reader says that a tensor is quantized.
 
-Dequantize each operand, apply the float layer, and quantize its result: `transforms/quantize` turns that into integer
+Dequantize each operand, apply the float layer, and quantize its result: `transforms/integers` turns that into integer
 arithmetic. Scales and zero points broadcast as in NumPy, and may be computed while the model runs.
 """
 

@@ -1,1 +1,1 @@
-"""Int8, both ways: `integers` runs what is quantized on integers, and `calibration` quantizes what is not."""
+"""From a float graph to one with `Quantize` and `Dequantize` around its layers, calibrated on samples."""

@@ -22,7 +22,7 @@ from rillet.codegen.cpu.mathlib.floats import (
     subtract_multiple,
     with_sign,
 )
-from rillet.codegen.llvm.values import Value
+from rillet.codegen.llvm.builder import Value
 from rillet.graph.facts import F32, F64
 
 _LN2 = Fraction(Context(prec=50).ln(2))

@@ -8,7 +8,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from rillet.codegen.llvm.values import Number, Value, suffix_text
+from rillet.codegen.llvm.builder import Number, Value, suffix_text
 from rillet.graph import DType
 from rillet.graph.facts import BOOL
 

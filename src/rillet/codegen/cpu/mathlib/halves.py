@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from rillet.codegen.cpu.mathlib.floats import bits_of, magnitude
-from rillet.codegen.llvm.values import Value
+from rillet.codegen.llvm.builder import Value
 from rillet.graph import DType
 from rillet.graph.facts import F32, F64, I32
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from rillet.codegen.cpu.mathlib.floats import bits_of, magnitude
 from rillet.codegen.cpu.mathlib.halves import drop_bits
-from rillet.codegen.llvm.values import Value
+from rillet.codegen.llvm.builder import Value
 from rillet.graph import DType
 from rillet.graph.facts import F32, I32
 

@@ -17,8 +17,7 @@ from rillet.codegen.cpu.mathlib.floats import (
     subtract_multiple,
     with_sign,
 )
-from rillet.codegen.llvm.builder import Builder, Module
-from rillet.codegen.llvm.values import Value
+from rillet.codegen.llvm.builder import Builder, Module, Value
 from rillet.graph.facts import F32, F64, I64
 
 _HALF_PI = Fraction(2**TURN_BITS, 4 * TURNS_PER_RADIAN)

@@ -16,8 +16,8 @@ from rillet.ops.layers.quantization import restored
 from rillet.ops.quantization import I8
 from rillet.transforms.declutter.axes import arrange
 from rillet.transforms.declutter.patterns import scalar
-from rillet.transforms.quantize.forms import Quantized
-from rillet.transforms.quantize.table import rewrite
+from rillet.transforms.integers.forms import Quantized
+from rillet.transforms.integers.table import rewrite
 
 _WIDEST_STEP = 255
 _EXACT_IN_FLOATS = 1 << 24

@@ -14,8 +14,8 @@ from rillet.ops import elementwise as mini
 from rillet.ops.layers.quantization import quantize
 from rillet.ops.quantization import Dequantize, Quantize
 from rillet.transforms.declutter.patterns import function_of, made_by, scalar, variables, with_constant
-from rillet.transforms.quantize.forms import Quantized
-from rillet.transforms.quantize.table import rewrite
+from rillet.transforms.integers.forms import Quantized
+from rillet.transforms.integers.table import rewrite
 
 _LONGEST_CHAIN = 256
 _LOOK_UP_COST = 64  # in vector operations, since each lane is looked up by itself

@@ -8,8 +8,8 @@ from rillet.ops.layers.quantization import LEAST_RANGE, restored, rounded
 from rillet.ops.quantization import Dequantize, Quantize
 from rillet.transforms.declutter import declutter
 from rillet.transforms.declutter.patterns import REACH
-from rillet.transforms.quantize import rounding, sums  # noqa: F401
-from rillet.transforms.quantize.table import rewrite
+from rillet.transforms.integers import rounding, sums  # noqa: F401
+from rillet.transforms.integers.table import rewrite
 
 _spell_out = Rules()
 
