@@ -17,13 +17,10 @@ from fenced import run_fenced
 from hypothesis import HealthCheck, Phase, given, note, settings
 from hypothesis import strategies as st
 
-from rillet.codegen.cpu import entry, loops
-from rillet.codegen.ir import nests as draft
 from rillet.codegen.llvm.objects import compile_object
 from rillet.codegen.options import Options
 from rillet.codegen.passes import contractions
-from rillet.codegen.schedule import bands
-from rillet.codegen.schedule import choice as schedule
+from rillet.codegen.schedule import bands, choice
 from rillet.driver.compiler import executable_of
 from rillet.driver.pipeline import generate
 from rillet.graph import Fact, Graph, InputError, Scope, dims
@@ -33,7 +30,7 @@ from rillet.ops import elementwise as mini
 from rillet.ops.functions import arange, maximum
 from rillet.ops.views import with_dim
 from rillet.target.host import runnable_targets
-from rillet.target.processors import LEVELS
+from rillet.target.processors import LEVELS, Caches, Costs
 
 F16, BF16 = dtype_named("f16"), dtype_named("bf16")
 FLOATS = [F32, F64, F16, BF16]
@@ -235,11 +232,10 @@ def check(build, seed, report=note):
     report("\n".join([*_describe(graph), f"{options.target.name}, {options.threads} thread(s), at {sketch.runs}"]))
     with ExitStack() as patches:
         if sketch.chance(0.7):  # small kernels then take the paths of large ones
-            patches.enter_context(mock.patch.object(entry, "_CYCLES_PER_PART", sketch.choice([1, 50])))
-            for module in (schedule, loops, draft, bands):
-                patches.enter_context(mock.patch.object(module, "CACHE_BUDGET", 256))
+            costs, caches = Costs(cycles_per_part=sketch.choice([1, 50])), Caches(budget=256)
+            options = replace(options, target=replace(options.target, costs=costs, caches=caches))
             patches.enter_context(mock.patch.object(contractions, "_DEEPEST_BYTES", 200))
-            patches.enter_context(mock.patch.object(schedule, "_DEEP", 8))
+            patches.enter_context(mock.patch.object(choice, "_DEEP", 8))
             patches.enter_context(mock.patch.object(bands, "_FEWEST_ROWS", sketch.choice([1, 5])))
         executable = executable_of(graph, options)
         if sketch.chance(0.15):

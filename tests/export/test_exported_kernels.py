@@ -28,10 +28,10 @@ import sketches
 import test_compositions
 import test_kernels
 import test_movement
-import test_restated_contractions
+import test_specialized_contractions
 from test_primitives import MOST_ULPS
 
-MODULES = test_kernels, test_movement, test_compositions, test_restated_contractions
+MODULES = test_kernels, test_movement, test_compositions, test_specialized_contractions
 BUILDS = [test.build for module in MODULES for test in vars(module).values() if hasattr(test, "build")]
 _MOST_FROM_DATA = 4096
 
@@ -79,7 +79,7 @@ def _case(graph, feeds):
 @pytest.mark.parametrize(("name", "examples"), [("neon", 30), ("dotprod", 6), ("wasm", 10), ("cortex-m7", 10)])
 def test_random_graphs_agree_with_numpy(name, examples, tmp_path, monkeypatch):
     toolchain, count = TOOLCHAINS[name].require(), math.ceil(examples * float(os.environ.get("RILLET_EXAMPLES", "1")))
-    kinds = [test_restated_contractions.test_sums_of_byte_products.build] if name == "dotprod" else BUILDS
+    kinds = [test_specialized_contractions.test_sums_of_byte_products.build] if name == "dotprod" else BUILDS
     builds = itertools.islice(itertools.cycle(random.Random(name).sample(kinds, len(kinds))), count)
     ran = [check(b, sketches._seed_of(f"{name} {i}"), toolchain, tmp_path, monkeypatch) for i, b in enumerate(builds)]
     assert sum(ran) >= 0.7 * count

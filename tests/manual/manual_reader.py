@@ -117,6 +117,7 @@ def _execute(words):
             pass  # `_rillet` stands in for the sound card
         case _:
             raise AssertionError(f"no rule for the command {shlex.join(words)}")
+    return None
 
 
 def _rillet(arguments):

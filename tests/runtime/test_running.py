@@ -12,6 +12,7 @@ from programs import compiled, whole_numbers
 
 from rillet import CompileError, InputError
 from rillet.driver import compiler
+from rillet.driver.compiler import bridge
 from rillet.runtime import program as program_module
 from rillet.runtime.threads import usable_cores, workers_for
 from rillet.target.abi import Pool
@@ -90,7 +91,7 @@ def test_eight_threads_share_one_program(threads):
 
 @needs_two_cores
 def test_workers_go_to_sleep_and_wake_again():
-    program, workers = compiled(LAYERS, threads=2, w=WEIGHTS), workers_for(2)
+    program, workers = compiled(LAYERS, threads=2, w=WEIGHTS), workers_for(2, bridge())
     for _ in range(3):
         assert_runs_layers(program, 500)
         give_up = time.monotonic() + 60  # only so that a failure is not a hang

@@ -14,6 +14,7 @@ from sturdy_harness import LAYER, WEIGHTS, layer, parsed, rows
 
 import rillet
 from rillet.codegen.llvm import objects
+from rillet.driver.compiler import bridge
 from rillet.runtime.threads import usable_cores, workers_for
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
@@ -81,7 +82,7 @@ def test_eight_threads_load_and_compile_at_once(monkeypatch):
 def test_idle_workers_use_no_cpu():
     check(program := compiled(), 3000)
     give_up = time.monotonic() + PATIENCE
-    while not workers_for(2)._asleep and time.monotonic() < give_up:
+    while not workers_for(2, bridge())._asleep and time.monotonic() < give_up:
         time.sleep(0.01)
     time.sleep(0.2)
     clocks = [time.pthread_getcpuclockid(t.ident) for t in threading.enumerate() if t.name == "rillet worker"]

@@ -42,7 +42,7 @@ class TensorFlowImporter(Importer):
         kind = self.input_annotation(position)
         if kind != "Value" and "Variable" not in kind:
             value = current(value)
-        if kind != "Value" and type(value).__name__ not in kind.split(" | "):
+        if kind != "Value" and not any(base.__name__ in kind.split(" | ") for base in type(value).__mro__):
             raise unsupported(f"its input {position} is {describe(value)}, which rillet cannot take there")
         return value
 
