@@ -11,20 +11,8 @@ from typing import Any
 import numpy as np
 
 from rillet.driver.recipes.traced import Rewritten
-from rillet.graph import (
-    Cost,
-    Dim,
-    Error,
-    Graph,
-    Journal,
-    Node,
-    Op,
-    Reads,
-    Rules,
-    Validation,
-    has_one_reader,
-    readers_of,
-)
+from rillet.graph import Cost, Dim, Error, Graph, Node, Op, Reads, Validation
+from rillet.graph.patches import Journal, Rules, has_one_reader, readers_of
 from rillet.graph.scope import refuse, require, require_equal
 from rillet.model import Model
 from rillet.ops import Elementwise, MiniOp, Wire, constant, emit, emit_all, pointwise

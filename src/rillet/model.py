@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from rillet.estimate.platforms import Platform
     from rillet.estimate.simulator.results import Estimate
     from rillet.tracing.operators import Operator
-    from rillet.transforms.quantize.report import Report
+    from rillet.transforms.quantize.calibration import Report
 
 
 def load(

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 from onnx import helper
 from onnx.reference import ReferenceEvaluator
+from operator_parts import partition
 
 from rillet import ops
 from rillet.estimate.boxes import Box
 from rillet.estimate.simulator.operators import Add, Gemm, MaxPool
-from rillet.estimate.simulator.partition import partition
 from rillet.graph import Fact
 from rillet.ops.elementwise import MUL
 

@@ -9,7 +9,8 @@ import pytest
 from export_harness import assert_same, noise, session, traced
 
 import rillet
-from rillet.formats.onnx.writer import files, save, to_model
+from rillet.formats.onnx.writer import model as model_writer
+from rillet.formats.onnx.writer import save, to_model
 from rillet.graph import Graph
 from rillet.ops import constant
 from rillet.ops.functions import matmul
@@ -25,7 +26,7 @@ def test_one_file_is_written_and_always_the_same(tmp_path):
 
 
 def test_weights_too_large_for_one_file_go_beside_it(tmp_path, monkeypatch):
-    monkeypatch.setattr(files, "LARGEST_FILE", 4000)
+    monkeypatch.setattr(model_writer, "LARGEST_FILE", 4000)
     path, x = tmp_path / "large.onnx", noise(2, 30)
     save(GRAPH, str(path))
     assert sorted(file.name for file in tmp_path.iterdir()) == ["large.onnx", "large.onnx.data"]
@@ -45,12 +46,12 @@ def test_a_path_that_cannot_be_written(tmp_path, name, cause):
     assert not list(tmp_path.iterdir())
 
 
-@pytest.mark.parametrize("largest", [4000, files.LARGEST_FILE])
+@pytest.mark.parametrize("largest", [4000, model_writer.LARGEST_FILE])
 def test_a_full_disk_leaves_the_old_file(tmp_path, monkeypatch, largest):
     def fail(descriptor):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
-    monkeypatch.setattr(files, "LARGEST_FILE", largest)
+    monkeypatch.setattr(model_writer, "LARGEST_FILE", largest)
     monkeypatch.setattr(os, "fsync", fail)
     (tmp_path / "m.onnx").write_bytes(b"old")
     with pytest.raises(rillet.Error, match="No space left"):

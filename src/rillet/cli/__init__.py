@@ -9,37 +9,22 @@ import typer
 
 import rillet
 from rillet.cli import terminal
-from rillet.cli.commands import (
-    bench,
-    calibrate,
-    compare,
-    convert,
-    demo,
-    estimate,
-    export,
-    info,
-    quantize,
-    run,
-    simulate,
-    stream,
-)
+from rillet.cli.commands.bench import bench
+from rillet.cli.commands.calibrate import calibrate
+from rillet.cli.commands.compare import compare
+from rillet.cli.commands.convert import convert
+from rillet.cli.commands.demo import demo
+from rillet.cli.commands.estimate import estimate
+from rillet.cli.commands.export import export
+from rillet.cli.commands.info import info
+from rillet.cli.commands.quantize import quantize
+from rillet.cli.commands.run import run
+from rillet.cli.commands.simulate import simulate
+from rillet.cli.commands.stream import stream
 from rillet.graph import Error
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for command in (
-    run.run,
-    stream.stream,
-    bench.bench,
-    info.info,
-    compare.compare,
-    convert.convert,
-    export.export,
-    quantize.quantize,
-    estimate.estimate,
-    simulate.simulate,
-    calibrate.calibrate,
-    demo.demo,
-):
+for command in (run, stream, bench, info, compare, convert, export, quantize, estimate, simulate, calibrate, demo):
     app.command()(command)
 
 _OPTIONS = {

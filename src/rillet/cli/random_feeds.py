@@ -5,8 +5,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from rillet.graph import Array, Fact, InputError, PartialFact, dims
-from rillet.graph.facts import is_float, solve_sizes
+from rillet.graph import Array, Fact, InputError, PartialFact, dims, is_float, solve_sizes
 from rillet.runtime.feeds import conform
 
 

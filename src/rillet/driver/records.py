@@ -8,10 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from rillet.graph import Array, Expr, Fact, Guard, PartialFact
+from rillet.graph import Array, Expr, Fact, Guard, Name, PartialFact, Pulsing, Timeline, dtype_named
 from rillet.graph.encoding import decode_dim, encode_dim
-from rillet.graph.facts import Name, dtype_named
-from rillet.graph.streaming import Pulsing, Timeline
 
 _SEQUENCES = {kind.__name__: kind for kind in (list, tuple, set, frozenset)}
 _GRAPH_CLASSES = Fact, PartialFact, Guard, Pulsing, Timeline

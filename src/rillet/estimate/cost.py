@@ -9,10 +9,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from rillet.estimate.sizes import TRIPS
-from rillet.graph import Cost, Dim, Graph, Input, Node, dims
-from rillet.graph.facts import BOOL, I64
-from rillet.ops import Broadcast, Constant, Elementwise, If, Loop, Scan, Slice, ViewOp, Window, Wire
-from rillet.ops.reductions import Reduction
+from rillet.graph import BOOL, I64, Cost, Dim, Graph, Input, Node, dims
+from rillet.ops import Broadcast, Constant, Elementwise, If, Loop, Reduction, Scan, Slice, ViewOp, Window, Wire
 
 
 @dataclass(frozen=True)

@@ -13,8 +13,7 @@ import numpy as np
 from rillet.driver.recipes import Recipe
 from rillet.estimate import sizes
 from rillet.estimate.cost import ModelCost, cost_of
-from rillet.graph import Error, Fact, Graph, InputError, LoadError, dims
-from rillet.graph.errors import missing_extra
+from rillet.graph import Error, Fact, Graph, InputError, LoadError, dims, missing_extra
 
 if TYPE_CHECKING:
     from rillet.estimate.hardware import Hardware

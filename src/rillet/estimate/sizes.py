@@ -7,9 +7,8 @@ from collections.abc import Collection, Mapping
 
 import numpy as np
 
-from rillet.graph import Dim, Graph, Input, InputError, dims
+from rillet.graph import LENGTH, POSITION, Dim, Graph, Input, InputError, dims
 from rillet.graph.graph import ancestry, evaluate_node
-from rillet.graph.streaming import LENGTH, POSITION
 from rillet.ops import Loop
 
 TRIPS = "#trips"

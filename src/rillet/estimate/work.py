@@ -17,8 +17,7 @@ from rillet.estimate.boxes import Sizes
 from rillet.estimate.hardware import MachineOps
 from rillet.estimate.sizes import TRIPS, Values
 from rillet.graph import Cost, DType, Graph, Scope, dims
-from rillet.ops import MiniOp, elementwise
-from rillet.ops.views import known
+from rillet.ops import MiniOp, elementwise, known
 from rillet.target.abi import PULSES, TICK
 from rillet.target.processors import Target
 

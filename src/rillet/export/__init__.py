@@ -10,14 +10,13 @@ from pathlib import Path
 
 from rillet.codegen.options import Options
 from rillet.driver.pipeline import generate
-from rillet.export.bounds import Bounds
 from rillet.export.calls import Library, Memory
 from rillet.export.constants import Constants
 from rillet.export.example import example
 from rillet.export.functions import define_functions
 from rillet.export.header import header
 from rillet.export.javascript import wrapper
-from rillet.export.signature import Signature, symbols_in
+from rillet.export.signature import Bounds, Signature, symbols_in
 from rillet.graph import CompileError, Error, Graph
 from rillet.support.files import replacing
 from rillet.target.systems import target_named

@@ -12,12 +12,9 @@ from rillet.codegen.cpu.sizes import evaluate
 from rillet.codegen.ir.buffers import Argument, View
 from rillet.codegen.llvm.builder import POINTER, Builder, Index, Value
 from rillet.driver.pipeline import Generated
-from rillet.export.bounds import Bounds
-from rillet.export.constants import Constants
-from rillet.export.signature import Outcome, Signature
-from rillet.graph import Dim, DType, Fact, Guard, dims
-from rillet.graph.facts import I32, I64, U64
-from rillet.support.memory import ALIGNMENT
+from rillet.export.constants import Block, Constants
+from rillet.export.signature import Bounds, Outcome, Signature
+from rillet.graph import I32, I64, U64, Dim, DType, Fact, Guard, dims
 from rillet.target.abi import ENTRY, PULSES, SLACK, TICK, Frame, Layout, Status
 from rillet.target.processors import Target
 
@@ -30,24 +27,19 @@ def size_dtype(target: Target) -> DType:
     return np.dtype(f"u{target.pointer_bytes}")
 
 
-class Memory:
+class Memory(Block):
     """Offsets into the caller's block, which starts with the frame. No address in it outlives a call."""
 
     def __init__(self, generated: Generated, signature: Signature, bounds: Bounds) -> None:
-        interface, self.size = generated.interface, 0
-        self._reserve((Frame.SYMBOLS + len(interface.tables.symbols)) * I64.itemsize)
-        self.has_ended = self._reserve(I64.itemsize)
-        self.state = self._reserve(bounds.most(interface.state.bytes))
-        self.staging = {t.identifier: self._reserve(t.bytes) for t in signature.tensors if t.timeline}
+        interface = generated.interface
+        self.reserve((Frame.SYMBOLS + len(interface.tables.symbols)) * I64.itemsize)
+        self.has_ended = self.reserve(I64.itemsize)
+        self.state = self.reserve(bounds.most(interface.state.bytes))
+        self.staging = {t.identifier: self.reserve(t.bytes) for t in signature.tensors if t.timeline}
         """One pulse of each streamed tensor, for a flush."""
         self.arena = self.size
         for slot in generated.slots:
-            self._reserve(max(bounds.most(buffer.bytes) for buffer in slot.buffers) + SLACK)
-
-    def _reserve(self, size: int) -> int:
-        start = self.size
-        self.size += size + -size % ALIGNMENT
-        return start
+            self.reserve(max(bounds.most(buffer.bytes) for buffer in slot.buffers) + SLACK)
 
 
 class Library(NamedTuple):

@@ -15,19 +15,28 @@ _SYMBOL = "constants"
 _MARK = hashlib.sha512(b"the constants of a rillet library follow").digest()[:ALIGNMENT]
 
 
-class Constants:
+class Block:
+    """Memory that is laid out part by part, each aligned."""
+
+    size = 0
+
+    def reserve(self, size: int) -> int:
+        start = self.size
+        self.size += size + -size % ALIGNMENT
+        return start
+
+
+class Constants(Block):
     """LLVM writes a mark and then zeros. The arrays take their place in the finished object."""
 
     def __init__(self) -> None:
-        self.size = 0
         self._placed: dict[int, tuple[int, Array]] = {}
 
     def address(self, k: Builder, array: Array, dtype: DType | None = None) -> Value:
         """The array must stay alive, since it is known by its identity."""
         if id(array) not in self._placed:
             content = np.ascontiguousarray(array, dtype).reshape(-1).view(np.uint8)
-            self._placed[id(array)] = self.size, content
-            self.size += content.size + -content.size % ALIGNMENT
+            self._placed[id(array)] = self.reserve(content.size), content
         return k.offset(k.address_of(_SYMBOL), self._placed[id(array)][0])
 
     def compile(self, module: Module) -> bytearray:

@@ -8,9 +8,7 @@ from functools import reduce
 from rillet.codegen.llvm.builder import POINTER, Value
 from rillet.export.calls import Call, Library, Place, clear, copy, size_dtype
 from rillet.export.signature import Outcome, Tensor
-from rillet.graph import Fact, dims
-from rillet.graph.facts import BOOL, I32, I64, U64
-from rillet.graph.streaming import LENGTH, Timeline
+from rillet.graph import BOOL, I32, I64, LENGTH, U64, Fact, Timeline, dims
 from rillet.target.abi import TICK, late_address
 
 

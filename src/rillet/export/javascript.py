@@ -11,28 +11,22 @@ from collections.abc import Sequence
 from importlib import resources
 from string import Template
 
+from rillet.export.constants import Block
 from rillet.export.header import describe, element_of
 from rillet.export.signature import MEANINGS, Signature, Tensor
-from rillet.support.memory import ALIGNMENT
 
 _STACK_BYTES = 1 << 18
 _SIZE_BYTES = 4
 _TYPED_ARRAYS = {"float": "Float32", "double": "Float64", "int64_t": "BigInt64", "uint64_t": "BigUint64"}
 
 
-class _Layout:
+class _Layout(Block):
     """The object's data, the stack, which grows down from the instance's memory, and then the arrays."""
 
     def __init__(self, data: int, memory: int) -> None:
-        self.end = 0
-        self._reserve(data + _STACK_BYTES)
-        self.memory = self._reserve(memory)
+        self.reserve(data + _STACK_BYTES)
+        self.memory = self.reserve(memory)
         self.groups: dict[str, list[str]] = defaultdict(list, inputs=[], outputs=[])
-
-    def _reserve(self, size: int) -> int:
-        start = self.end
-        self.end += size + -size % ALIGNMENT
-        return start
 
     def _place(self, group: str, word: str, kind: str, length: int, start: int) -> int:
         self.groups[group].append(f"[{json.dumps(word)}, {kind}Array, {start}, {length}]")
@@ -42,12 +36,12 @@ class _Layout:
         element, parts = element_of(tensor.fact.dtype)
         kind = _TYPED_ARRAYS.get(element) or element.removesuffix("_t").capitalize()
         return self._place(
-            group, tensor.word, kind, elements * parts, self._reserve(elements * tensor.fact.dtype.itemsize)
+            group, tensor.word, kind, elements * parts, self.reserve(elements * tensor.fact.dtype.itemsize)
         )
 
     def sizes(self, group: str, lengths: dict[str, int]) -> list[int]:
         """Arrays of `size_t`, one right after another."""
-        start, starts = self._reserve(sum(lengths.values()) * _SIZE_BYTES), []
+        start, starts = self.reserve(sum(lengths.values()) * _SIZE_BYTES), []
         for word, length in lengths.items():
             starts.append(self._place(group, word, "Uint32", length, start))
             start += length * _SIZE_BYTES
@@ -83,7 +77,7 @@ def wrapper(signature: Signature, object_bytes: int, memory: int) -> str:
         f"export const BOUNDS = {json.dumps({size.word: size.bound for size in signature.sizes})};",
         "",
         f"const ERRORS = {json.dumps(list(MEANINGS.values()), indent=2)};",
-        f"const LAYOUT = {{\n  memory: {layout.memory},\n  end: {layout.end},\n  arrays: {{\n{groups}  }},\n}};",
+        f"const LAYOUT = {{\n  memory: {layout.memory},\n  end: {layout.size},\n  arrays: {{\n{groups}  }},\n}};",
         Template((resources.files(__package__) / "wrapper.mjs").read_text("utf-8")).substitute(
             memory_size=f"{name}_memory_size", memory_bytes=memory, init=f"{name}_init", methods=methods
         ),

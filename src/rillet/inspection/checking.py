@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from rillet.graph import Array, Error, Fact
-from rillet.graph.facts import is_float
+from rillet.graph import Array, Error, Fact, is_float
 from rillet.model import Model, trace
 from rillet.tracing.calling import listed
 from rillet.tracing.opaque import OpaqueOperator

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 
 from rillet.codegen.options import Options
+from rillet.driver import pipeline
 from rillet.driver.pipeline import Pass
 from rillet.graph import Graph
 from rillet.inspection import engines
@@ -62,7 +63,7 @@ class Comparison:
     def against_numpy(self) -> Verdict:
         """The reference is the graph as it was imported, so that rewrites are checked as well as kernels."""
         route = self._route(seeding=True)
-        return self._verdict(route, engines.evaluate(route.imported, self._feeds), partial(self._diagnose, route))
+        return self._verdict(route, engines.evaluate(route.imported, self._feeds), route.diagnose)
 
     def against_whole_clip(self) -> Verdict:
         route = self._route(seeding=True)
@@ -72,7 +73,7 @@ class Comparison:
             """NumPy says which side is wrong."""
             answers = engines.evaluate(route.imported, self._feeds)
             truth = Symptom(self._feeds, {name: answers[name] for name in symptom.expected}, symptom.tolerances)
-            return self._diagnose(whole if truth.shows_in(whole.outputs) else route, truth)
+            return (whole if truth.shows_in(whole.outputs) else route).diagnose(truth)
 
         return self._verdict(route, whole.outputs, explain)
 
@@ -82,7 +83,7 @@ class Comparison:
 
         def explain(symptom: Symptom) -> Finding:
             if not symptom.shows_in_numpy(route.imported):
-                return self._diagnose(route, symptom)
+                return route.diagnose(symptom)
             theirs = foreign.tensors()
             exposed = route.imported if theirs.keys() <= route.imported.results.keys() else None
             exposed = exposed or imported(cut(list(theirs)).recipe, self._feeds)
@@ -116,13 +117,8 @@ class Comparison:
 
     def _check_kernels(self, route: _Route) -> Finding | None:
         """Check each kernel against NumPy, which is all that can be done for a random output."""
-        graph = route.imported
-        for step in route.passes:
-            graph = step.run(graph)
+        graph = pipeline.run(route.passes, route.imported)
         return wrong_kernel(graph, self._feeds, observe_kernels(graph, self._feeds, self._options)[0])
-
-    def _diagnose(self, route: _Route, symptom: Symptom) -> Finding:
-        return diagnose(route.imported, route.passes, self._options, symptom)
 
 
 @dataclass(frozen=True)
@@ -154,6 +150,9 @@ class _Route:
     @cached_property
     def _repeats(self) -> list[Tensors]:
         return [self._run() for _ in range(_REPEATS)]
+
+    def diagnose(self, symptom: Symptom) -> Finding:
+        return diagnose(self.imported, self.passes, self.options, symptom)
 
     def varies(self, name: str) -> bool:
         """An operator that may be random often is not: noise may be scaled by zero, and most functions are pure."""

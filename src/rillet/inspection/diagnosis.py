@@ -9,8 +9,7 @@ from typing import Any
 
 from rillet.codegen.options import Options
 from rillet.driver.pipeline import Pass
-from rillet.graph import Error, Graph, Input, Journal, Node, StreamError
-from rillet.graph.graph import ancestry
+from rillet.graph import Error, Graph, Input, Journal, Node, StreamError, ancestry
 from rillet.graph.patches import Patch, journalling
 from rillet.inspection import engines
 from rillet.inspection.engines import Tensors

@@ -9,11 +9,10 @@ import numpy as np
 
 from rillet.codegen.options import Options
 from rillet.driver.compiler import bridge, executable_of
-from rillet.graph import Array, Graph, InputError, dims
-from rillet.graph.facts import I64, solve_sizes
+from rillet.graph import I64, LENGTH, Array, Graph, InputError, Pulsing, dims, solve_sizes
 from rillet.graph.graph import initial_state
-from rillet.graph.streaming import LENGTH, Pulsing
 from rillet.runtime.program import Program
+from rillet.runtime.pulses import cut
 
 Tensors: TypeAlias = Mapping[str, Array]
 
@@ -54,7 +53,7 @@ def _pulses(pulsing: Pulsing, feeds: Tensors) -> Iterator[tuple[Tensors, int]]:
     for position in range(max(1, whole, *ends)):
         fed = dict(feeds)
         for name, line in pulsing.inputs.items():
-            x = feeds[name][(*[slice(None)] * line.axis, slice(position * line.frames, (position + 1) * line.frames))]
+            x = cut(feeds[name], line.axis, position * line.frames, (position + 1) * line.frames)
             fed[name] = np.pad(x, [(0, (line.frames - x.shape[axis]) * (axis == line.axis)) for axis in range(x.ndim)])
         yield fed, 0 if position < whole else sizes[pulsing.symbol] + 1
 

@@ -15,11 +15,8 @@ from typing import Any, TypeAlias
 from rillet.codegen.lower.fusion import fuse
 from rillet.codegen.lower.lowering import computes_natively
 from rillet.codegen.options import Options
-from rillet.graph import Array, Fact, Graph, Input, Journal, Node, Op, Validation
-from rillet.graph.facts import I64
-from rillet.graph.graph import ancestry
+from rillet.graph import I64, Array, Fact, Graph, Input, Journal, Node, Op, State, Validation, ancestry
 from rillet.graph.patches import journalling
-from rillet.graph.streaming import State
 from rillet.inspection import engines
 from rillet.inspection.engines import Tensors
 from rillet.inspection.tolerances import Gap, leeways, measure_gap

@@ -18,8 +18,7 @@ from rillet.codegen.llvm.objects import compile_object
 from rillet.codegen.options import Options
 from rillet.driver.compiler import Compiled
 from rillet.driver.pipeline import generate
-from rillet.graph import Array, Dim, Graph, dims
-from rillet.graph.facts import F32, I64
+from rillet.graph import F32, I64, Array, Dim, Graph, dims
 from rillet.runtime.executable import Context
 from rillet.runtime.linking import Library
 from rillet.support.memory import aligned_empty

@@ -12,8 +12,7 @@ from rillet.codegen.options import Options
 from rillet.driver import pipeline
 from rillet.driver.pipeline import Pass
 from rillet.driver.recipes import FromFile, Recipe
-from rillet.graph import Array, Graph, InputError, Journal, Node, scope
-from rillet.graph.facts import U64
+from rillet.graph import U64, Array, Graph, InputError, Journal, Node, scope
 from rillet.graph.patches import journalling
 from rillet.ops import Entropy, Wire, constant
 

@@ -2,14 +2,21 @@
 
 from __future__ import annotations
 
+import base64
+import hashlib
+import html
+import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from importlib import resources
+from string import Template
 
 from rillet.codegen.ir.hints import SizeHints
 from rillet.codegen.ir.printer import program_lines
 from rillet.driver import pipeline
 from rillet.driver.compiler import executable_of
+from rillet.driver.display import printable
 from rillet.driver.programs import host_options
 from rillet.estimate.cost import ModelCost, cost_of
 from rillet.estimate.sizes import TRIPS, Values
@@ -20,6 +27,7 @@ from rillet.inspection.profile import profile
 from rillet.model import Model
 from rillet.transforms.pulse import pulse
 
+_SCRIPTS = "graph.js", "layout.js", "canvas.js", "panel.js", "main.js"
 _JSON_FORMAT = 1
 _PROFILED_SECONDS = 0.5
 
@@ -100,7 +108,8 @@ class Survey:
         """The values behind the costs, spelled as `--size` takes them."""
         mentioned = dims.symbols_of(*(entry.formula or 0 for entry in self.listing.walk()))
         mentioned |= dims.symbols_of(*(dim for wire in self.graph.inputs for dim in wire.shape))
-        return {"trips" if name == TRIPS else name: self._values[name] for name in sorted(mentioned, key=_named_first)}
+        named_first = sorted(mentioned, key=lambda symbol: (symbol.startswith("#"), symbol))
+        return {"trips" if name == TRIPS else name: self._values[name] for name in named_first}
 
     @cached_property
     def listing(self) -> Listing:
@@ -151,10 +160,6 @@ class Survey:
         return report | {"graph": self.listing.as_json()}
 
 
-def _named_first(symbol: str) -> tuple[bool, str]:
-    return symbol.startswith("#"), symbol
-
-
 def _streaming(graph: Graph, symbol: str) -> Streaming:
     try:
         pulsing = pulse(graph, symbol).pulsing
@@ -162,3 +167,22 @@ def _streaming(graph: Graph, symbol: str) -> Streaming:
         return Streaming(None, {}, str(error))
     assert pulsing
     return Streaming(pulsing.size, {name: line.delay for name, line in pulsing.outputs.items()}, None)
+
+
+def page(report: Mapping[str, object], title: str) -> str:
+    """A survey as one HTML file, which fetches nothing and runs only its own script.
+
+    The model's text is only ever data: the script draws it on a canvas, or sets it as `textContent`.
+    """
+    script = "\n".join(map(_asset, _SCRIPTS))
+    return Template(_asset("page.html")).substitute(
+        title=html.escape(printable(title)),
+        style=_asset("page.css"),
+        report=json.dumps(report, separators=(",", ":")).replace("<", "\\u003c"),
+        script=script,
+        digest=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+    )
+
+
+def _asset(name: str) -> str:
+    return resources.files("rillet.inspection").joinpath("assets", name).read_text("utf-8")

@@ -9,8 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from rillet.graph import Array, Graph, Node, Validation
-from rillet.graph.facts import is_float
+from rillet.graph import Array, Graph, Node, Validation, is_float
 from rillet.ops import Constant, Elementwise, Scatter, Wire
 from rillet.ops import elementwise as mini
 

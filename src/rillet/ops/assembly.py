@@ -8,8 +8,7 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from rillet.graph import Array, Axes, Cost, Dim, Fact, Op, Reads, dims, scope
-from rillet.graph.facts import I64
+from rillet.graph import I64, Array, Axes, Cost, Dim, Fact, Op, Reads, dims, scope
 from rillet.ops.reductions import COMBINERS, Combiner
 from rillet.ops.views import broadcast_positions, broadcast_shape, known, same_positions, with_dim
 

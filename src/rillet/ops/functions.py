@@ -7,8 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from rillet.graph import Dim, DType, dims, scope
-from rillet.graph.facts import I64
+from rillet.graph import I64, Dim, DType, dims, scope
 from rillet.ops import elementwise as mini
 from rillet.ops.assembly import Concat, Pad, PadMode, Scatter
 from rillet.ops.reductions import Combiner, Einsum, Softmax

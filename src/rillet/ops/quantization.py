@@ -8,8 +8,7 @@ from functools import partial
 
 import numpy as np
 
-from rillet.graph import Array, Axes, Cost, DType, Fact, Op, scope
-from rillet.graph.facts import F32, I32, dtype_named
+from rillet.graph import F32, I32, Array, Axes, Cost, DType, Fact, Op, dtype_named, scope
 from rillet.ops.elementwise import MiniOp
 from rillet.ops.functions import rint, where
 from rillet.ops.views import broadcast_positions, broadcast_shape

@@ -9,8 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
-from rillet.graph import Array, Cost, Dim, DType, Fact, Op, Validation, scope
-from rillet.graph.facts import I64, U64
+from rillet.graph import I64, U64, Array, Cost, Dim, DType, Fact, Op, Validation, scope
 
 _LARGEST_COMPARED = 1 << 12  # bigger constants are equal only to themselves
 

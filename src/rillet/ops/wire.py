@@ -9,23 +9,9 @@ from typing import Any, cast
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from rillet.graph import (
-    Array,
-    Dim,
-    DType,
-    Expr,
-    Fact,
-    Input,
-    InputError,
-    Node,
-    Op,
-    ShapeError,
-    Validation,
-    dims,
-    limits,
-    scope,
-)
+from rillet.graph import Array, Dim, DType, Expr, Fact, Input, Node, Op, Validation, dims, limits, scope
 from rillet.graph import Wire as Wire
+from rillet.graph.errors import InputError, ShapeError
 from rillet.graph.facts import BOOL, F32, I64
 from rillet.graph.graph import evaluate_node
 from rillet.graph.methods import AxisOrAxes, TensorMethods

@@ -10,8 +10,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from rillet.graph import Array, DType, InputError, dims
-from rillet.graph.facts import solve_sizes
+from rillet.graph import Array, DType, InputError, dims, solve_sizes
 from rillet.graph.graph import evaluate_node
 from rillet.runtime.bridge import Bridge
 from rillet.runtime.linking import Library

@@ -9,8 +9,7 @@ from typing import Any, TypeGuard
 
 import numpy as np
 
-from rillet.graph import Array, DType, Fact, InputError, PartialFact
-from rillet.graph.facts import Name, is_float
+from rillet.graph import Array, DType, Fact, InputError, Name, PartialFact, is_float
 from rillet.runtime.bridge import ArraySpecs
 
 

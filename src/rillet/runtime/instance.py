@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from rillet.graph import Array, InputError
-from rillet.graph.facts import F32, is_float
+from rillet.graph import F32, Array, InputError, is_float
 from rillet.graph.streaming import PEAKS
 from rillet.runtime.bridge import WRITABLE
 from rillet.runtime.executable import Context, Executable, Sizing

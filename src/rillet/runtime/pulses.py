@@ -7,9 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from rillet.graph import Array, InputError, dims
-from rillet.graph.facts import solve_sizes
-from rillet.graph.streaming import LENGTH, POSITION, Pulsing
+from rillet.graph import LENGTH, POSITION, Array, InputError, Pulsing, dims, solve_sizes
 from rillet.runtime.executable import Shapes
 from rillet.runtime.instance import Instance
 
@@ -42,7 +40,7 @@ class Backlog:
 
     def without(self, pulses: int) -> Backlog:
         """What is left after them, in arrays of its own."""
-        rest = {n: _cut(self.arrays[n], line.axis, pulses * line.frames) for n, line in self.pulsing.inputs.items()}
+        rest = {n: cut(self.arrays[n], line.axis, pulses * line.frames) for n, line in self.pulsing.inputs.items()}
         return replace(self, arrays={name: x.copy() for name, x in (self.arrays | rest).items()})
 
     def advance(self, instance: Instance) -> tuple[dict[str, Array], Backlog]:
@@ -103,7 +101,7 @@ class Backlog:
         """The frames of these pulses that lie within the clip, whose `lengths` may be known."""
         done, inputs = _position(instance), dict(self.arrays)
         for name, line in self.pulsing.inputs.items():
-            x = _cut(inputs[name], line.axis, 0, pulses * line.frames)
+            x = cut(inputs[name], line.axis, 0, pulses * line.frames)
             x = x.reshape(*x.shape[: line.axis], pulses, line.frames, *x.shape[line.axis + 1 :])
             inputs[name] = np.ascontiguousarray(np.moveaxis(x, line.axis, 0))
         results = instance.run(pulses, list(inputs.values()))
@@ -111,7 +109,7 @@ class Backlog:
             y, first = np.moveaxis(results[name], 0, line.axis), done * line.frames - line.delay
             y = y.reshape(*y.shape[: line.axis], pulses * line.frames, *y.shape[line.axis + 2 :])
             stop = max(lengths[name] - first, 0) if lengths else None
-            results[name] = np.ascontiguousarray(_cut(y, line.axis, max(-first, 0), stop))
+            results[name] = np.ascontiguousarray(cut(y, line.axis, max(-first, 0), stop))
         return results
 
 
@@ -119,5 +117,5 @@ def _position(instance: Instance) -> int:
     return int(instance.state(POSITION))
 
 
-def _cut(x: Array, axis: int, start: int, stop: int | None = None) -> Array:
+def cut(x: Array, axis: int, start: int, stop: int | None = None) -> Array:
     return x[(*[slice(None)] * axis, slice(start, stop))]

@@ -9,8 +9,7 @@ from typing import Any, NoReturn, TypeVar, cast
 
 import numpy as np
 
-from rillet.graph import Array, Fact, InputError, PartialFact, StreamError, dims
-from rillet.graph.streaming import LENGTH, POSITION, Pulsing
+from rillet.graph import LENGTH, POSITION, Array, Fact, InputError, PartialFact, Pulsing, StreamError, dims
 from rillet.runtime.bridge import READABLE, ArraySpecs, Bridge
 from rillet.runtime.executable import Executable, Shapes, Sizing
 from rillet.runtime.feeds import conform, specs_of

@@ -6,8 +6,7 @@ from dataclasses import dataclass, field
 from enum import IntEnum, auto
 from typing import Any
 
-from rillet.graph import Array, Dim, DType, Fact, Guard, Node, Shape
-from rillet.graph.streaming import Pulsing
+from rillet.graph import Array, Dim, DType, Fact, Guard, Node, Pulsing, Shape
 
 ENTRY = "run"
 SLACK = 64

@@ -5,8 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal
 
-from rillet.graph import DType
-from rillet.graph.facts import dtype_named
+from rillet.graph import DType, dtype_named
 
 LARGEST_PAIR = 128
 """Two weights that sum to no more than this can multiply any two bytes within int16."""

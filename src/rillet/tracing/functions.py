@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from rillet.graph import Fact, Graph, Input, LoadError, Scope, scope
-from rillet.graph.facts import F32, parse_fact
+from rillet.graph import F32, Fact, Graph, Input, LoadError, Scope, parse_fact, scope
 from rillet.ops import Wire, placeholder
 from rillet.tracing.calling import lifted_result, listed
 from rillet.tracing.locations import blaming_user, untraceable

@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 
 from rillet.graph import DType, Fact, scope
-from rillet.ops import Wire, bodies
-from rillet.ops.views import broadcast_shape
+from rillet.ops import Wire, bodies, broadcast_shape
 from rillet.tracing.calling import lifted_result, listed
 from rillet.tracing.conversions import cast, holds_tracer, lift
 from rillet.tracing.locations import at_users_line

@@ -12,8 +12,7 @@ import numpy as np
 
 from rillet.graph import Array, Cost, Error, Fact, Node, Op, ShapeError, Validation, readers_of, scope
 from rillet.graph.facts import I64, is_float, parse_fact
-from rillet.ops import Wire, emit_all
-from rillet.ops.functions import full
+from rillet.ops import Wire, emit_all, full
 from rillet.tracing.calling import listed
 from rillet.tracing.locations import blaming_user
 from rillet.tracing.operators import Arguments, Operator, summed_to

@@ -14,7 +14,7 @@ import numpy as np
 
 from rillet.graph import LoadError, scope
 from rillet.ops import Wire
-from rillet.tracing.calling import lifted_result
+from rillet.tracing.calling import lifted_result, listed
 from rillet.tracing.conversions import cast, common_dtype, holds_tracer, lift
 from rillet.tracing.locations import untraceable, users_line
 from rillet.tracing.tracer import Operand, Tracer, is_weak
@@ -101,7 +101,7 @@ class Operator(ABC):
 
     def checked_gradients(self, found: Any, arguments: Arguments) -> list[Any]:
         """What the backward function gave, for just the inputs that are there."""
-        grads = list(found) if isinstance(found, tuple | list) else [found]
+        grads = listed(found)
         if not len(arguments.tensors) <= len(grads) <= max(len(arguments.tensors), len(self._signature.parameters)):
             raise untraceable(
                 f"the backward of {self.name}, with {len(grads)} gradient(s) for {len(arguments.tensors)} input(s)",

@@ -10,8 +10,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from rillet.graph import Dim, scope
-from rillet.ops import Wire
-from rillet.ops.functions import convolve
+from rillet.ops import Wire, convolve
 from rillet.tracing.calling import on_wires
 from rillet.tracing.tracer import Operand, Tracer, dim_of
 

@@ -8,12 +8,10 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Self
 
-from rillet.graph import Error, Graph, Node, Validation, scope
-from rillet.graph.facts import is_float
-from rillet.ops import Wire, emit_all, from_sizes
+from rillet.graph import Error, Graph, Node, Validation, is_float, scope
+from rillet.ops import Wire, emit_all, from_sizes, full
 from rillet.ops.bodies import closure
 from rillet.ops.calls import Function, inline
-from rillet.ops.functions import full
 from rillet.tracing.calling import lifted_result, listed
 from rillet.tracing.conversions import cast, holds_tracer, lift
 from rillet.tracing.locations import blaming_user, untraceable
@@ -79,7 +77,7 @@ class TracedOperator(Operator):
                 TracedFunction(self.name, body, arguments.attributes, arguments.blanks, reverse), *inputs
             )
         else:
-            outputs = body.replay(inputs + captured, _folding)
+            outputs = body.replay(inputs + captured, lambda node, operands: emit_all(node.op, *operands))
         wires = iter(outputs)
         results = [Tracer(*(next(wires) for _ in x.parts)) for x in results]
         return tuple(results) if is_tuple else results[0]
@@ -134,10 +132,6 @@ def _standing_for(x: Operand, tensor: Tracer, wires: Any) -> Operand:
     if known.value is not None and known.symbolic_value is not None:
         return known.value.copy() if holds_tracer(x) else x
     return entry if known.symbolic_value is None else Tracer(from_sizes(known.symbolic_value, known.dtype))
-
-
-def _folding(node: Node[Any], inputs: list[Wire]) -> Sequence[Wire]:
-    return emit_all(node.op, *inputs)
 
 
 def _fitted(grad: Operand, x: Wire) -> Wire:

@@ -10,8 +10,7 @@ from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 
-from rillet.graph import Dim, DType, Expr, Scope, dims, scope
-from rillet.graph.facts import BOOL
+from rillet.graph import BOOL, Dim, DType, Expr, Scope, dims, scope
 from rillet.ops import Wire, from_sizes
 from rillet.tracing.locations import at_users_line, untraceable
 

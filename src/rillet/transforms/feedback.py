@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import replace
 
-from rillet.graph import Graph, ShapeError, StreamError, scope
-from rillet.graph.streaming import State
+from rillet.graph import Graph, ShapeError, State, StreamError, scope
 from rillet.ops import Wire, placeholder
 
 

@@ -17,8 +17,7 @@ from rillet.cli.random_feeds import complete_feeds
 from rillet.driver.programs import host_options
 from rillet.formats.common.locations import resolve
 from rillet.formats.detection import Format, format_of
-from rillet.graph import Array, InputError
-from rillet.graph.facts import is_float
+from rillet.graph import Array, InputError, is_float
 from rillet.model import Model
 
 if TYPE_CHECKING:

@@ -55,8 +55,7 @@ def info(
     ops: options.OperatorFiles = None,
 ) -> None:
     """Show a model's inputs, outputs, operators and costs, how it can be streamed, and what is not native code."""
-    from rillet.inspection.page import page  # for start-up time
-    from rillet.inspection.survey import Survey  # for start-up time: it imports every stage
+    from rillet.inspection.survey import Survey, page  # for start-up time: it imports every stage
 
     if html:
         if html.suffix.lower() not in (".html", ".htm"):

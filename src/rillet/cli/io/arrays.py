@@ -9,8 +9,7 @@ from typing import BinaryIO, TypeVar
 
 import numpy as np
 
-from rillet.graph import Array, InputError
-from rillet.graph.facts import is_float
+from rillet.graph import Array, InputError, is_float
 from rillet.support.files import replacing
 
 T = TypeVar("T")

@@ -13,8 +13,7 @@ from rillet.cli import terminal
 from rillet.cli.io import containers, mpeg
 from rillet.cli.io.arrays import whole_file
 from rillet.cli.io.pcm import Encoding
-from rillet.graph import Array, InputError
-from rillet.graph.errors import missing_extra
+from rillet.graph import Array, InputError, missing_extra
 
 _SUBTYPES = {Encoding.s16: "PCM_16", Encoding.s24: "PCM_24", Encoding.s32: "PCM_32", Encoding.f32: "FLOAT"}
 _ENCODINGS = {subtype: encoding for encoding, subtype in _SUBTYPES.items()} | {"DOUBLE": Encoding.f32}

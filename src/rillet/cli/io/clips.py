@@ -14,8 +14,8 @@ from rillet.cli.io import arrays
 from rillet.cli.io.arrays import PIPE
 from rillet.cli.io.audio import AudioFile
 from rillet.cli.io.pcm import Encoding, StandardInput
-from rillet.graph import Array, Fact, InputError, PartialFact, dims
-from rillet.graph.facts import is_float
+from rillet.graph import Array, Fact, InputError, PartialFact, dims, is_float
+from rillet.runtime.pulses import cut
 
 Sound: TypeAlias = AudioFile | StandardInput
 
@@ -134,10 +134,6 @@ def _sound_clip(name: str, sound: Sound, fact: Fact | PartialFact, axis: int, fr
         return np.moveaxis(block.astype(dtype).reshape(len(block), *sizes), 0, axis)
 
     return Clip(axis, (*sizes[:axis], frames, *sizes[axis:]), sound.length, read, sound)
-
-
-def cut(x: Array, axis: int, start: int, stop: int) -> Array:
-    return x[(*[slice(None)] * axis, slice(start, stop))]
 
 
 def read_block(clips: Mapping[str, Clip], pulses: int) -> dict[str, Array]:

@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rillet.cli.io.clips import Clip, Sound, clip_of, cut
-from rillet.graph import Array, Fact, InputError, PartialFact
-from rillet.graph.streaming import Pulsing
+from rillet.cli.io.clips import Clip, Sound, clip_of
+from rillet.graph import Array, Fact, InputError, PartialFact, Pulsing
 from rillet.model import Model
 from rillet.runtime.feeds import conform
 from rillet.runtime.program import Program
+from rillet.runtime.pulses import cut
 
 
 class Track(NamedTuple):

@@ -15,8 +15,7 @@ from rillet.cli.io import arrays, audio, pcm
 from rillet.cli.io.arrays import PIPE
 from rillet.cli.io.pcm import Encoding
 from rillet.cli.io.players import Track, joined
-from rillet.graph import Array, InputError
-from rillet.graph.facts import is_float
+from rillet.graph import Array, InputError, is_float
 
 Sink: TypeAlias = Callable[[Mapping[str, Array]], None]
 

@@ -11,8 +11,7 @@ import numpy as np
 
 from rillet.codegen.cpu import parallel
 from rillet.codegen.llvm.builder import POINTER, Builder, Index, Module, Value
-from rillet.graph import DType
-from rillet.graph.facts import I32, I64
+from rillet.graph import I32, I64, DType
 from rillet.target.abi import OVERLAP, Frame, Pool, Status
 from rillet.target.processors import Target
 

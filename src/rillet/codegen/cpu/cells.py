@@ -10,9 +10,8 @@ from rillet.codegen.cpu.sizes import evaluate
 from rillet.codegen.ir.kernel import Apply, Immediate, Kernel, Load, Scalar, Store, Subscript, storage_dtype
 from rillet.codegen.llvm.builder import Builder, Index, Value
 from rillet.codegen.schedule.workload import Movement, movement_of
-from rillet.graph import Dim, DType
-from rillet.graph.facts import I64, U64
-from rillet.ops.reductions import working_dtype
+from rillet.graph import I64, U64, Dim, DType
+from rillet.ops import working_dtype
 
 Known: TypeAlias = dict[Hashable, Value]
 """Values already computed, by term and cell."""

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from rillet.codegen.llvm.builder import Value, type_text
-from rillet.graph import DType
-from rillet.graph.facts import I32, dtype_named
+from rillet.graph import I32, DType, dtype_named
 from rillet.target.dots import PMADDWD, DotInstruction
 
 _I8, _I16 = dtype_named("i8"), dtype_named("i16")

@@ -12,63 +12,41 @@ from rillet.codegen.cpu.cells import Operands
 from rillet.codegen.cpu.loops import emit_kernel
 from rillet.codegen.cpu.sizes import evaluate
 from rillet.codegen.cpu.tiles import Share
+from rillet.codegen.ir import steps as ir
 from rillet.codegen.ir.buffers import Argument, Buffer, Persistent, Positions, Temporary, View, Weights
 from rillet.codegen.ir.kernel import Kernel
-from rillet.codegen.ir.steps import (
-    Assign,
-    Bind,
-    Branch,
-    Call,
-    HostFetch,
-    HostRun,
-    LoweredProgram,
-    NextSeed,
-    Repeat,
-    Step,
-    While,
-)
 from rillet.codegen.llvm.builder import POINTER, Builder, Index, Module, Value
 from rillet.codegen.options import Options
 from rillet.codegen.schedule.arena import Slot
-from rillet.graph import Dim, DType, Expr, dims
-from rillet.graph.facts import BOOL, F64, I64, U64
+from rillet.graph import BOOL, F64, I64, U64, Dim, DType, Expr, dims
 from rillet.support.memory import ALIGNMENT
-from rillet.target.abi import (
-    ENTRY,
-    PULSES,
-    SLACK,
-    TICK,
-    Frame,
-    HostCall,
-    Interface,
-    Status,
-    Tables,
-    late_address,
-    timer_of,
-)
+from rillet.target import abi
 
 _PARTS_PER_THREAD = 4
 _STEPS_PER_POLL = 256  # of a counted loop, between looks at the clock
 
 
 def emit_program(
-    program: LoweredProgram, arena: Mapping[Bind | None, list[Slot]], weights: Mapping[Weights, int], options: Options
-) -> tuple[Module, Interface]:
+    program: ir.LoweredProgram,
+    arena: Mapping[ir.Bind | None, list[Slot]],
+    weights: Mapping[Weights, int],
+    options: Options,
+) -> tuple[Module, abi.Interface]:
     """`weights` has the offset of each constant."""
     entry = _Entry(replace(options, target=program.target), arena, weights)
     arrays = len(program.inputs) + len(program.outputs) - len(program.late)
-    entry.define(program.steps, arrays, [*sorted(program.symbols), TICK, PULSES], program.late)
+    entry.define(program.steps, arrays, [*sorted(program.symbols), abi.TICK, abi.PULSES], program.late)
     late, threads = {i: view.layout for i, view in program.late.items()}, options.threads if entry.is_parallel else 1
-    return entry.module, Interface(
+    return entry.module, abi.Interface(
         program.inputs, program.outputs, late, program.guards, entry.tables, threads, program.state, program.pulsing
     )
 
 
 class _Entry:
     def __init__(
-        self, options: Options, slots: Mapping[Bind | None, list[Slot]], weights: Mapping[Weights, int]
+        self, options: Options, slots: Mapping[ir.Bind | None, list[Slot]], weights: Mapping[Weights, int]
     ) -> None:
-        self.module, self.tables = Module(options.target), Tables()
+        self.module, self.tables = Module(options.target), abi.Tables()
         self._options, self._slots, self._weights = options, slots, weights
         self._functions: dict[tuple[Kernel, bool], str] = {}
         self._symbols: dict[str, Index] = {}
@@ -79,22 +57,22 @@ class _Entry:
         self._timers = itertools.count()
         self.is_parallel = False
 
-    def define(self, steps: Sequence[Step], arrays: int, symbols: Sequence[str], late: Mapping[int, View]) -> None:
+    def define(self, steps: Sequence[ir.Step], arrays: int, symbols: Sequence[str], late: Mapping[int, View]) -> None:
         with self.module.function("body", [POINTER, POINTER], I64) as k:
             self.k, (table, self._frame) = k, k.arguments
             self._arrays = [k.load(k.offset(table, i, POINTER), POINTER) for i in range(arrays)]
-            self._arena, self._weights_base = self._get(Frame.ARENA, POINTER), self._get(Frame.WEIGHTS, POINTER)
-            self._state = self._get(Frame.STATE, POINTER)
+            self._arena, self._weights_base = self._get(abi.Frame.ARENA, POINTER), self._get(abi.Frame.WEIGHTS, POINTER)
+            self._state = self._get(abi.Frame.STATE, POINTER)
             self._symbols = {name: self._get(self.tables.slot_of(name)) for name in symbols}
             # Sizes that break a guard could be nonsense, so the first guards come before any memory.
-            opening = steps[:1] if steps and isinstance(steps[0], Bind) and not steps[0].symbols else []
+            opening = steps[:1] if steps and isinstance(steps[0], ir.Bind) and not steps[0].symbols else []
             self._block(opening)
             self._reserve(None)
             self._block(steps[len(opening) :])
             for output, view in late.items():
-                self._set(self.tables.slot_of(late_address(output)), self._address(view))
-            k.finish(k.value(Status.DONE))
-        with self.module.function(ENTRY, [POINTER, POINTER], I64, public=not self._options.is_wrapped) as k:
+                self._set(self.tables.slot_of(abi.late_address(output)), self._address(view))
+            k.finish(k.value(abi.Status.DONE))
+        with self.module.function(abi.ENTRY, [POINTER, POINTER], I64, public=not self._options.is_wrapped) as k:
             mode = processor.enter_float_mode(k)
             status = k.call_for(I64, k.address_of("body"), *k.arguments)
             processor.set_float_mode(k, mode)
@@ -111,9 +89,9 @@ class _Entry:
     def _size(self, dim: Dim) -> Index:
         return evaluate(self.k, dim, self._symbols)
 
-    def _fail_if(self, condition: Value, status: Status, detail: Index = 0) -> None:
+    def _fail_if(self, condition: Value, status: abi.Status, detail: Index = 0) -> None:
         with self.k.when(condition):
-            self._set(Frame.DETAIL, detail)
+            self._set(abi.Frame.DETAIL, detail)
             self.k.finish(self.k.value(status))
 
     def _address(self, view: View) -> Value:
@@ -131,7 +109,7 @@ class _Entry:
                 base = k.spilled(self._bases[view.buffer])
         return k.offset(base, offset, view.dtype)
 
-    def _reserve(self, segment: Bind | None) -> None:
+    def _reserve(self, segment: ir.Bind | None) -> None:
         """If the arena is too small, say what it needs so far. The caller grows it and starts again."""
         k = self.k
         overflows: list[Value] = []
@@ -141,50 +119,52 @@ class _Entry:
                 size = k.larger(size, evaluate(k, dim, self._symbols, overflows))
             k.spill(base := k.offset(self._arena, self._top))
             self._bases.update(dict.fromkeys(slot.buffers, base))
-            self._top = self._top + (size + (SLACK + ALIGNMENT - 1)) // ALIGNMENT * ALIGNMENT
+            self._top = self._top + (size + (abi.SLACK + ALIGNMENT - 1)) // ALIGNMENT * ALIGNMENT
         if overflows:
             too_large = overflows.pop()
             for overflow in overflows:
                 too_large |= overflow
-            self._fail_if(too_large, Status.TOO_LARGE)
-        self._fail_if(self._get(Frame.CAPACITY).to(U64) < k.value(self._top).to(U64), Status.NEEDS_MEMORY, self._top)
-        self._set(Frame.USED, k.larger(self._get(Frame.USED), self._top))
+            self._fail_if(too_large, abi.Status.TOO_LARGE)
+        self._fail_if(
+            self._get(abi.Frame.CAPACITY).to(U64) < k.value(self._top).to(U64), abi.Status.NEEDS_MEMORY, self._top
+        )
+        self._set(abi.Frame.USED, k.larger(self._get(abi.Frame.USED), self._top))
 
-    def _block(self, steps: Sequence[Step]) -> None:
+    def _block(self, steps: Sequence[ir.Step]) -> None:
         for step in steps:
             self._step(step)
 
-    def _inner_block(self, steps: Sequence[Step]) -> None:
+    def _inner_block(self, steps: Sequence[ir.Step]) -> None:
         top = self._top
         self._block(steps)
         self._top = top
 
-    def _step(self, step: Step) -> None:
+    def _step(self, step: ir.Step) -> None:
         k = self.k
         match step:
-            case Call() if self._options.timed:
+            case ir.Call() if self._options.timed:
                 self._timed_call(step)
-            case Call():
+            case ir.Call():
                 self._call(step)
-            case Bind():
+            case ir.Bind():
                 self._bind(step)
-            case Assign(symbol, value):
+            case ir.Assign(symbol, value):
                 self._set(self.tables.slot_of(symbol), self._size(value))
-            case NextSeed(target):
+            case ir.NextSeed(target):
                 self._next_seed(target)
-            case HostRun() | HostFetch():
+            case ir.HostRun() | ir.HostFetch():
                 self._host(step)
-            case Repeat(counter, count, body):
+            case ir.Repeat(counter, count, body):
                 self._repeat(counter, count, body)
-            case While(condition, body):
+            case ir.While(condition, body):
                 self._while(condition, body)
-            case Branch(condition, then, otherwise):
+            case ir.Branch(condition, then, otherwise):
                 holds = k.load(self._address(condition), BOOL)
                 for taken, body in ((holds, then), (~holds, otherwise)):
                     with k.when(taken):
                         self._inner_block(body)
 
-    def _repeat(self, counter: str, count: Dim, body: Sequence[Step]) -> None:
+    def _repeat(self, counter: str, count: Dim, body: Sequence[ir.Step]) -> None:
         k = self.k
         is_brief = isinstance(count, int) and count <= _STEPS_PER_POLL
         polled = None if is_brief or self._options.is_wrapped else k.table([processor.clock(k)])
@@ -195,7 +175,7 @@ class _Entry:
                 with k.when((k.value(step + 1) % _STEPS_PER_POLL).equal(0)):
                     self._let_caller_stop(polled)
 
-    def _while(self, condition: View, body: Sequence[Step]) -> None:
+    def _while(self, condition: View, body: Sequence[ir.Step]) -> None:
         k, polled = self.k, self.k.table([processor.clock(self.k)])
         with k.repeat() as leave_if:
             leave_if(~k.load(self._address(condition), BOOL))
@@ -206,11 +186,11 @@ class _Entry:
         """For a loop that may never end. One that ends soon only reads the clock."""
         k = self.k
         waited = processor.clock(k) - k.load(polled, I64)
-        with k.when((waited > k.target.architecture.ticks_in_a_moment) & ~self._get(Frame.POLL).equal(0)):
-            self._fail_if(~k.call_for(I64, self._get(Frame.POLL, POINTER)).equal(0), Status.INTERRUPTED)
+        with k.when((waited > k.target.architecture.ticks_in_a_moment) & ~self._get(abi.Frame.POLL).equal(0)):
+            self._fail_if(~k.call_for(I64, self._get(abi.Frame.POLL, POINTER)).equal(0), abi.Status.INTERRUPTED)
             k.store(polled, processor.clock(k))
 
-    def _bind(self, bind: Bind) -> None:
+    def _bind(self, bind: ir.Bind) -> None:
         k = self.k
         self._measured.update(bind.symbols)
         for name in bind.symbols:
@@ -223,34 +203,36 @@ class _Entry:
             checked = overflows if guard.exact and bind.symbols else None
             slack = k.value(evaluate(k, guard.left - guard.right, self._symbols, checked))
             for overflow in overflows:
-                self._fail_if(overflow, Status.TOO_LARGE)
-            self._fail_if(~slack.equal(0) if guard.exact else slack < 0, Status.GUARD_FAILED, len(self.tables.guards))
+                self._fail_if(overflow, abi.Status.TOO_LARGE)
+            self._fail_if(
+                ~slack.equal(0) if guard.exact else slack < 0, abi.Status.GUARD_FAILED, len(self.tables.guards)
+            )
             self.tables.guards.append(guard)
         if bind in self._slots:
             self._reserve(bind)
 
     def _next_seed(self, target: View) -> None:
         """A step of the SplitMix64 generator."""
-        bits = self._get(Frame.ENTROPY, U64) + 0x9E3779B97F4A7C15
-        self._set(Frame.ENTROPY, bits)
+        bits = self._get(abi.Frame.ENTROPY, U64) + 0x9E3779B97F4A7C15
+        self._set(abi.Frame.ENTROPY, bits)
         for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
             bits = (bits ^ bits >> shift) * factor
         self.k.store(self._address(target), bits)
 
-    def _host(self, step: HostRun | HostFetch) -> None:
+    def _host(self, step: ir.HostRun | ir.HostFetch) -> None:
         record = self.k.table([self._address(view) for view in step.views])
-        host, data = self._get(Frame.HOST, POINTER), self._get(Frame.HOST_DATA, POINTER)
+        host, data = self._get(abi.Frame.HOST, POINTER), self._get(abi.Frame.HOST_DATA, POINTER)
         failed = self.k.call_for(I64, host, len(self.tables.host_calls), record, data)
-        node = step.node if isinstance(step, HostRun) else None
-        self.tables.host_calls.append(HostCall(node, tuple(view.layout for view in step.views)))
-        self._fail_if(~failed.equal(0), Status.HOST_FAILED)
+        node = step.node if isinstance(step, ir.HostRun) else None
+        self.tables.host_calls.append(abi.HostCall(node, tuple(view.layout for view in step.views)))
+        self._fail_if(~failed.equal(0), abi.Status.HOST_FAILED)
 
-    def _call(self, call: Call) -> None:
+    def _call(self, call: ir.Call) -> None:
         k, kernel = self.k, call.kernel
         self._check_count(call)
         arguments = [*map(self._address, call.views), *map(self._size, call.sizes)]
         arguments += [self._address(call.scalars)] if call.scalars else []
-        arguments += [k.offset(self._frame, Frame.FAULT, I64)] if kernel.subscripts else []
+        arguments += [k.offset(self._frame, abi.Frame.FAULT, I64)] if kernel.subscripts else []
         arguments = [*map(self._kept, arguments)]
         parts = self._parts(call)
         if isinstance(parts, int) and parts <= 1:
@@ -258,12 +240,14 @@ class _Entry:
         else:
             self.is_parallel = True
             task = k.address_of(self._function(call, is_shared=True))
-            k.call(k.address_of(parallel.FORK), self._get(Frame.POOL, POINTER), task, self.k.table(arguments), parts)
+            k.call(
+                k.address_of(parallel.FORK), self._get(abi.Frame.POOL, POINTER), task, self.k.table(arguments), parts
+            )
         if kernel.subscripts:
-            self._fail_if(self._get(Frame.FAULT) > 0, Status.BAD_INDEX, len(self.tables.indexing_origins))
+            self._fail_if(self._get(abi.Frame.FAULT) > 0, abi.Status.BAD_INDEX, len(self.tables.indexing_origins))
             self.tables.indexing_origins.append(call.indexing_origins)
 
-    def _check_count(self, call: Call) -> None:
+    def _check_count(self, call: ir.Call) -> None:
         """A reduced axis may be a broadcast, which no memory bounds. Its size must not have wrapped around."""
         kernel = call.kernel
         for size in kernel.sizes[kernel.parallel :]:
@@ -272,7 +256,7 @@ class _Entry:
                 overflows: list[Value] = []
                 evaluate(self.k, count, self._symbols, overflows)
                 for overflow in overflows:
-                    self._fail_if(overflow, Status.TOO_LARGE)
+                    self._fail_if(overflow, abi.Status.TOO_LARGE)
 
     def _kept(self, argument: Index) -> Index:
         """An argument that an earlier call took too comes from the stack, where it would be spilled anyway."""
@@ -282,15 +266,15 @@ class _Entry:
             self._passed.add(argument.ref)
         return argument
 
-    def _timed_call(self, call: Call) -> None:
+    def _timed_call(self, call: ir.Call) -> None:
         start = processor.clock(self.k)
         self._call(call)
         amounts: list[Index] = [processor.clock(self.k) - start, 1]
-        for name, amount in zip(timer_of(next(self._timers)), amounts, strict=True):
+        for name, amount in zip(abi.timer_of(next(self._timers)), amounts, strict=True):
             slot = self.tables.slot_of(name)
             self._set(slot, self._get(slot) + amount)
 
-    def _parts(self, call: Call) -> Index:
+    def _parts(self, call: ir.Call) -> Index:
         """How many parts to cut a call into: a multiple of the threads, or one."""
         k, threads, work = self.k, self._options.threads, self._size(call.work)
         if threads == 1:
@@ -304,7 +288,7 @@ class _Entry:
             return max(1, min(int(work * rounds_per_point), _PARTS_PER_THREAD) * threads)
         return k.smaller((work.to(F64) * rounds_per_point).to(I64), _PARTS_PER_THREAD) * threads
 
-    def _function(self, call: Call, *, is_shared: bool) -> str:
+    def _function(self, call: ir.Call, *, is_shared: bool) -> str:
         """A kernel that threads share takes its arguments in a record, and then which part to do."""
         kernel = call.kernel
         if (kernel, is_shared) in self._functions:

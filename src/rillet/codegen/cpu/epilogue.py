@@ -10,8 +10,7 @@ from rillet.codegen.ir.kernel import Store
 from rillet.codegen.ir.tiling import Schedule
 from rillet.codegen.llvm.builder import Index, Value
 from rillet.codegen.schedule.workload import is_contiguous, is_transposed
-from rillet.graph import DType
-from rillet.graph.facts import I64
+from rillet.graph import I64, DType
 
 _MOST_INSTRUCTIONS = 48  # a longer epilogue is a loop over the tile's rows, since compile time follows code size
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from rillet.codegen.cpu import processor
 from rillet.codegen.llvm.builder import POINTER, Builder, Module, Value
-from rillet.graph.facts import I64
+from rillet.graph import I64
 from rillet.target.abi import Pool
 
 FORK = "fork"

@@ -11,8 +11,7 @@ from rillet.codegen.cpu import mathlib
 from rillet.codegen.cpu.mathlib import floats, halves, minifloats
 from rillet.codegen.ir.kernel import NARROW_INTEGERS, storage_dtype
 from rillet.codegen.llvm.builder import Value
-from rillet.graph import DType
-from rillet.graph.facts import BOOL, I32, dtype_named
+from rillet.graph import BOOL, I32, DType, dtype_named
 
 _NARROW_FLOATS: dict[str, tuple[Callable[[Value], Value], Callable[[Value], Value]]] = {
     "float16": (halves.widen_float16, halves.narrow_float16),

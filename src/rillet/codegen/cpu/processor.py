@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from rillet.codegen.llvm.builder import Builder, Value
-from rillet.graph.facts import I32, I64
+from rillet.graph import I32, I64
 
 
 def enter_float_mode(k: Builder) -> Value:

@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from rillet.codegen.llvm.builder import Builder, Index, Value
-from rillet.graph import Dim, dims
-from rillet.graph.facts import F64
+from rillet.graph import F64, Dim, dims
 
 
 def evaluate(k: Builder, dim: Dim, symbols: Mapping[str, Index], overflows: list[Value] | None = None) -> Index:

@@ -14,8 +14,7 @@ from rillet.codegen.cpu.mathlib.floats import magnitude
 from rillet.codegen.ir.kernel import Kernel, Reduction
 from rillet.codegen.ir.tiling import Schedule
 from rillet.codegen.llvm.builder import Builder, Index, Variable
-from rillet.graph import dims
-from rillet.graph.facts import is_float
+from rillet.graph import dims, is_float
 
 _BLOCK = 64
 """Terms that one accumulator takes before it is emptied."""

@@ -16,9 +16,8 @@ from rillet.codegen.ir.kernel import Reduction, Store
 from rillet.codegen.ir.tiling import Schedule
 from rillet.codegen.llvm.builder import Index, Value, Variable
 from rillet.codegen.schedule.workload import can_mask, for_pass, slides
-from rillet.graph import Dim, dims
-from rillet.graph.facts import I32, I64
-from rillet.ops.reductions import identity_of, working_dtype
+from rillet.graph import I32, I64, Dim, dims
+from rillet.ops import identity_of, working_dtype
 
 
 class Share(NamedTuple):

@@ -10,8 +10,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from rillet.graph import Array, Dim, DType, Fact, Shape, dims
-from rillet.graph.facts import I64
+from rillet.graph import I64, Array, Dim, DType, Fact, Shape, dims
 from rillet.ops.views import Broadcast, Reshape, Slice, Transpose, ViewOp, Window, known, reshape_groups, with_dim
 from rillet.support.memory import strided
 from rillet.target.abi import Layout

@@ -11,9 +11,8 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from rillet.graph import Dim, DType, Shape
-from rillet.graph.facts import F32, F64, is_float
-from rillet.ops.reductions import Combiner
+from rillet.graph import F32, F64, Dim, DType, Shape, is_float
+from rillet.ops import Combiner
 from rillet.target.dots import DotInstruction
 
 Role: TypeAlias = Literal["argument", "temporary", "constant", "position"]

@@ -10,9 +10,8 @@ import numpy as np
 
 from rillet.codegen.ir.buffers import Buffer, Order, View, Weights
 from rillet.codegen.ir.kernel import Apply, Immediate, Load, Scalar, Store, Subscript, Term
-from rillet.graph import Array, Dim, DType, Shape
-from rillet.graph.facts import is_float
-from rillet.ops.reductions import Combiner, working_dtype
+from rillet.graph import Array, Dim, DType, Shape, is_float
+from rillet.ops import Combiner, working_dtype
 
 _LARGEST_IMMEDIATE = 8  # other floats stay out of the code, so that layers which differ only in them share it
 

@@ -12,27 +12,15 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
+from rillet.codegen.ir import steps as ir
 from rillet.codegen.ir.buffers import Argument, Buffer, Persistent, Positions, View, Weights
 from rillet.codegen.ir.kernel import Apply, Immediate, Load, Reduction, Scalar, Store, Subscript, Term
 from rillet.codegen.ir.nests import LoopNest
-from rillet.codegen.ir.steps import (
-    Assign,
-    Bind,
-    Branch,
-    Call,
-    HostFetch,
-    HostRun,
-    LoweredProgram,
-    NextSeed,
-    Repeat,
-    Step,
-    While,
-)
 from rillet.codegen.ir.tiling import Schedule
 from rillet.graph import Shape, dims
 
 
-def program_lines(program: LoweredProgram) -> list[str]:
+def program_lines(program: ir.LoweredProgram) -> list[str]:
     return list(_Printer().block(program.steps))
 
 
@@ -40,17 +28,17 @@ class _Printer:
     def __init__(self) -> None:
         self._numbers: dict[str, dict[Buffer, int]] = defaultdict(dict)
 
-    def block(self, steps: Sequence[Step]) -> Iterator[str]:
+    def block(self, steps: Sequence[ir.Step]) -> Iterator[str]:
         for step in steps:
             yield from self._step(step)
 
-    def _step(self, step: Step) -> Iterator[str]:
+    def _step(self, step: ir.Step) -> Iterator[str]:
         match step:
             case LoopNest(shape, reduced):
                 loops = [f"{'sum' if axis in reduced else 'for'} {size}" for axis, size in enumerate(shape)]
                 operands = [self._operand(view, view.strides) for view in step.views]
                 yield from _kernel(", ".join(loops) or "once", step.origins, operands, step.terms, step.stores)
-            case Call(kernel, schedule):
+            case ir.Call(kernel, schedule):
                 values = dict(zip(kernel.parameters, step.sizes, strict=True))
                 sizes = [dims.substitute(size, values) for size in kernel.sizes]
                 loops = [f"{'for' if axis < kernel.parallel else 'sum'} {size}" for axis, size in enumerate(sizes)]
@@ -61,23 +49,23 @@ class _Printer:
                 ]
                 heading = f"{', '.join(loops)}; {_schedule(schedule)}"
                 yield from _kernel(heading, step.origins, operands, kernel.terms, kernel.stores)
-            case Bind(symbols, source, guards):
+            case ir.Bind(symbols, source, guards):
                 if symbols:
                     yield f"bind {', '.join(symbols)} from {self._place(source) if source else 'the host'}"
                 yield from (f"require {guard.left} {'==' if guard.exact else '>='} {guard.right}" for guard in guards)
-            case Assign(symbol, value):
+            case ir.Assign(symbol, value):
                 yield f"set {symbol} = {value}"
-            case NextSeed(target):
+            case ir.NextSeed(target):
                 yield f"seed {self._place(target)}"
-            case HostRun(node, views):
+            case ir.HostRun(node, views):
                 yield f'host {node.op.name}({", ".join(map(self._place, views))})  # "{node.origin}"'
-            case HostFetch(views):
+            case ir.HostFetch(views):
                 yield f"fetch {', '.join(map(self._place, views))}"
-            case Repeat(counter, count, body):
+            case ir.Repeat(counter, count, body):
                 yield from _nested(f"repeat {counter} < {count}:", self.block(body))
-            case While(condition, body):
+            case ir.While(condition, body):
                 yield from _nested(f"while {self._place(condition)}:", self.block(body))
-            case Branch(condition, then, otherwise):
+            case ir.Branch(condition, then, otherwise):
                 yield from _nested(f"if {self._place(condition)}:", self.block(then))
                 yield from _nested("else:", self.block(otherwise))
 

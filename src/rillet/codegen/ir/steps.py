@@ -14,8 +14,7 @@ from rillet.codegen.ir.hints import SizeHints
 from rillet.codegen.ir.kernel import Kernel
 from rillet.codegen.ir.nests import LoopNest
 from rillet.codegen.ir.tiling import Schedule
-from rillet.graph import Dim, Fact, Guard, Node, Shape, dims
-from rillet.graph.streaming import Pulsing
+from rillet.graph import Dim, Fact, Guard, Node, Pulsing, Shape, dims
 from rillet.target.abi import StateBlock
 from rillet.target.processors import Target
 

@@ -15,8 +15,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from rillet.graph import DType
-from rillet.graph.facts import BOOL, I32, I64
+from rillet.graph import BOOL, I32, I64, DType
 from rillet.target.processors import Target
 
 BYTE: DType = np.dtype(np.uint8)

@@ -7,8 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 from rillet.graph import Dim, Graph, Node, Shape
-from rillet.ops import Constant, Elementwise, Gather, Reduce, Wire
-from rillet.ops.reductions import Contraction
+from rillet.ops import Constant, Contraction, Elementwise, Gather, Reduce, Wire
 
 _MOST_NODES = 64
 _Rows: TypeAlias = tuple[Shape, tuple[int, ...]]

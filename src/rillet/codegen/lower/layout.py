@@ -5,14 +5,16 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
+
+import numpy as np
 
 from rillet.codegen.ir.buffers import Argument, Order, Positions, View, Weights
 from rillet.codegen.ir.hints import SizeHints
 from rillet.codegen.lower.state import Ring, StateLayout
 from rillet.graph import Fact, Graph, Node, Shape, dims
-from rillet.ops import Concat, Delay, Reshape, Transpose, Wire
-from rillet.ops.views import known, reshape_groups, with_dim
+from rillet.ops import Concat, Delay, Reshape, Transpose, Wire, known, reshape_groups, with_dim
 
 _FEWEST_LANES = 4  # a shorter axis is not worth making the innermost
 _LARGEST_MIX = 64  # elements of a matrix that is better broadcast than loaded as vectors
@@ -178,3 +180,22 @@ class Placement:
 
 def _with_unit_axes_outermost(order: Order, shape: Shape) -> Order:
     return tuple(sorted(order, key=lambda axis: shape[axis] != 1))
+
+
+def as_words(view: View, axis: int, count: int) -> View | None:
+    """Each `count` neighbours along `axis` as one dot operand. None unless they lie together, in whole words."""
+    steps = [*view.strides[:axis], *view.strides[axis + 1 :], view.offset]
+    if view.strides[axis] != 1 or any(step % count != 0 for step in steps):
+        return None
+    return replace(
+        view,
+        dtype=np.dtype(f"i{view.dtype.itemsize * count}"),
+        shape=with_dim(view.shape, axis, view.shape[axis] // count),
+        strides=with_dim(tuple(stride // count for stride in view.strides), axis, 1),
+        offset=view.offset // count,
+    )
+
+
+def weights_as_words(view: View, axis: int, count: int) -> View:
+    together = np.ascontiguousarray(np.moveaxis(view.elements(), axis, -1))
+    return View.constant(np.moveaxis(together.view(f"i{count}"), -1, axis))

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from functools import singledispatchmethod
 from typing import Any
 
+from rillet import ops
 from rillet.codegen.ir.buffers import Buffer, Order, Positions, View
 from rillet.codegen.ir.hints import SizeHints
 from rillet.codegen.ir.kernel import Apply, Reduction, storage_dtype
@@ -14,30 +15,11 @@ from rillet.codegen.ir.nests import KernelBuilder
 from rillet.codegen.ir.steps import Bind, Branch, HostFetch, HostRun, NextSeed, Repeat, Step, While
 from rillet.codegen.lower import layout
 from rillet.codegen.lower.fusion import Group, fuse
+from rillet.codegen.lower.layout import as_words, weights_as_words
 from rillet.codegen.lower.state import StateLayout
-from rillet.codegen.lower.words import as_words, weights_as_words
 from rillet.codegen.passes.contractions import SumByWords, SumInFloats
-from rillet.graph import CompileError, Dim, DType, Fact, Graph, Guard, Node, Op, Shape, dims
-from rillet.graph.facts import F32, I32, I64
-from rillet.ops import (
-    Concat,
-    Constant,
-    Delay,
-    Elementwise,
-    Entropy,
-    Gather,
-    If,
-    Iota,
-    Loop,
-    Measure,
-    Reduce,
-    Scan,
-    Scatter,
-    Sizes,
-    ViewOp,
-    Wire,
-)
-from rillet.ops.reductions import Contraction, working_dtype
+from rillet.graph import F32, I32, I64, CompileError, Dim, DType, Fact, Graph, Guard, Node, Op, Shape, dims
+from rillet.ops import Contraction, Wire, working_dtype
 from rillet.target.processors import Target
 
 
@@ -64,9 +46,9 @@ class LoweringContext:
         self.target, self.hint = target, hint
         self.pinned: set[Buffer] = set()
         self.scans = itertools.count()
-        self._constants: dict[Constant, View] = {}
+        self._constants: dict[ops.Constant, View] = {}
 
-    def constant(self, op: Constant) -> View:
+    def constant(self, op: ops.Constant) -> View:
         if op not in self._constants:
             self._constants[op] = View.constant(op.value)
         return self._constants[op]
@@ -140,7 +122,7 @@ class Lowering:
     def _lower_group(self, group: Group) -> None:
         shape, rank = group.shape, len(group.shape)
         reduced = group.rows[1] if group.rows else ()
-        tables = {node.inputs[0] for node in group.nodes if isinstance(node.op, Gather)}
+        tables = {node.inputs[0] for node in group.nodes if isinstance(node.op, ops.Gather)}
         factors: list[View] = []
         if group.contraction:
             shape, factors = self._factors(group.contraction)
@@ -165,12 +147,12 @@ class Lowering:
             match node.op:
                 case Contraction():
                     term = _sum_of_products(builder, node.op, factors, dtype)
-                case Reduce(combiner):
+                case ops.Reduce(combiner):
                     term = builder.add(Reduction(combiner, (term_of(node.inputs[0]),), dtype))
-                case Gather(axis):
+                case ops.Gather(axis):
                     table = spanning(self._in_memory(node.inputs[0]))
                     term = builder.look_up(table, axis, term_of(node.inputs[1]), node.origin)
-                case Elementwise(function):
+                case ops.Elementwise(function):
                     cost = self.hint(function.cost.operations + 4 * function.cost.divides)
                     term = builder.add(Apply(function.name, tuple(map(term_of, node.inputs)), dtype, cost))
             terms[node.output] = term
@@ -217,33 +199,33 @@ class Lowering:
         return views
 
     @_lower.register
-    def _constant(self, op: Constant, node: Node[Any]) -> list[View]:
+    def _constant(self, op: ops.Constant, node: Node[Any]) -> list[View]:
         return [self.context.constant(op)]
 
     @_lower.register
-    def _iota(self, op: Iota, node: Node[Any]) -> list[View]:
+    def _iota(self, op: ops.Iota, node: Node[Any]) -> list[View]:
         return [View.counting((op.count,))]
 
     @_lower.register
-    def _sizes(self, op: Sizes, node: Node[Any]) -> list[View]:
+    def _sizes(self, op: ops.Sizes, node: Node[Any]) -> list[View]:
         assert op.dtype == I64, "`prepare` leaves only single int64 sizes"
         (size,) = op.values
         return [View.counting(op.shape, size)]
 
     @_lower.register
-    def _entropy(self, op: Entropy, node: Node[Any]) -> list[View]:
+    def _entropy(self, op: ops.Entropy, node: Node[Any]) -> list[View]:
         view = View.temporary(node.output.fact)
         self.steps.append(NextSeed(view))
         return [view]
 
     @_lower.register
-    def _measure(self, op: Measure, node: Node[Any]) -> list[View]:
+    def _measure(self, op: ops.Measure, node: Node[Any]) -> list[View]:
         view = self._in_memory(node.inputs[0])
         self._bind(op.binds, view)
         return [view]
 
     @_lower.register
-    def _reindex(self, op: ViewOp, node: Node[Any]) -> list[View]:
+    def _reindex(self, op: ops.ViewOp, node: Node[Any]) -> list[View]:
         source, shape = self._view(node.inputs[0]), node.output.shape
         view = source.through(op, shape)
         if view is None:
@@ -253,7 +235,7 @@ class Lowering:
         return [view]
 
     @_lower.register
-    def _concat(self, op: Concat, node: Node[Any]) -> list[View]:
+    def _concat(self, op: ops.Concat, node: Node[Any]) -> list[View]:
         pieces = list(map(self._view, node.inputs))
         whole = self._placement.allocate(node.output, layout.pointwise_order(node.output.shape, pieces, self.hint))
         for piece, start in zip(pieces, op.starts(node.input_facts), strict=True):
@@ -261,7 +243,7 @@ class Lowering:
         return [whole]
 
     @_lower.register
-    def _delay(self, op: Delay, node: Node[Any]) -> list[View]:
+    def _delay(self, op: ops.Delay, node: Node[Any]) -> list[View]:
         (history, chunk), joined = map(self._view, node.inputs), node.outputs[0]
         order, past, frames = layout.order_of(chunk, self.hint), history.shape[op.axis], chunk.shape[op.axis]
         if ring := self._placement.ring(node, order):
@@ -275,7 +257,7 @@ class Lowering:
         return [whole, whole.narrow(op.axis, frames, past)]
 
     @_lower.register
-    def _scatter(self, op: Scatter, node: Node[Any]) -> list[View]:
+    def _scatter(self, op: ops.Scatter, node: Node[Any]) -> list[View]:
         if not computes_natively(node):
             return self._on_host(node)
         data, indices, updates = map(self._view, node.inputs)
@@ -294,7 +276,7 @@ class Lowering:
         return [self._placement.allocate(wire, tuple(range(wire.rank))) for wire in wires]
 
     @_lower.register
-    def _scan(self, op: Scan, node: Node[Any]) -> list[View]:
+    def _scan(self, op: ops.Scan, node: Node[Any]) -> list[View]:
         """Each carried value has two slots, which the steps read and write in turn."""
         counter = f"#step{next(self.context.scans)}"
         step = dims.symbol(counter)
@@ -312,7 +294,7 @@ class Lowering:
         return [pair.pick(op.length % 2) for pair in pairs] + stacked
 
     @_lower.register
-    def _loop(self, op: Loop, node: Node[Any]) -> list[View]:
+    def _loop(self, op: ops.Loop, node: Node[Any]) -> list[View]:
         if op.varying:
             return self._on_host(node)
         inputs, blame = list(map(self._view, node.inputs)), node.outputs[0]
@@ -325,7 +307,7 @@ class Lowering:
         return carried
 
     @_lower.register
-    def _if(self, op: If, node: Node[Any]) -> list[View]:
+    def _if(self, op: ops.If, node: Node[Any]) -> list[View]:
         if op.varying:
             return self._on_host(node)
         condition, *inputs = map(self._view, node.inputs)

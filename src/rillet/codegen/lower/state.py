@@ -7,8 +7,7 @@ from typing import Any
 
 from rillet.codegen.ir.buffers import Order, Persistent, View
 from rillet.graph import Dim, Fact, Graph, Node, dims
-from rillet.ops import Delay, Wire
-from rillet.ops.views import with_dim
+from rillet.ops import Delay, Wire, with_dim
 from rillet.support.memory import ALIGNMENT
 from rillet.target.abi import SLACK, TICK, StateBlock
 

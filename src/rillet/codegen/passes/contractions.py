@@ -14,9 +14,8 @@ from rillet.codegen.ir.hints import SizeHints
 from rillet.codegen.passes.rounding import converted, round_quickly
 from rillet.graph import Array, CompileError, DType, Graph, Node, Rules, dims, has_one_reader, scope
 from rillet.graph.facts import F32, I32, dtype_named
-from rillet.ops import Einsum, Elementwise, MixedEinsum, Pad, ViewOp, Wire, constant, emit
+from rillet.ops import Einsum, Elementwise, MixedEinsum, Pad, ViewOp, Wire, constant, emit, pad
 from rillet.ops import elementwise as mini
-from rillet.ops.functions import pad
 from rillet.ops.quantization import FEWEST_DOTTED, pair_sums
 from rillet.ops.reductions import Contraction, working_dtype
 from rillet.target.dots import LARGEST_PAIR, DotInstruction

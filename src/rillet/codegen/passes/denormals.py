@@ -10,12 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from rillet.graph import Array, Graph, Node
-from rillet.graph.facts import is_float
-from rillet.ops import Elementwise, MiniOp, Reduce, ViewOp, Wire
+from rillet.graph import Array, Graph, Node, is_float
+from rillet.ops import Elementwise, MiniOp, Reduce, ViewOp, Wire, working_dtype
 from rillet.ops import elementwise as mini
 from rillet.ops.assembly import Assembly
-from rillet.ops.reductions import working_dtype
 
 _DEEPEST = 8
 _TAME = mini.SQRT, mini.ABS, mini.NEG, mini.CAST, mini.MUL, mini.DIV, mini.MAX, mini.MIN, mini.ADD, mini.WHERE

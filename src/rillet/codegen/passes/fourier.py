@@ -11,9 +11,7 @@ import math
 import numpy as np
 
 from rillet.graph import Array
-from rillet.ops import Wire, constant
-from rillet.ops.functions import contract, pad
-from rillet.ops.views import known
+from rillet.ops import Wire, constant, contract, known, pad
 
 _LARGEST_RADIX = 32
 _LARGEST_DENSE_PRIME = 256

@@ -2,29 +2,11 @@
 
 from __future__ import annotations
 
+from rillet import ops
 from rillet.codegen.passes.fourier import fourier_by_contractions
-from rillet.graph import Graph, Node, Op, Rules, Shape, dims, has_one_reader, scope
-from rillet.graph.facts import I64
-from rillet.ops import (
-    Concat,
-    Elementwise,
-    Fourier,
-    Gather,
-    Pad,
-    Reduce,
-    Reshape,
-    Sizes,
-    Slice,
-    Softmax,
-    Transpose,
-    Wire,
-    emit,
-    from_sizes,
-)
+from rillet.graph import I64, Graph, Node, Op, Rules, Shape, dims, has_one_reader, scope
+from rillet.ops import Contraction, Wire, exp, full, reshape_groups, with_dim, working_dtype
 from rillet.ops import elementwise as mini
-from rillet.ops.functions import exp, full
-from rillet.ops.reductions import Contraction, working_dtype
-from rillet.ops.views import reshape_groups, with_dim
 from rillet.ops.wire import new_node
 
 rewrite = Rules()
@@ -34,28 +16,28 @@ def prepare(graph: Graph) -> Graph:
     return rewrite.apply(graph)
 
 
-@rewrite(Elementwise)
-def spell_out_formula(node: Node[Elementwise]) -> Wire | None:
+@rewrite(ops.Elementwise)
+def spell_out_formula(node: Node[ops.Elementwise]) -> Wire | None:
     formula = node.op.function.formula
     return formula and formula(*node.inputs)
 
 
-@rewrite(Softmax)
-def spell_out_softmax(node: Node[Softmax]) -> Wire:
+@rewrite(ops.Softmax)
+def spell_out_softmax(node: Node[ops.Softmax]) -> Wire:
     (x,), axis = node.inputs, node.op.axis
     wide = x.astype(working_dtype(x.dtype))
     weights = exp(wide - wide.max(axis, keepdims=True))
     return (weights * (1 / weights.sum(axis, keepdims=True))).astype(x.dtype)
 
 
-@rewrite(Fourier)
-def spell_out_fourier(node: Node[Fourier]) -> Wire:
+@rewrite(ops.Fourier)
+def spell_out_fourier(node: Node[ops.Fourier]) -> Wire:
     (x,) = node.inputs
     return fourier_by_contractions(x.astype(working_dtype(x.dtype)), node.op.bins, node.op.inverse).astype(x.dtype)
 
 
-@rewrite(Pad)
-def pad_by_joining(node: Node[Pad]) -> Wire:
+@rewrite(ops.Pad)
+def pad_by_joining(node: Node[ops.Pad]) -> Wire:
     """The producer then writes into the padded buffer, and no kernel has to mind an edge."""
     (x,), op = node.inputs, node.op
     axis, length = op.axis, x.shape[op.axis]
@@ -70,11 +52,11 @@ def pad_by_joining(node: Node[Pad]) -> Wire:
         case "wrap":
             ends = [x.narrow(axis, length - op.before, op.before), x.narrow(axis, 0, op.after)]
     pieces = [piece for piece in (ends[0], x, ends[1]) if piece is x or piece.shape[axis] != 0]
-    return new_node(Concat(axis), *pieces).output
+    return new_node(ops.Concat(axis), *pieces).output
 
 
-@rewrite(Slice)
-def guard_slice_sized_by_data(node: Node[Slice]) -> Wire | None:
+@rewrite(ops.Slice)
+def guard_slice_sized_by_data(node: Node[ops.Slice]) -> Wire | None:
     """The guard that keeps it in range may also mention a size that is bound later, or never."""
     (x,), op = node.inputs, node.op
     length = x.shape[op.axis]
@@ -86,22 +68,22 @@ def guard_slice_sized_by_data(node: Node[Slice]) -> Wire | None:
     unproven = [margin for margin in (op.count, *margins) if not scope.proves(margin, at_least=0)]
     for margin in unproven:
         scope.require(margin, at_least=0, reason=f"the slice reaches outside an axis of size {length}")
-    return emit(op, x) if unproven else None  # a graph keeps new guards only if it changes
+    return ops.emit(op, x) if unproven else None  # a graph keeps new guards only if it changes
 
 
-@rewrite(Sizes)
-def one_size_at_a_time(node: Node[Sizes]) -> Wire | None:
+@rewrite(ops.Sizes)
+def one_size_at_a_time(node: Node[ops.Sizes]) -> Wire | None:
     """These nodes are made directly, since `emit` would fold them back together."""
     op = node.op
     if op.dtype != I64:
-        return new_node(Elementwise(mini.CAST, op.dtype), emit(Sizes(op.values, op.shape, I64))).output
+        return new_node(ops.Elementwise(mini.CAST, op.dtype), ops.emit(ops.Sizes(op.values, op.shape, I64))).output
     if len(op.values) == 1:
         return None
-    return new_node(Concat(0), *[from_sizes([value]) for value in op.values]).output.reshape(op.shape)
+    return new_node(ops.Concat(0), *[ops.from_sizes([value]) for value in op.values]).output.reshape(op.shape)
 
 
 def _source(wire: Wire) -> Wire:
-    while isinstance(wire.producer.op, Reshape | Transpose):
+    while isinstance(wire.producer.op, ops.Reshape | ops.Transpose):
         wire = wire.producer.inputs[0]
     return wire
 
@@ -109,11 +91,13 @@ def _source(wire: Wire) -> Wire:
 def _hides_kernel(wire: Wire) -> bool:
     """Whether `wire` only re-indexes the result of a kernel that could do more."""
     source = _source(wire)
-    return source is not wire and isinstance(source.producer.op, Contraction | Elementwise | Reduce | Gather)
+    return source is not wire and isinstance(
+        source.producer.op, Contraction | ops.Elementwise | ops.Reduce | ops.Gather
+    )
 
 
-@rewrite(Elementwise)
-def compute_before_view(node: Node[Elementwise]) -> Wire | None:
+@rewrite(ops.Elementwise)
+def compute_before_view(node: Node[ops.Elementwise]) -> Wire | None:
     """Work in the axes of the operand that is ready last, so as to join its kernel."""
     leader = max(node.inputs, key=lambda wire: _source(wire).producer.depth)
     if not _hides_kernel(leader) or leader.shape != node.output.shape:
@@ -121,7 +105,7 @@ def compute_before_view(node: Node[Elementwise]) -> Wire | None:
     view = leader.producer
     operands = [_before(view, wire) for wire in node.inputs]
     found = [operand for operand in operands if operand is not None]
-    return emit(view.op, emit(node.op, *found)) if len(found) == len(operands) else None
+    return ops.emit(view.op, ops.emit(node.op, *found)) if len(found) == len(operands) else None
 
 
 def _before(view: Node[Op], wire: Wire) -> Wire | None:
@@ -129,7 +113,7 @@ def _before(view: Node[Op], wire: Wire) -> Wire | None:
     before, producer = view.inputs[0].shape, wire.producer
     if producer.op == view.op and producer.inputs[0].shape == before:
         return producer.inputs[0]
-    if isinstance(view.op, Transpose):
+    if isinstance(view.op, ops.Transpose):
         return wire.transpose(view.op.inverse)
     shape = _shape_before(wire.shape, before, view.output.shape)
     if shape is None:
@@ -150,13 +134,13 @@ def _shape_before(shape: Shape, before: Shape, after: Shape) -> Shape | None:
     return tuple(result)
 
 
-@rewrite(Reduce)
-def reduce_before_view(node: Node[Reduce]) -> Wire | None:
+@rewrite(ops.Reduce)
+def reduce_before_view(node: Node[ops.Reduce]) -> Wire | None:
     (x,), view = node.inputs, node.inputs[0].producer
     if not _hides_kernel(x):
         return None
     (source,) = view.inputs
-    if isinstance(view.op, Transpose):
+    if isinstance(view.op, ops.Transpose):
         over = [view.op.order[axis] for axis in node.op.over]
         return source.reduce(node.op.combiner, over, keepdims=True).transpose(view.op.order)
     shape = _shape_before(node.output.shape, source.shape, x.shape)

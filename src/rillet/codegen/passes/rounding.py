@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from rillet.graph import DType, Graph, Node, Rules
-from rillet.graph.facts import F32, I32
+from rillet.graph import F32, I32, DType, Graph, Node, Rules
 from rillet.ops import Elementwise, Wire
 from rillet.ops import elementwise as mini
-from rillet.ops.layers.bits import reinterpreted
+from rillet.ops.layers.pointwise import reinterpreted
 from rillet.ops.quantization import NEAREST, within_steps
 
 _SHIFT = 1.5 * 2**23

@@ -15,7 +15,7 @@ from rillet.codegen.ir.buffers import Buffer, Temporary, View
 from rillet.codegen.ir.nests import LoopNest
 from rillet.codegen.ir.steps import LoweredProgram, Repeat, Step, views_of, walk
 from rillet.graph import Dim, dims
-from rillet.ops.views import with_dim
+from rillet.ops import with_dim
 
 _LONGEST_CHAIN = 6
 _MOST_POOLED = 8  # rows of one kernel that make a row of the next

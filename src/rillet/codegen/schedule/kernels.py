@@ -11,7 +11,7 @@ from rillet.codegen.ir.nests import LoopNest
 from rillet.codegen.ir.steps import Call, LoweredProgram
 from rillet.codegen.schedule.choice import choose_schedule
 from rillet.graph import Dim, dims
-from rillet.ops.views import known
+from rillet.ops import known
 
 
 def schedule_kernels(program: LoweredProgram) -> LoweredProgram:

@@ -12,7 +12,7 @@ from rillet.codegen.ir.buffers import View, Weights
 from rillet.codegen.ir.kernel import Access
 from rillet.codegen.ir.steps import Call, LoweredProgram, views_of, walk
 from rillet.graph import Array, Shape
-from rillet.ops.views import known, with_dim
+from rillet.ops import known, with_dim
 from rillet.support.memory import ALIGNMENT, aligned_empty
 from rillet.target.abi import SLACK
 

@@ -14,8 +14,7 @@ from rillet.driver.recipes.recipe import Recipe, Signature, Specialised, declutt
 from rillet.formats.common.locations import Source
 from rillet.formats.common.reader import NeedsInputs, Reader
 from rillet.formats.sources import ModelFile
-from rillet.graph import Array, Error, Fact, Graph, LoadError, PartialFact
-from rillet.graph.facts import is_float, solve_sizes
+from rillet.graph import Array, Error, Fact, Graph, LoadError, PartialFact, is_float, solve_sizes
 from rillet.graph.limits import within_room
 
 
@@ -53,7 +52,7 @@ class FromFile(Recipe):
 
     @property
     def weights(self) -> dict[str, Array]:
-        stored = _stored(self._opened())
+        stored = self._opened().weights
         return {name: read_only(value.view()) for name, value in stored.items() if is_float(value.dtype)}
 
     @property
@@ -157,11 +156,6 @@ def _file_digest(stamp: tuple[int, ...], compute: Callable[[], str]) -> str:
     return digest
 
 
-def _stored(reader: Reader) -> Mapping[str, Array]:
-    """A reader that has `weights` builds any of them as an input, if it is given a fact for it."""
-    return getattr(reader, "weights", {})
-
-
 @dataclass(frozen=True)
 class _ExposingReader:
     reader: Reader
@@ -169,13 +163,13 @@ class _ExposingReader:
 
     @property
     def inputs(self) -> Mapping[str, PartialFact]:
-        stored = _stored(self.reader)
+        stored = self.reader.weights
         exposed = {name: PartialFact(stored[name].dtype, stored[name].shape) for name in self.names}
         return {**self.reader.inputs, **exposed}
 
     @property
     def weights(self) -> Mapping[str, Array]:
-        return {name: value for name, value in _stored(self.reader).items() if name not in self.names}
+        return {name: value for name, value in self.reader.weights.items() if name not in self.names}
 
     @property
     def output_names(self) -> tuple[str, ...]:

@@ -63,8 +63,6 @@ class Differentiated(Recipe):
         return self._differentiated(graph, weights, seeds), settled
 
     def _differentiated(self, graph: Graph, weights: Mapping[str, Array], seeds: Mapping[str, Fact]) -> Graph:
-        from rillet.transforms.gradients import vjp  # a warm start does without these
-        from rillet.transforms.quantize.gradients import refuse_rounding
+        from rillet.transforms.gradients import vjp  # a warm start does without it
 
-        refuse_rounding(graph, self.wrt)
         return bound_graph(vjp(graph, self.wrt, self._prefix, seeds), weights)

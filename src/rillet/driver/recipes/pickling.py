@@ -9,8 +9,7 @@ from typing import Any
 
 import cloudpickle
 
-from rillet.graph import Error, Graph, LoadError, Node
-from rillet.graph.graph import next_serial
+from rillet.graph import Error, Graph, LoadError, Node, next_serial
 from rillet.ops import Constant, MiniOp
 from rillet.ops.elementwise import BUILT_IN
 

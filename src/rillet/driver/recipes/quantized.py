@@ -14,8 +14,7 @@ from rillet.graph import Array, Error, Graph, InputError
 from rillet.runtime.feeds import conform
 
 if TYPE_CHECKING:
-    from rillet.transforms.quantize.calibration import Calibration
-    from rillet.transforms.quantize.report import Report
+    from rillet.transforms.quantize.calibration import Calibration, Report
 
 _ACTIVATIONS = "auto", "static", "dynamic", "float"
 

@@ -13,9 +13,8 @@ from typing import Any, TypeAlias
 
 from rillet.driver import cache
 from rillet.driver.compiler import MANY_BYTES
-from rillet.graph import Array, CompileError, Error, Fact, Graph, LoadError, PartialFact, dims
+from rillet.graph import Array, CompileError, Error, Fact, Graph, LoadError, PartialFact, Pulsing, dims
 from rillet.graph.graph import initial_state
-from rillet.graph.streaming import Pulsing
 from rillet.runtime.building import building
 from rillet.runtime.feeds import conform
 

@@ -8,8 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from rillet.driver.recipes.recipe import Recipe, Signature, Specialised, digest_of, symbols_in
-from rillet.graph import Array, Error, Fact, Graph, StreamError, dims
-from rillet.graph.facts import solve_sizes
+from rillet.graph import Array, Error, Fact, Graph, StreamError, dims, solve_sizes
 
 
 class _Stateful(Recipe):

@@ -75,7 +75,7 @@ class _TracingReader:
 
     @property
     def weights(self) -> Mapping[str, Array]:
-        return getattr(self.reader, "weights", {})
+        return self.reader.weights
 
     @property
     def output_names(self) -> tuple[str, ...]:

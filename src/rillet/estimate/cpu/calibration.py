@@ -16,8 +16,7 @@ from rillet.driver.recipes.traced import FromGraph
 from rillet.estimate.cpu.fitting import describe
 from rillet.estimate.cpu.probes import build_probes
 from rillet.estimate.hardware import Hardware
-from rillet.graph import Array
-from rillet.graph.facts import F32
+from rillet.graph import F32, Array
 from rillet.runtime.linking import Library
 from rillet.support.memory import aligned_empty
 from rillet.target.host import host_target

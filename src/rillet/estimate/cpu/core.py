@@ -7,20 +7,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from rillet.codegen.ir.kernel import Apply, Kernel, Reduction, Store, operands_of
-from rillet.codegen.schedule.workload import (
-    Movement,
-    can_mask,
-    fewest_rows,
-    for_one_row,
-    for_pass,
-    is_contiguous,
-    is_transposed,
-    tile_loads,
-)
+from rillet.codegen.schedule import workload
 from rillet.estimate.hardware import Core, Element, overlapped
 from rillet.estimate.work import Work
-from rillet.graph import dims
-from rillet.graph.facts import F32
+from rillet.graph import F32, dims
 from rillet.target.processors import LEVELS, Target
 
 _CACHED_INSTRUCTIONS = 4000  # about what a first-level cache of 32 KiB holds
@@ -77,8 +67,8 @@ class _Kernel:
         self.is_across = self.schedule.vector_axis < self.kernel.parallel
         schedule, counts = self.schedule, list(self.sizes[: self.kernel.parallel])
         if schedule.row_axis is not None:
-            if self.sizes[schedule.row_axis] < fewest_rows(schedule):
-                self.schedule = schedule = for_one_row(schedule, self.kernel)
+            if self.sizes[schedule.row_axis] < workload.fewest_rows(schedule):
+                self.schedule = schedule = workload.for_one_row(schedule, self.kernel)
             counts[schedule.row_axis] = -(-counts[schedule.row_axis] // schedule.rows)  # type: ignore[index]
         panel = math.prod(self.sizes[self.kernel.parallel :]) * schedule.width * F32.itemsize
         is_far = self.kernel.factors and schedule.rows > 1 and panel > target.caches.near_budget
@@ -105,7 +95,7 @@ class _Kernel:
         if rest and self._is_fixed(axis):
             yield 1, -(-rest // lanes), (rest - 1) % lanes + 1
         elif rest:
-            yield (-(-rest // lanes), 1, lanes) if can_mask(self.kernel, axis) else (rest, 1, 1)
+            yield (-(-rest // lanes), 1, lanes) if workload.can_mask(self.kernel, axis) else (rest, 1, 1)
 
     def _tile_shapes(self) -> list[tuple[int, int, int]]:
         return list(self._steps(self.schedule.vectors)) if self.is_across else [(1, 1, 1)]
@@ -141,7 +131,7 @@ class _Kernel:
 
     def _pass(self, terms: list[int], reductions: list[int], stores: list[Store], vectors: int, lanes: int) -> float:
         kernel, core = self.kernel, self.core
-        schedule = self.schedule if self.is_across else for_pass(self.schedule, kernel, terms)
+        schedule = self.schedule if self.is_across else workload.for_pass(self.schedule, kernel, terms)
         *outer, last = (self.sizes[axis] for axis in kernel.reduced_axes)
         shapes = [(last, vectors, lanes)]
         if not self.is_across:
@@ -177,11 +167,11 @@ class _Kernel:
                 ticks, _, count = self._function(term.function, term.cost)
                 demand.arithmetic += rows * (vectors if is_vector else 1) * ticks
                 demand.instructions += rows * (vectors if is_vector else 1) * count
-        for access, rows, movement in tile_loads(kernel, schedule, terms):
+        for access, rows, movement in workload.tile_loads(kernel, schedule, terms):
             for times, width in [(vectors - 1, schedule.lanes), (1, lanes)] if movement else [(1, 1)]:
                 self._add_load(demand, access, rows * times, width, movement)
         for store in stores:
-            if is_transposed(kernel, store, schedule):  # shuffles, then a short store for each lane
+            if workload.is_transposed(kernel, store, schedule):  # shuffles, then a short store for each lane
                 columns, shuffles = (vectors - 1) * schedule.lanes + lanes, vectors * 3 * schedule.rows
                 demand.arithmetic += shuffles * 2 * self.operation + columns * self.core.lane_store_ticks
                 demand.instructions += shuffles + 2 * columns
@@ -189,16 +179,18 @@ class _Kernel:
             for times, width in (vectors - 1, schedule.lanes), (1, lanes):
                 self._add_store(demand, store.access, schedule.rows * times, width)
 
-    def _add_load(self, demand: _Demand, number: int, times: float, lanes: int, movement: Movement | None) -> None:
+    def _add_load(
+        self, demand: _Demand, number: int, times: float, lanes: int, movement: workload.Movement | None
+    ) -> None:
         core, access = self.core, self.kernel.accesses[number]
         stride, count = access.strides[self.schedule.vector_axis], 1.0
-        if movement is Movement.GATHERED:  # each index is taken out of its vector, and checked
+        if movement is workload.Movement.GATHERED:  # each index is taken out of its vector, and checked
             count = 8 * lanes
             demand.arithmetic += times * lanes * (core.lane_load_ticks + 2 * core.lane_store_ticks)
-        elif lanes == 1 or movement is Movement.CONTIGUOUS:
+        elif lanes == 1 or movement is workload.Movement.CONTIGUOUS:
             split = self._split_share(number, lanes)
             demand.loads += times * (core.load_ticks + split * (core.unaligned_load_ticks - core.load_ticks))
-        elif isinstance(stride, int) and movement is Movement.SHUFFLED:
+        elif isinstance(stride, int) and movement is workload.Movement.SHUFFLED:
             count = 2 * abs(stride)
             demand.loads += times * abs(stride) * core.unaligned_load_ticks
             demand.arithmetic += times * abs(stride) * 2 * self.operation
@@ -209,7 +201,7 @@ class _Kernel:
 
     def _add_store(self, demand: _Demand, number: int, times: float, lanes: int) -> None:
         core, count = self.core, lanes.bit_count()  # an odd number of lanes goes in pieces
-        if lanes == 1 or is_contiguous(self.kernel.accesses[number], self.schedule.vector_axis):
+        if lanes == 1 or workload.is_contiguous(self.kernel.accesses[number], self.schedule.vector_axis):
             split = self._split_share(number, lanes)
             demand.stores += times * (
                 count * core.store_ticks + split * (core.unaligned_store_ticks - core.store_ticks)

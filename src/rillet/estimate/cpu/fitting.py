@@ -12,8 +12,7 @@ from rillet.estimate.caches import hit_rate
 from rillet.estimate.cpu.probes import FUNCTIONS, LONG_KERNEL, STREAMED_OPERATIONS, tile_shape
 from rillet.estimate.documents import FORMAT
 from rillet.estimate.hardware import Hardware, overlapped
-from rillet.graph import Array
-from rillet.graph.facts import F32
+from rillet.graph import F32, Array
 from rillet.target.processors import Target
 
 _WAYS, _LEVELS = 8, 3

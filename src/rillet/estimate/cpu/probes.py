@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from rillet.codegen.cpu import primitives
 from rillet.codegen.llvm.builder import POINTER, Builder, Index, Module, Value, type_text
-from rillet.graph.facts import F32, I64
+from rillet.graph import F32, I64
 from rillet.target.processors import Target
 
 FUNCTIONS = {"div": 2, "max": 2, "min": 2, "pow": 2} | dict.fromkeys(

@@ -6,11 +6,11 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from html import escape
-from typing import Any
+from typing import Any, NamedTuple, Protocol
 
 from rillet.estimate.hardware import Element, Hardware
-from rillet.estimate.simulator.figures import Span, Totals
 from rillet.estimate.simulator.network import Network
 from rillet.graph import Error
 
@@ -24,6 +24,40 @@ svg { width: 100%; font-size: 11px } line, polyline { stroke: #ddd; fill: none }
 table { border-collapse: collapse; width: 100% } td, th { padding: 2px 8px; text-align: right }
 td:first-child, th:first-child { text-align: left; overflow-wrap: anywhere } tr:nth-child(even) { background: #f5f5f5 }
 """
+
+
+@dataclass(frozen=True)
+class NodeEstimate:
+    """One kernel, over all its pieces and all the trips of the loops around it."""
+
+    name: str
+    origins: tuple[str, ...]
+    """The model's nodes that are fused in it."""
+    ticks: float
+    """How far it moves the end of the run. Those of all nodes add up to the whole, less the call's overhead."""
+    compute_ticks: float
+    transfer_ticks: float
+    flops: int
+    bytes: int
+    bound: str
+    """What its pieces spend the longest on: "compute", "transfer" or "overhead"."""
+    elements: tuple[str, ...]
+
+
+class Span(NamedTuple):
+    element: str
+    kind: str
+    name: str
+    start: float
+    end: float
+
+
+class Totals(Protocol):
+    ticks: int
+    seconds: float
+    unknown: tuple[str, ...]
+    utilisation: dict[str, float]
+    nodes: list[NodeEstimate]
 
 
 def trace(spans: Sequence[Span], hardware: Hardware) -> dict[str, Any]:

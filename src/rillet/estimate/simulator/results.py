@@ -12,8 +12,8 @@ from rillet.estimate.documents import FORMAT, FilePath, write_text
 from rillet.estimate.hardware import Hardware
 from rillet.estimate.simulator import pages
 from rillet.estimate.simulator.engine import Record, simulate
-from rillet.estimate.simulator.figures import NodeEstimate, Span
 from rillet.estimate.simulator.operators import Custom
+from rillet.estimate.simulator.pages import NodeEstimate, Span
 from rillet.estimate.simulator.timetable import Compute, Timetable
 
 

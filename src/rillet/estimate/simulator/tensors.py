@@ -11,8 +11,7 @@ from rillet.estimate.boxes import Box, Sizes
 from rillet.estimate.hardware import DataType, Memory
 from rillet.estimate.simulator.timetable import Layout
 from rillet.estimate.work import Lowered, Strided
-from rillet.graph import DType, Error
-from rillet.graph.facts import is_float
+from rillet.graph import DType, Error, is_float
 from rillet.support.memory import ALIGNMENT
 
 _FLOATS: dict[int, DataType] = {1: "fp8", 2: "fp16", 4: "fp32"}

@@ -15,7 +15,7 @@ import inspect
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, fields
+from dataclasses import MISSING, dataclass, fields
 from functools import cached_property, partial
 from typing import Any, ClassVar, Generic, TypeVar, get_type_hints
 
@@ -86,10 +86,12 @@ class Importer:
         """The node's results. An input that the node leaves out is None."""
         refuse_unread(self.unread(attributes))
         keywords = {name: value for name, value in {**attributes, **context}.items() if name in self.keywords}
+        grouped = (f.name for group in self._groups.values() for f in fields(group) if f.default is MISSING)
+        missing = [name for name in self._required if name not in keywords and name not in self._groups]
+        if missing := missing + [name for name in grouped if name not in attributes]:
+            raise malformed(f"it lacks the attribute {', '.join(missing)}")
         for name, group in self._groups.items():
             keywords[name] = group(**{f.name: attributes[f.name] for f in fields(group) if f.name in attributes})
-        if missing := [name for name in self._required if name not in keywords]:
-            raise malformed(f"it lacks the attribute {', '.join(missing)}")
         arguments = [*inputs, *[None] * (self._named_inputs - len(inputs))]
         if len(arguments) > self.most_inputs:
             raise malformed(f"it has {len(inputs)} inputs, but takes at most {self._named_inputs}")

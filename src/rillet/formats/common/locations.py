@@ -8,8 +8,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, TypeAlias
 
-from rillet.graph import LoadError
-from rillet.graph.errors import missing_extra
+from rillet.graph import LoadError, missing_extra
 
 if TYPE_CHECKING:
     from onnx import ModelProto

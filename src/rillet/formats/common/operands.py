@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
 from rillet.formats.common.reader import NeedsInputs
 from rillet.formats.common.refusals import malformed
 from rillet.formats.common.size_tracing import MOST_ELEMENTS, Unknown, trace_sizes
-from rillet.graph import Array, Dim, Graph, Input, LoadError, Node, Scope, Validation, dims, scope
-from rillet.graph.facts import I64
-from rillet.ops import Wire, from_sizes
-from rillet.ops.functions import maximum, measure, minimum
+from rillet.graph import I64, Array, Dim, Graph, Input, LoadError, Node, Scope, ShapeError, Validation, dims, scope
+from rillet.ops import Wire, constant, from_sizes, maximum, measure, minimum
 
 T = TypeVar("T")
 
@@ -152,3 +151,23 @@ def measured(item: Unknown) -> Dim:
 def _require_integers(operand: Wire, what: str) -> None:
     if operand.dtype.kind not in "iu":
         raise malformed(f"{what} must be integers, not {operand.dtype}")
+
+
+def bound_inputs(inputs: Mapping[str, Wire], values: Mapping[str, Array]) -> dict[str, Wire]:
+    """What the nodes read for each input: a constant if its value is given, and else the input itself."""
+    bound = dict(inputs)
+    for name, value in values.items():
+        with scope.origin(name):
+            bound[name] = constant(value.copy(), inputs[name].dtype)
+    return bound
+
+
+@contextmanager
+def explaining_failures(inputs: Mapping[str, Wire]) -> Iterator[None]:
+    """Turn a failed translation into a request to know more of `inputs`, or an error with a way out."""
+    try:
+        yield
+    except Unsettled as doubt:
+        raise doubt.demand(inputs) from None
+    except ShapeError as error:
+        raise ShapeError(f"{error} Check the inputs' shapes, or cut the model there with outputs=.") from None

@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, Protocol, runtime_checkable
 
-from rillet.graph import Array, Fact, Graph, LoadError, PartialFact
-from rillet.graph.facts import parse_fact
+from rillet.graph import Array, Fact, Graph, LoadError, PartialFact, parse_fact
 from rillet.ops import Wire
 
 
@@ -27,6 +26,10 @@ class Reader(Protocol):
 
     @property
     def output_names(self) -> tuple[str, ...]: ...
+
+    @property
+    def weights(self) -> Mapping[str, Array]:
+        """The stored tensors. `build` makes any of them an input, if it is given a fact for it."""
 
     def build(self, facts: Mapping[str, Fact], values: Mapping[str, Array]) -> Graph:
         """A graph with one input for each of `facts`. Those in `values` stay inputs, but are read as constants.

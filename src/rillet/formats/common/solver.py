@@ -13,8 +13,8 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
 
-from rillet.graph import Dim, Error, PartialFact, Scope, ShapeError, scope
-from rillet.graph.facts import unnamed_size
+from rillet.formats.common.operands import Unsettled
+from rillet.graph import Dim, Error, PartialFact, Scope, ShapeError, scope, unnamed_size
 from rillet.ops import Wire, constant, placeholder
 
 
@@ -193,7 +193,7 @@ class Solver:
 
         def attempt(*_: object) -> None:
             results: Sequence[object] = ()
-            with Scope(), suppress(Error):  # the real translation says what is wrong
+            with Scope(), suppress(Error, Unsettled):  # the real translation says what is wrong
                 results = translate(list(map(stand_in, inputs)))
             for slot, result in enumerate(results):
                 if isinstance(result, Wire):

@@ -9,12 +9,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from rillet.graph import DType, Fact, Graph, Node, scope
-from rillet.graph.facts import F32
-from rillet.ops import Elementwise, If, Loop, Scan, Scatter, ViewOp, Wire, emit, emit_all, placeholder
+from rillet.graph import F32, DType, Fact, Graph, Node, scope
+from rillet.ops import Elementwise, If, Loop, Reduction, Scan, Scatter, ViewOp, Wire, emit, emit_all, placeholder
 from rillet.ops import elementwise as mini
 from rillet.ops.assembly import Assembly
-from rillet.ops.reductions import Reduction
 
 _FILE_CAST = replace(mini.CAST)
 """A cast that the file asks for. Any other cast to a half only ends an importer's formula in the operator's dtype."""

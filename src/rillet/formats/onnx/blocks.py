@@ -16,6 +16,9 @@ from rillet.formats.onnx.registry import IMPORTERS, qualified
 from rillet.formats.onnx.tensors import TensorStore
 from rillet.graph import Array, LoadError, scope
 
+SUPPLIED = "rillet.Supplied"
+"""The operator of a call to one that was given to `load`, and also the attribute that holds its name in `ops=`."""
+
 _MEANINGLESS = "consumed_inputs"  # the first opset's hint that a buffer may be reused
 
 
@@ -76,7 +79,7 @@ def _domain(name: str) -> str:
     return "" if name == "ai.onnx" else name
 
 
-def without_blank_tail(names: Iterable[str]) -> tuple[str, ...]:
+def _without_blank_tail(names: Iterable[str]) -> tuple[str, ...]:
     kept = list(names)
     while kept and not kept[-1]:
         kept.pop()
@@ -86,8 +89,11 @@ def without_blank_tail(names: Iterable[str]) -> tuple[str, ...]:
 class Decoder:
     """Turns protobuf messages into blocks, and notes each operator that cannot be imported."""
 
-    def __init__(self, store: TensorStore, functions: Iterable[FunctionProto] = ()) -> None:
-        self._store = store
+    def __init__(
+        self, store: TensorStore, functions: Iterable[FunctionProto] = (), supplied: Collection[str] = ()
+    ) -> None:
+        """The operators named in `supplied` win over the file's own functions, and over the standard."""
+        self._store, self._supplied = store, supplied
         self._definitions = {(_domain(f.domain), f.name, f.overload): f for f in functions}
         self._functions: dict[tuple[str, str, str], Block | None] = {}
         self.unsupported: dict[str, list[str]] = defaultdict(list)
@@ -143,6 +149,10 @@ class Decoder:
     def _call(self, node: NodeProto, opsets: Mapping[str, int]) -> Call:
         name = str(node.name or next(filter(None, node.output)))  # it is bytes unless it is UTF-8
         domain = _domain(node.domain)
+        if (key := f"{domain}::{node.op_type}" if domain else node.op_type) in self._supplied:
+            with scope.origin(name):
+                given = {x.name: self.attribute(x, opsets) for x in node.attribute} | {SUPPLIED: key}
+            return Call(name, "", SUPPLIED, 0, tuple(node.input), _without_blank_tail(node.output), given, None)
         opset = opsets.get(domain, 0)
         schema = find_schema(domain, node.op_type, opset)
         with scope.origin(name):
@@ -159,8 +169,8 @@ class Decoder:
                     attributes[attribute.name] = self.attribute(attribute, opsets)
         # A blank name is an absent output, but a variadic one keeps its place: a Split still has that many parts.
         is_variadic = schema and any(output.option == output.option.Variadic for output in schema.outputs)
-        inputs = without_blank_tail(node.input)
-        outputs = tuple(node.output) if is_variadic else without_blank_tail(node.output)
+        inputs = _without_blank_tail(node.input)
+        outputs = tuple(node.output) if is_variadic else _without_blank_tail(node.output)
         return Call(name, domain, node.op_type, opset, inputs, outputs, attributes, function)
 
     def _local(self, key: tuple[str, str, str], opsets: Mapping[str, int]) -> Block | None:

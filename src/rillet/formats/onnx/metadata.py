@@ -7,8 +7,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any, TypeVar
 
-from rillet.graph import Dim, Guard, LoadError, encoding
-from rillet.graph.streaming import Pulsing, State
+from rillet.graph import Dim, Guard, LoadError, Pulsing, State, encoding
 
 T = TypeVar("T")
 

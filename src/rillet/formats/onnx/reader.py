@@ -10,22 +10,20 @@ from functools import cache, partial
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
 from onnx import GraphProto, ModelProto, ValueInfoProto, checker, shape_inference
 
-from rillet.formats.common.building import bound_inputs, explaining_failures
 from rillet.formats.common.held import Locate
-from rillet.formats.common.lookalikes import lookalike
+from rillet.formats.common.operands import bound_inputs, explaining_failures
 from rillet.formats.common.reader import UserOperator, chosen_outputs, given_facts
 from rillet.formats.common.refusals import quoted, unknown_tensor
 from rillet.formats.common.widening import widen_halves
+from rillet.formats.detection import lookalike
 from rillet.formats.onnx import stateful
 from rillet.formats.onnx.blocks import Block, Decoder, opsets_of
 from rillet.formats.onnx.metadata import Metadata, damaged
 from rillet.formats.onnx.rules import implied_inputs
 from rillet.formats.onnx.saved_sizes import SavedSizes
-from rillet.formats.onnx.supplied import SupplyingDecoder
 from rillet.formats.onnx.tensors import TensorStore, declared_fact, element_type, external_locations
 from rillet.formats.onnx.translation import Frame, translate
-from rillet.graph import Array, Dim, Fact, Graph, LoadError, PartialFact, Scope, dims, limits, scope
-from rillet.graph.streaming import State
+from rillet.graph import Array, Dim, Fact, Graph, LoadError, PartialFact, Scope, State, dims, limits, scope
 from rillet.ops import Wire, placeholder
 
 _OPSETS_SINCE_IR = 3
@@ -89,7 +87,7 @@ class OnnxReader:
         if not weights.issuperset(initials):
             raise damaged("the initial value of a state is missing")
         try:
-            decoder = SupplyingDecoder(TensorStore(locate), model.functions, supplied)
+            decoder = Decoder(TensorStore(locate), model.functions, supplied)
             self._block = _decode(model, decoder, read, [*self._made, *initials])
         except RecursionError:
             raise limits.too_deep() from None

@@ -9,12 +9,10 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 
-from rillet.formats.common.operands import Unsettled
 from rillet.formats.common.solver import Facts, Solver
 from rillet.formats.onnx.blocks import Block, Call
 from rillet.formats.onnx.translation import Frame, translate
 from rillet.graph import PartialFact, scope
-from rillet.ops import Wire
 
 _KEEP_SHAPE = (
     "Abs Cast Ceil Clip Cos Dropout Elu Erf Exp Floor Gelu HardSigmoid HardSwish Identity LayerNormalization "
@@ -33,16 +31,11 @@ def implied_inputs(block: Block, inputs: Mapping[str, PartialFact]) -> dict[str,
             continue
         with scope.origin(call.name), suppress(LookupError, ValueError, TypeError):  # translation says what is wrong
             outputs = [Facts(name, None if name else (call.name, slot)) for slot, name in enumerate(call.outputs)]
-            solver.follow([Facts(name) for name in call.reads], outputs.__getitem__, partial(_translated, call))
+            alone = Block(tuple(call.reads), call.outputs, [call], {}, frozenset())
+            solver.follow(list(map(Facts, call.reads)), outputs.__getitem__, partial(translate, alone, Frame()))
             if not (call.domain or call.function):
                 _state_rules(solver, call, [Facts(name) for name in call.inputs], outputs[0])
     return solver.completed(inputs)
-
-
-def _translated(call: Call, inputs: Sequence[Wire]) -> Sequence[object]:
-    with suppress(Unsettled):
-        return translate(Block(tuple(call.reads), call.outputs, [call], {}, frozenset()), Frame(), inputs)
-    return ()
 
 
 def _state_rules(solver: Solver, call: Call, inputs: Sequence[Facts], y: Facts) -> None:

@@ -15,8 +15,7 @@ from rillet.formats.onnx.blocks import Block, Call
 from rillet.formats.onnx.metadata import MAIN_GRAPH, Binding, Metadata
 from rillet.formats.onnx.registry import importer
 from rillet.graph import Dim, Guard, Shape, dims, scope
-from rillet.ops import Wire, from_sizes
-from rillet.ops.functions import measure
+from rillet.ops import Wire, from_sizes, measure
 
 _ACTION = "rillet.Action"
 

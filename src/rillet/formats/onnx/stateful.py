@@ -10,11 +10,9 @@ from onnx import GraphProto
 
 from rillet.formats.onnx.metadata import Metadata, damaged
 from rillet.formats.onnx.saved_sizes import SavedSizes
-from rillet.graph import Array, Fact, Graph, LoadError, Node, dims, scope
-from rillet.graph.facts import I64
+from rillet.graph import I64, Array, Fact, Graph, LoadError, Node, dims, scope
 from rillet.graph.streaming import LENGTH, POSITION, Pulsing, State, Timeline
-from rillet.ops import Concat, Delay, Slice, Wire, emit_all
-from rillet.ops.functions import concatenate
+from rillet.ops import Concat, Delay, Slice, Wire, concatenate, emit_all
 
 
 def state_tensors(metadata: Metadata, graph: GraphProto) -> set[str]:

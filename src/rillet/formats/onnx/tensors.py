@@ -10,8 +10,7 @@ from onnx import GraphProto, ModelProto, NodeProto, SparseTensorProto, TensorPro
 
 from rillet.formats.common.held import Locate
 from rillet.formats.common.refusals import unsupported
-from rillet.graph import Array, Dim, DType, Fact, LoadError, PartialFact, dims, limits
-from rillet.graph.facts import unnamed_size
+from rillet.graph import Array, Dim, DType, Fact, LoadError, PartialFact, dims, limits, unnamed_size
 from rillet.ops import Wire, constant
 
 _LABEL = re.compile(r"(?!unk__\d+$|None$)[^\W\d]\w*(\.\w+)*")

@@ -13,9 +13,8 @@ from rillet.formats.common.importers import blaming_node, refuse_unread
 from rillet.formats.common.operands import Unsettled
 from rillet.formats.common.reader import UserOperator
 from rillet.formats.common.refusals import malformed, unsupported
-from rillet.formats.onnx.blocks import Block, Call, Decoder, Reference, find_schema
+from rillet.formats.onnx.blocks import SUPPLIED, Block, Call, Decoder, Reference, find_schema
 from rillet.formats.onnx.registry import IMPORTERS, Value, WireSequence, qualified
-from rillet.formats.onnx.supplied import SUPPLIED, build_supplied
 from rillet.formats.onnx.tensors import TensorStore, stored
 from rillet.graph import scope
 from rillet.ops import Wire, from_sizes
@@ -65,7 +64,7 @@ def _translate_call(call: Call, frame: Frame) -> Sequence[Value]:
         if call.function:
             results: Sequence[Value] = _inline(call.function, inputs, attributes, frame)
         elif call.operator == SUPPLIED:
-            results = build_supplied(frame.operators, inputs, attributes, len(call.outputs))
+            results = _build_supplied(frame.operators, inputs, attributes, len(call.outputs))
         elif importer := IMPORTERS.find(qualified(call.domain, call.operator), call.opset):
             results = importer(inputs, attributes, opset=call.opset, outputs=len(call.outputs))
         else:
@@ -149,3 +148,15 @@ def _type_of(value: Value | None) -> TypeProto:
         return TypeProto()
     shape = [dim if isinstance(dim, int) else None for dim in value.shape]
     return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(value.dtype), shape)
+
+
+def _build_supplied(
+    operators: Mapping[str, UserOperator], inputs: Sequence[Value | None], attributes: Mapping[str, Any], outputs: int
+) -> Sequence[Wire]:
+    own, wires = dict(attributes), [x for x in inputs if isinstance(x, Wire | None)]
+    if len(wires) < len(inputs) or any(map(callable, own.values())):
+        raise unsupported("an operator from ops= takes only tensors, and no graphs as attributes")
+    results = operators[own.pop(SUPPLIED)].build(wires, own)
+    if len(results) < outputs:
+        raise unsupported(f"it has {outputs} outputs, but its operator gives {len(results)}")
+    return results

@@ -11,18 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 from rillet.formats.common.held import HeldFile, Locate
+from rillet.formats.tensorflow import messages
 from rillet.formats.tensorflow.calls import Calls, Tensor, needed, source_of
 from rillet.formats.tensorflow.decoding import CALLS, attributes_of, outline
-from rillet.formats.tensorflow.messages import (
-    BundleEntry,
-    BundleHeader,
-    DecodeError,
-    Extent,
-    Message,
-    TensorSlice,
-    element_type,
-    masked_crc32c,
-)
 from rillet.graph import Array, LoadError
 
 _PREFIX = "variables/variables"
@@ -53,7 +44,7 @@ class Checkpoint:
             if key.tensor not in self._tensors:
                 self._tensors[key.tensor] = self._tensor(key.tensor)
             return _part_of(self._tensors[key.tensor], key.part)
-        except (ValueError, LookupError, OverflowError, DecodeError) as error:
+        except (ValueError, LookupError, OverflowError, messages.DecodeError) as error:
             raise LoadError(
                 f'cannot read the variable "{variable}": the variables folder is damaged, cut short or of another '
                 f"model ({error}). Download or export the model again."
@@ -71,22 +62,22 @@ class Checkpoint:
         return dict(_table(self._file(f"{_PREFIX}.index").whole()))
 
     @cached_property
-    def _header(self) -> Message:
-        return BundleHeader.FromString(self._index[b""])
+    def _header(self) -> messages.Message:
+        return messages.BundleHeader.FromString(self._index[b""])
 
     def _tensor(self, name: bytes) -> Array:
         """One that is saved in slices lists them, and each has an entry of its own."""
-        entry = BundleEntry.FromString(self._index[name])
+        entry = messages.BundleEntry.FromString(self._index[name])
         if not entry.slices:
             return self._stored(entry)
         shape, parts = [dim.size for dim in entry.shape.dim], []
         for listed in entry.slices:
-            extents = map(Extent.FromString, TensorSlice.FromString(listed).extent)
+            extents = map(messages.Extent.FromString, messages.TensorSlice.FromString(listed).extent)
             spans = [(extent.start, extent.length[-1] if extent.length else _WHOLE_AXIS) for extent in extents]
-            parts.append((spans, self._stored(BundleEntry.FromString(self._index[_slice_key(name, spans)]))))
+            parts.append((spans, self._stored(messages.BundleEntry.FromString(self._index[_slice_key(name, spans)]))))
         if sum(part.size for _, part in parts) != math.prod(shape):
             raise ValueError("its slices do not add up to it")
-        whole, is_filled = np.empty(shape, element_type(entry.dtype)), np.zeros(shape, bool)
+        whole, is_filled = np.empty(shape, messages.element_type(entry.dtype)), np.zeros(shape, bool)
         for spans, part in parts:
             region = _region(spans, shape)
             if (part.dtype, part.shape) != (whole.dtype, whole[region].shape) or is_filled[region].any():
@@ -94,14 +85,16 @@ class Checkpoint:
             whole[region], is_filled[region] = part, True
         return whole
 
-    def _stored(self, entry: Message) -> Array:
+    def _stored(self, entry: messages.Message) -> Array:
         location = f"{_PREFIX}.data-{entry.shard_id:05}-of-{self._header.num_shards:05}"
         file = self._file(location)
         if not 0 <= entry.offset <= entry.offset + entry.size <= file.size:
             raise ValueError(f'"{location}" ends too soon')
         content = file.read(entry.offset, entry.size)
-        array = np.frombuffer(content, element_type(entry.dtype)).reshape([dim.size for dim in entry.shape.dim])
-        if masked_crc32c(content) != entry.crc32c:
+        array = np.frombuffer(content, messages.element_type(entry.dtype)).reshape(
+            [dim.size for dim in entry.shape.dim]
+        )
+        if messages.masked_crc32c(content) != entry.crc32c:
             raise ValueError(f'its bytes in "{location}" do not match their checksum')
         return array
 
@@ -160,7 +153,7 @@ def _block(content: bytes, handle: io.BytesIO) -> bytes:
     """It is followed by a byte that tells its compression, and the checksum of both."""
     start = _number(handle)
     end = start + _number(handle)
-    if content[end + 1 : end + 5] != masked_crc32c(content[start : end + 1]).to_bytes(4, "little"):
+    if content[end + 1 : end + 5] != messages.masked_crc32c(content[start : end + 1]).to_bytes(4, "little"):
         raise ValueError("its index does not match its checksum")
     if content[end]:
         raise ValueError("its index is compressed")
@@ -177,12 +170,12 @@ def _entries(block: bytes) -> Iterator[tuple[bytes, bytes]]:
         yield key, stream.read(length)
 
 
-def restored_keys(calls: Calls, root: str, functions: Mapping[str, Message]) -> dict[str, Key]:
+def restored_keys(calls: Calls, root: str, functions: Mapping[str, messages.Message]) -> dict[str, Key]:
     """The checkpoint's key for each variable that the restore operation `root` assigns."""
     return _keys(needed(calls, [root.partition(":")[0]]), dict(functions))
 
 
-def _keys(calls: Calls, functions: dict[str, Message]) -> dict[str, Key]:
+def _keys(calls: Calls, functions: dict[str, messages.Message]) -> dict[str, Key]:
     keys = {}
     for call in calls.values():
         sources = [source_of(tensor, calls) for tensor in call.inputs]

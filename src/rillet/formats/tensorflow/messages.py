@@ -11,9 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from rillet.formats.detection import Format
-from rillet.graph import Array, DType, Fact, LoadError, limits
-from rillet.graph.errors import missing_extra
-from rillet.graph.facts import dtype_named
+from rillet.graph import Array, DType, Fact, LoadError, dtype_named, limits, missing_extra
 
 try:
     import google_crc32c

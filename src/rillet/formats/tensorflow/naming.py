@@ -8,8 +8,7 @@ from collections.abc import Collection, Sequence
 from rillet.formats.common.refusals import quoted, unknown_tensor
 from rillet.formats.tensorflow.calls import ASSIGNMENTS, Call, Calls, Tensor, in_running_order
 from rillet.formats.tensorflow.messages import Message
-from rillet.graph import LoadError
-from rillet.graph.facts import Name
+from rillet.graph import LoadError, Name
 
 _DEFAULT = "serving_default"
 _UPKEEP = re.compile(r"NoOp|Assert|Print.*|Save.*|Restore.*|.*Summary|(Resource)?(Sparse)?Apply.*|.*Initialized.*")

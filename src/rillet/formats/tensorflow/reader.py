@@ -4,24 +4,26 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
 from rillet.formats.common.held import Locate
+from rillet.formats.common.operands import Unsettled, known
 from rillet.formats.common.reader import chosen_outputs, given_facts
 from rillet.formats.common.tf_dialect.building import Declaration, build_with_variables, declared_input, names_by_tensor
 from rillet.formats.common.tf_dialect.values import Value, Variable
-from rillet.formats.tensorflow.calls import Call, Function, Tensor, malformed_at, needed
+from rillet.formats.tensorflow.calls import Call, Calls, Function, Tensor, malformed_at, needed
+from rillet.formats.tensorflow.checkpoint import Checkpoint, Key, restored_keys
 from rillet.formats.tensorflow.decoding import Decoder, attributes_of, outline
 from rillet.formats.tensorflow.messages import Message
 from rillet.formats.tensorflow.naming import Names
 from rillet.formats.tensorflow.rules import implied_inputs
 from rillet.formats.tensorflow.translation import translate
-from rillet.formats.tensorflow.weights import VARIABLES, InitialValues
-from rillet.graph import Array, DType, Fact, Graph, LoadError, PartialFact, limits
-from rillet.graph.facts import BOOL, F32, I32, I64
+from rillet.graph import BOOL, F32, I32, I64, Array, DType, Fact, Graph, LoadError, PartialFact, Scope, limits
 from rillet.ops import Wire
 
+VARIABLES = ("Variable", "VariableV2", "VarHandleOp")
 _LAST_WITHOUT_SCALARS = 21  # up to this version, a placeholder's empty shape meant an unknown one
 _PREDICATES = ("Less", "Greater", "Equal", "NotEqual", "Logical", "Is", "All", "Any")
 _RESULT_TYPES = ("dtype", "DstT", "out_type", "output_type", "element_dtype", "Tparams", "Treal", "Tout", "T")
@@ -126,3 +128,46 @@ def _declared(call: Call, slot: int, version: int) -> tuple[DType | None, Sequen
     elif slot and not call.operator.startswith(("Split", "Unpack")):
         dtype = None
     return dtype, None if shape == () and version <= _LAST_WITHOUT_SCALARS else shape
+
+
+class InitialValues:
+    """The values that variables start with: a SavedModel's checkpoint, or else their initializers."""
+
+    def __init__(self, meta: Message, calls: Calls, decoder: Decoder, locate: Locate | None) -> None:
+        self._restore, self._calls, self._decoder = meta.saver_def.restore_op_name, calls, decoder
+        self._checkpoint = Checkpoint(locate)
+
+    @cached_property
+    def _keys(self) -> dict[str, Key]:
+        try:
+            return restored_keys(self._calls, self._restore, self._decoder.definitions)
+        except (LookupError, AttributeError, TypeError) as error:
+            raise LoadError(f'"{self._restore}" is malformed: it lacks {error}. Export the model again.') from None
+
+    def of(self, variable: str) -> Array:
+        if variable in self._keys:
+            return self._checkpoint.read(self._keys[variable], variable)
+        assignment = self._calls.get(f"{variable}/Assign")
+        value = self._constant(assignment.inputs[-1]) if assignment and assignment.inputs else None
+        if value is None:
+            raise LoadError(
+                f'the variable "{variable}" has no stored value and no constant initializer. '
+                "Freeze the graph, or export it as a SavedModel."
+            )
+        return value
+
+    def _constant(self, tensor: Tensor) -> Array | None:
+        operators = {call.operator for call in needed(self._calls, [tensor.node]).values()}
+        if any(
+            name in VARIABLES or name.startswith("Placeholder") or "Random" in name or "Normal" in name
+            for name in operators
+        ):
+            return None
+        function = self._decoder.cut(self._calls, [], [tensor])
+        self._decoder.refuse_unsupported()
+        with Scope():
+            (value,) = translate(function, [])
+            try:
+                return known(value, "its initial value") if isinstance(value, Wire) else None
+            except Unsettled:
+                return None

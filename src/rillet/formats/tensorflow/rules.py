@@ -10,13 +10,11 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, TypeAlias
 
-from rillet.formats.common.operands import Unsettled
 from rillet.formats.common.solver import Facts, Solver
 from rillet.formats.common.tf_dialect.building import Declaration
-from rillet.formats.tensorflow.calls import Call, Function, Tensor
+from rillet.formats.tensorflow.calls import Function, Tensor
 from rillet.formats.tensorflow.translation import translate_call
 from rillet.graph import PartialFact, scope
-from rillet.ops import Wire
 
 Rule: TypeAlias = Callable[[Solver, Sequence[Facts], Facts, Mapping[str, Any]], object]
 """Takes the inputs, the first output and the attributes."""
@@ -51,7 +49,7 @@ def _state_function(
             elif isinstance(body := call.attributes.get("body"), Function):
                 _state_loop(solver, body, inputs, list(map(outputs, range(len(inputs)))), inner)
             elif not any(isinstance(value, Function) for value in call.attributes.values()):
-                solver.follow(inputs, outputs, partial(_translated, call))
+                solver.follow(inputs, outputs, partial(translate_call, call))
                 if rule := _RULES.get(call.operator):
                     rule(solver, inputs, outputs(0), call.attributes)
     return list(map(facts, function.results))
@@ -80,12 +78,6 @@ def _state_loop(
             solver.same_shape(inputs[position], first[position])
             solver.equal(result.rank, inputs[position].rank, outputs[position].rank)
             solver.equal(result.dtype, first[position].dtype, inputs[position].dtype, outputs[position].dtype)
-
-
-def _translated(call: Call, inputs: Sequence[Wire]) -> Sequence[object]:
-    with suppress(Unsettled):
-        return translate_call(call, inputs)
-    return ()
 
 
 def rule(operators: str) -> Callable[[Rule], Rule]:

@@ -15,10 +15,8 @@ import numpy as np
 
 from rillet.formats.tflite.contents import Contents, Operation, Quantization, Signature, Subgraph, Tensor
 from rillet.formats.tflite.sparsity import Compressed, flat_positions
-from rillet.graph import Array, DType, Fact, LoadError, limits
-from rillet.graph.errors import missing_extra
-from rillet.graph.facts import F32, I64, dtype_named
-from rillet.ops.views import known
+from rillet.graph import F32, I64, Array, DType, Fact, LoadError, dtype_named, limits, missing_extra
+from rillet.ops import known
 
 try:
     import tflite

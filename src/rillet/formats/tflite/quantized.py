@@ -8,10 +8,8 @@ import numpy as np
 
 from rillet.formats.common.tf_dialect.values import Variable
 from rillet.formats.tflite.contents import Quantization
-from rillet.graph import DType
-from rillet.graph.facts import F32, is_float
-from rillet.ops import Wire, constant
-from rillet.ops.functions import maximum, minimum, rint
+from rillet.graph import F32, DType, is_float
+from rillet.ops import Wire, constant, maximum, minimum, rint
 from rillet.ops.layers.quantization import dequantize, on_own_scale, quantize, restored
 from rillet.ops.quantization import I8, U8
 

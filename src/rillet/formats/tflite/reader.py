@@ -2,23 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from rillet.formats.common.held import Locate
 from rillet.formats.common.operands import Unsettled, known
 from rillet.formats.common.reader import chosen_outputs, given_facts
+from rillet.formats.common.refusals import quoted, unknown_tensor
 from rillet.formats.common.tf_dialect.building import build_with_variables, declared_input, names_by_tensor
 from rillet.formats.common.tf_dialect.values import Value, Variable
 from rillet.formats.tflite import operators  # noqa: F401  (registers the importers)
 from rillet.formats.tflite.contents import Contents, Subgraph, Tensor
 from rillet.formats.tflite.cutting import cut, everything_in, initialisers, refuse_unsupported
-from rillet.formats.tflite.naming import Names
 from rillet.formats.tflite.translation import Translation
 from rillet.formats.tflite.variables import Variables, declarations
-from rillet.graph import Array, Fact, Graph, LoadError, PartialFact, Scope, ShapeError, limits, scope
-from rillet.graph.facts import is_float
+from rillet.graph import Array, Fact, Graph, LoadError, Name, PartialFact, Scope, ShapeError, is_float, limits, scope
 from rillet.ops import Wire
+
+_DEFAULT = "serving_default"
 
 
 class TFLiteReader:
@@ -101,3 +102,52 @@ def _initial_values(subgraphs: Sequence[Subgraph]) -> dict[str | Tensor, Array]:
             return {key: known(variable.value, "its initial value") for key, variable in variables.all.items()}
         except (Unsettled, ShapeError) as error:
             raise LoadError(f"the variables' initial values are not constants: {error}") from None
+
+
+class Names:
+    """A tensor's spellings: its own name, a signature's key, or `signature/key`.
+
+    Each signature has a subgraph of its own. The outputs that are asked for choose among them.
+    """
+
+    def __init__(self, contents: Contents, outputs: Sequence[str]) -> None:
+        self._signatures = dict(sorted(contents.signatures.items(), key=lambda item: item[0] != _DEFAULT))
+        preferred = [self._signatures[_DEFAULT].subgraph] if _DEFAULT in self._signatures else []
+        self._subgraphs = [*preferred, contents.main, *(x.subgraph for x in self._signatures.values())]
+        self.subgraph = max(self._subgraphs, key=lambda x: len(self._spellings(x, "output").keys() & set(outputs)))
+
+    def _keys(self, subgraph: Subgraph, role: str) -> dict[str, Tensor]:
+        return {
+            spelling: tensor
+            for name, signature in reversed(self._signatures.items())
+            if signature.subgraph is subgraph
+            for key, tensor in signature.keys[role].items()
+            for spelling in (key, f"{name}/{key}")
+        }
+
+    def _spellings(self, subgraph: Subgraph, role: str) -> dict[str, Tensor]:
+        """A key comes before the name of an inner tensor, but not before that of an input or output."""
+        ends = subgraph.inputs if role == "input" else subgraph.outputs
+        return {x.name: x for x in subgraph.tensors} | self._keys(subgraph, role) | {x.name: x for x in ends}
+
+    def tensors(self, role: str, names: Iterable[str]) -> dict[str, Tensor]:
+        known = self._spellings(self.subgraph, role)
+        for name in names:
+            if name not in known:
+                raise self._unknown(role, name, known)
+        return {name: known[name] for name in names}
+
+    def _unknown(self, role: str, name: str, known: Iterable[str]) -> LoadError:
+        if any(name in self._spellings(other, role) for other in self._subgraphs):
+            return LoadError(f'"{name}" belongs to another signature. Load each one by itself, with its outputs=[...].')
+        usual = [tensor.name for tensor in (self.subgraph.inputs if role == "input" else self.subgraph.outputs)]
+        usual += [f"{signature}/{key}" for signature, x in self._signatures.items() for key in x.keys[role]]
+        return unknown_tensor(role, name, known, f"It has {quoted(usual)}.")
+
+    def input_names(self, inputs: Sequence[Tensor], asked: dict[Tensor, str]) -> list[Name]:
+        """Each as the user spelled it, or else by its own name."""
+        known, names = self._spellings(self.subgraph, "input"), [asked.get(tensor, tensor.name) for tensor in inputs]
+        return [
+            Name(name, [spelling for spelling, other in known.items() if other is tensor and spelling not in names])
+            for name, tensor in zip(names, inputs, strict=True)
+        ]

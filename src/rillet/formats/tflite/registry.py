@@ -15,6 +15,7 @@ from rillet.formats.common.importers import Importer, ImporterTable
 from rillet.formats.common.tf_dialect import operators  # noqa: F401  (fills the table below)
 from rillet.formats.common.tf_dialect.registry import IMPORTERS as TENSORFLOW
 from rillet.formats.common.tf_dialect.values import Value
+from rillet.graph import DType
 
 ACTIVATION = "fused_activation_function"
 # The first row repeats what the tensors say. The second only chooses among kernels, or how they round.
@@ -72,3 +73,11 @@ def namesakes(names: str, takes: Takes = Takes.REALS, **defaults: Any) -> None:
     """As `alike`, for those whose names differ only in case: FLOOR_DIV is FloorDiv."""
     for name in names.split():
         alike(name, name.title().replace("_", ""), takes, **defaults)
+
+
+def typed(name: str, operator: str, attribute: str, takes: Takes = Takes.STEPS, **defaults: Any) -> None:
+    """As `alike`, for an operator that TensorFlow gives its output's dtype in this attribute."""
+
+    @importer(name, takes=takes, forwarded=tuple(defaults))
+    def apply(*inputs: Value, dtype: DType, **options: Any) -> Sequence[Value]:
+        return as_tensorflow(operator, *inputs, **{**defaults, **options, attribute: dtype})

@@ -8,8 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rillet.graph import Array
-from rillet.graph.facts import I64
+from rillet.graph import I64, Array
 
 
 class Compressed(NamedTuple):

@@ -12,10 +12,8 @@ from rillet.formats.tflite.contents import Operation, Subgraph, Tensor, on_one_s
 from rillet.formats.tflite.quantized import Stored
 from rillet.formats.tflite.registry import ACTIVATION, IMPORTERS, Takes
 from rillet.formats.tflite.variables import Variables
-from rillet.graph import scope
-from rillet.graph.facts import is_float
-from rillet.ops import Wire
-from rillet.ops.functions import maximum, tanh
+from rillet.graph import is_float, scope
+from rillet.ops import Wire, maximum, tanh
 from rillet.ops.layers.pointwise import clip
 from rillet.ops.layers.quantization import quantize
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from rillet.ops.functions import erf, exp, maximum, tanh, where
+from rillet.ops import erf, exp, maximum, tanh, where
 from rillet.ops.layers.pointwise import clip, log1p, negative_expm1, widened
 from rillet.ops.wire import Wire
 

@@ -7,13 +7,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from rillet.graph import Shape, dims, scope
-from rillet.graph.facts import BOOL, I64, is_float
+from rillet.graph import BOOL, I64, Shape, dims, is_float, scope
+from rillet.ops import Combiner, arange, full, measure, put_along_axis, stack, where
 from rillet.ops.assembly import Concat
 from rillet.ops.bodies import cumulative_sum
-from rillet.ops.functions import arange, full, measure, put_along_axis, stack, where
 from rillet.ops.layers.pointwise import is_nan
-from rillet.ops.reductions import Combiner
 from rillet.ops.views import Broadcast, Reshape
 from rillet.ops.wire import Wire, constant, from_sizes
 

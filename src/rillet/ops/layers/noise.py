@@ -6,9 +6,8 @@ import math
 
 import numpy as np
 
-from rillet.graph import DType, Shape, dims
-from rillet.graph.facts import F32, F64, I32, I64, U64
-from rillet.ops.functions import arange, cos, log, sqrt
+from rillet.graph import F32, F64, I32, I64, U64, DType, Shape, dims
+from rillet.ops import arange, cos, log, sqrt
 from rillet.ops.sources import Entropy
 from rillet.ops.wire import Wire, constant, emit
 

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import math
+from functools import cache
 
-from rillet.graph.facts import BOOL, F64, is_float
-from rillet.ops.functions import cos, exp, full, log, maximum, minimum, sin, tanh, where
-from rillet.ops.reductions import working_dtype
-from rillet.ops.wire import Operand, Wire
+import numpy as np
+
+from rillet.graph import BOOL, F64, Cost, DType, is_float
+from rillet.ops import cos, exp, full, log, maximum, minimum, sin, tanh, where, working_dtype
+from rillet.ops.elementwise import Elementwise, MiniOp
+from rillet.ops.wire import Operand, Wire, emit
 
 
 def widened(x: Wire) -> Wire:
@@ -66,3 +69,18 @@ def arctan(x: Wire) -> Wire:
         sine, cosine = sin(angle), cos(angle)
         angle = angle + (slope * cosine - sine) / (cosine + slope * sine)
     return with_sign_of(where(steep, math.pi / 2 - angle, angle), x)
+
+
+@cache
+def _bitcast(source: str, target: str) -> MiniOp:
+    """Kernels hold narrow floats widened, so the name has to tell both types."""
+    return MiniOp(f"bitcast.{source}.{target}", lambda x, dtype: x.view(dtype), Cost(), signature="cast")
+
+
+def reinterpreted(x: Wire, dtype: DType) -> Wire:
+    """`dtype` must be as wide as that of `x`. Any bit makes a bool true."""
+    if x.dtype == dtype or not (is_float(x.dtype) or is_float(dtype)):
+        return x.astype(dtype)
+    if BOOL in (x.dtype, dtype):
+        return reinterpreted(reinterpreted(x, np.dtype(np.uint8)), dtype)
+    return emit(Elementwise(_bitcast(x.dtype.name, dtype.name), dtype), x)

@@ -8,8 +8,8 @@ from __future__ import annotations
 
 from numpy.typing import DTypeLike
 
-from rillet.graph.facts import F32, F64, I32
-from rillet.ops.functions import maximum, rint
+from rillet.graph import F32, F64, I32
+from rillet.ops import maximum, rint
 from rillet.ops.quantization import BYTES, I8, NEAREST, Dequantize, Quantize
 from rillet.ops.wire import Operand, Wire, as_wire, constant, emit
 

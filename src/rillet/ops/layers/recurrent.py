@@ -6,10 +6,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from rillet.graph import Dim
-from rillet.graph.facts import I64
-from rillet.ops.bodies import scan
-from rillet.ops.functions import arange, concatenate, matmul, where
+from rillet.graph import I64, Dim
+from rillet.ops import arange, concatenate, matmul, scan, where
 from rillet.ops.wire import Wire
 
 Activation: TypeAlias = Callable[[Wire], Wire]

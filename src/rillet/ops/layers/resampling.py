@@ -11,12 +11,10 @@ from typing import TypeAlias
 
 import numpy as np
 
-from rillet.graph import Dim, dims, scope
-from rillet.graph.facts import F64, I64
+from rillet.graph import F64, I64, Dim, dims, scope
+from rillet.ops import concatenate, floor, full, maximum, pad, where, with_dim
 from rillet.ops.assembly import PadMode
-from rillet.ops.functions import concatenate, floor, full, maximum, pad, where
 from rillet.ops.layers.pointwise import clip
-from rillet.ops.views import with_dim
 from rillet.ops.wire import Wire, constant
 
 Phase: TypeAlias = Mapping[int, float]

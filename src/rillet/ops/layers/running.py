@@ -6,8 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from rillet.ops.bodies import scan
-from rillet.ops.functions import full, pad
+from rillet.ops import full, pad, scan
 from rillet.ops.layers.pointwise import widened
 from rillet.ops.reductions import COMBINERS, Combiner, identity_of
 from rillet.ops.wire import Wire, constant, from_sizes

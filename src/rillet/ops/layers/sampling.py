@@ -8,9 +8,8 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from rillet.graph import Dim, dims, scope
-from rillet.graph.facts import I64
-from rillet.ops.functions import floor, minimum, rint, where
+from rillet.graph import I64, Dim, dims, scope
+from rillet.ops import floor, minimum, rint, where
 from rillet.ops.layers.pointwise import clip
 from rillet.ops.layers.resampling import Filter
 from rillet.ops.wire import Wire, constant

@@ -7,13 +7,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rillet.graph import Dim, dims, scope
-from rillet.graph.facts import I32, I64, is_float
-from rillet.ops.bodies import scan
-from rillet.ops.functions import arange, concatenate, full, measure, pad, put_along_axis, where
+from rillet.graph import I32, I64, Dim, dims, is_float, scope
+from rillet.ops import arange, concatenate, full, identity_of, measure, pad, put_along_axis, scan, where
 from rillet.ops.layers.indexing import flat_nonzero
 from rillet.ops.layers.pointwise import clip, is_nan, widened
-from rillet.ops.reductions import identity_of
 from rillet.ops.wire import Wire, constant, from_sizes
 
 _LONGEST = 1 << 29  # so that a tiebreak fits 32 bits

@@ -7,8 +7,8 @@ import math
 import numpy as np
 
 from rillet.graph import Cost
+from rillet.ops import exp, log, maximum, minimum, sqrt, where
 from rillet.ops.elementwise import MiniOp
-from rillet.ops.functions import exp, log, maximum, minimum, sqrt, where
 from rillet.ops.layers.pointwise import arctan, expm1, is_negative, log1p, with_sign_of
 from rillet.ops.wire import Wire
 

@@ -9,10 +9,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from rillet.graph import Dim, DType, dims, limits, scope
-from rillet.graph.facts import I64
-from rillet.ops.functions import concatenate, convolve, full, pad
-from rillet.ops.reductions import Combiner, identity_of
+from rillet.graph import I64, Dim, DType, dims, limits, scope
+from rillet.ops import Combiner, concatenate, convolve, full, identity_of, pad
 from rillet.ops.wire import Operand, Wire, constant
 
 

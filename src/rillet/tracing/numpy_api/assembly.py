@@ -8,11 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from rillet.graph import Dim, dims, scope
-from rillet.graph.facts import BOOL
-from rillet.ops import Wire, constant
+from rillet.graph import BOOL, Dim, dims, scope
+from rillet.ops import Wire, constant, with_dim
 from rillet.ops import functions as f
-from rillet.ops.views import with_dim
 from rillet.tracing.conversions import across, cast, lift
 from rillet.tracing.locations import untraceable
 from rillet.tracing.numpy_api.table import implements, integers

@@ -7,10 +7,9 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from rillet.graph.facts import BOOL, is_float
-from rillet.ops import Wire
+from rillet.graph import BOOL, is_float
+from rillet.ops import Wire, cos, exp, fmod, log, maximum, minimum, sin, sqrt, where
 from rillet.ops import functions as f
-from rillet.ops.functions import cos, exp, fmod, log, maximum, minimum, sin, sqrt, where
 from rillet.ops.layers import trigonometry
 from rillet.ops.layers.pointwise import arctan, expm1, is_nan, is_negative, log1p
 from rillet.ops.layers.trigonometry import arctan2

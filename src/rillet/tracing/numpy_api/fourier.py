@@ -8,10 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from rillet.graph import Dim, scope
-from rillet.graph.facts import F64
-from rillet.ops import Fourier, Wire, emit
-from rillet.ops.functions import concatenate, pad, stack
+from rillet.graph import F64, Dim, scope
+from rillet.ops import Fourier, Wire, concatenate, emit, pad, stack
 from rillet.ops.layers.pointwise import widened
 from rillet.tracing.conversions import cast
 from rillet.tracing.locations import untraceable

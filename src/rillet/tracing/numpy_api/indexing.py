@@ -9,12 +9,10 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from rillet.graph import Dim, Expr, Shape, scope
-from rillet.graph.facts import BOOL, I64
-from rillet.ops import Wire, from_sizes
+from rillet.graph import BOOL, I64, Dim, Expr, Shape, scope
+from rillet.ops import Wire, broadcast_shape, from_sizes
 from rillet.ops import functions as f
 from rillet.ops.layers import indexing
-from rillet.ops.views import broadcast_shape
 from rillet.tracing.conversions import across, cast, lift
 from rillet.tracing.locations import untraceable
 from rillet.tracing.numpy_api.table import implements

@@ -8,10 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from rillet.graph import DType, scope
-from rillet.graph.facts import BOOL, F64, I64, U64, is_float
-from rillet.ops import Wire
-from rillet.ops.functions import full, where
+from rillet.graph import BOOL, F64, I64, U64, DType, is_float, scope
+from rillet.ops import Wire, full, where
 from rillet.ops.layers.pointwise import widened
 from rillet.tracing.conversions import across, cast, common_dtype, lift, promotion_type
 from rillet.tracing.locations import untraceable

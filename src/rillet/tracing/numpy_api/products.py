@@ -11,8 +11,7 @@ from typing import Any
 import numpy as np
 
 from rillet.graph import scope
-from rillet.ops import Wire
-from rillet.ops.functions import contract, convolve
+from rillet.ops import Wire, contract, convolve
 from rillet.tracing.conversions import cast, common_dtype, lift
 from rillet.tracing.locations import untraceable
 from rillet.tracing.numpy_api.formulas import complex_product, counting

@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from rillet.graph import Dim, DType, dims, scope
-from rillet.graph.facts import BOOL, F64
-from rillet.ops import Wire
-from rillet.ops.bodies import scan
-from rillet.ops.functions import full
+from rillet.graph import BOOL, F64, Dim, DType, dims, scope
+from rillet.ops import Wire, full, scan
 from rillet.ops.layers.indexing import arg_extreme
 from rillet.ops.layers.pointwise import widened
 from rillet.ops.reductions import COMBINERS, Combiner, identity_of, working_dtype
@@ -48,7 +46,7 @@ def product(a: Tracer, axis: Any = None, dtype: Any = None, *, keepdims: bool = 
     return Tracer(x.reduce("min" if x.dtype == BOOL else "mul", axes_of(axis), keepdims))
 
 
-def _extreme(combiner: Combiner, a: Tracer, axis: Any, keepdims: bool, initial: Any) -> Any:
+def _extreme(combiner: Combiner, a: Tracer, axis: Any = None, *, keepdims: bool = False, initial: Any = None) -> Any:
     result = Tracer(a.wire.reduce(combiner, axes_of(axis), keepdims))
     if initial is not None:
         return (np.maximum if combiner == "max" else np.minimum)(result, cast(initial, a.dtype))
@@ -57,14 +55,8 @@ def _extreme(combiner: Combiner, a: Tracer, axis: Any, keepdims: bool, initial: 
     return result
 
 
-@implements(np.max, np.amax)
-def largest(a: Tracer, axis: Any = None, *, keepdims: bool = False, initial: Any = None) -> Any:
-    return _extreme("max", a, axis, keepdims, initial)
-
-
-@implements(np.min, np.amin)
-def smallest(a: Tracer, axis: Any = None, *, keepdims: bool = False, initial: Any = None) -> Any:
-    return _extreme("min", a, axis, keepdims, initial)
+largest = implements(np.max, np.amax)(partial(_extreme, "max"))
+smallest = implements(np.min, np.amin)(partial(_extreme, "min"))
 
 
 @implements(np.ptp)
@@ -122,21 +114,15 @@ def norm(x: Tracer, ord: Any = None, axis: Any = None, keepdims: bool = False) -
     return np.sum(size ** float(ord), axes, keepdims=keepdims) ** (1 / float(ord))
 
 
-def _position(combiner: Combiner, a: Tracer, axis: int | None, keepdims: bool) -> Tracer:
+def _position(combiner: Combiner, a: Tracer, axis: int | None = None, *, keepdims: bool = False) -> Tracer:
     if axis is None:
         return Tracer(arg_extreme(a.wire.reshape([a.wire.size]), combiner, 0).reshape((1,) * a.ndim * keepdims))
     found = arg_extreme(a.wire, combiner, int(axis))
     return Tracer(found if keepdims else found.squeeze(int(axis)))
 
 
-@implements(np.argmax)
-def argmax(a: Tracer, axis: int | None = None, *, keepdims: bool = False) -> Tracer:
-    return _position("max", a, axis, keepdims)
-
-
-@implements(np.argmin)
-def argmin(a: Tracer, axis: int | None = None, *, keepdims: bool = False) -> Tracer:
-    return _position("min", a, axis, keepdims)
+implements(np.argmax)(partial(_position, "max"))
+implements(np.argmin)(partial(_position, "min"))
 
 
 def running(x: Wire, axis: int | None, combiner: Combiner) -> Wire:

@@ -10,8 +10,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from rillet.graph import dims, scope
-from rillet.ops import Wire
-from rillet.ops.views import broadcast_shape
+from rillet.ops import Wire, broadcast_shape
 from rillet.tracing.conversions import lift
 from rillet.tracing.locations import untraceable
 from rillet.tracing.numpy_api.table import axes_of, implements, integers

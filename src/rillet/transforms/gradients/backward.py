@@ -6,11 +6,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from rillet.graph import Node, scope
-from rillet.graph.facts import is_float
-from rillet.graph.graph import ancestry
-from rillet.ops import Einsum, Elementwise, Wire
-from rillet.ops.functions import full
+from rillet.graph import Node, ancestry, is_float, scope
+from rillet.ops import Einsum, Elementwise, Wire, full
 from rillet.transforms.gradients.recall import Recall
 from rillet.transforms.gradients.sums import fitted, total
 from rillet.transforms.gradients.table import Bypass, Flow, differentiate

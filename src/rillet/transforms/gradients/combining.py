@@ -5,14 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
-from rillet.graph import Node
-from rillet.graph.facts import I64
-from rillet.ops import Fourier, Reduce, Scatter, Softmax, Wire, emit
-from rillet.ops.functions import full, pad, put_along_axis, where
+from rillet.graph import I64, Node
+from rillet.ops import Fourier, Reduce, Scatter, Softmax, Wire, emit, full, pad, put_along_axis, where, with_dim
 from rillet.ops.layers.indexing import holds_extreme, positions_along
 from rillet.ops.layers.pointwise import widened
 from rillet.ops.reductions import Combiner
-from rillet.ops.views import with_dim
 from rillet.transforms.gradients.table import Flow, Gradients, gradient
 
 _Pooling: TypeAlias = Callable[[Combiner, Sequence[Wire]], Sequence[Wire]]

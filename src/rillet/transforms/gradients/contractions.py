@@ -7,10 +7,8 @@ from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 from rillet.graph import Dim, Node, dims
-from rillet.ops import Einsum, Pad, Reshape, Slice, Transpose, Window, Wire
-from rillet.ops.functions import contract
+from rillet.ops import Einsum, Pad, Reshape, Slice, Transpose, Window, Wire, contract, reshape_groups
 from rillet.ops.layers.windowed import Sliding, convolve_transposed
-from rillet.ops.views import reshape_groups
 from rillet.transforms.gradients.movement import spread
 from rillet.transforms.gradients.table import Bypass, Flow, Gradients, gradient
 

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence, Set
 
-from rillet.graph import Error, Fact, Graph, dims, scope
-from rillet.graph.facts import is_float, unnamed_size
+from rillet.graph import Error, Fact, Graph, dims, is_float, scope, unnamed_size
 from rillet.ops import Wire, placeholder
-from rillet.transforms.gradients.backward import pull_back
-from rillet.transforms.gradients.recording import replay_recording
+from rillet.ops.quantization import Quantize
+from rillet.transforms.gradients.backward import dependent_on, pull_back
+from rillet.transforms.gradients.control import replay_recording
+from rillet.transforms.gradients.table import no_gradient
 
 
 def vjp(graph: Graph, wrt: Sequence[str], prefix: str, given: Mapping[str, Fact]) -> Graph:
@@ -16,6 +17,7 @@ def vjp(graph: Graph, wrt: Sequence[str], prefix: str, given: Mapping[str, Fact]
 
     If the facts of the new inputs are `given`, they may include some for other outputs, which are left unread.
     """
+    _refuse_rounding(graph, wrt)
     _check(graph, wrt)
     measured = {name for node in graph.binders for name in node.op.binds}
     with graph.scope():
@@ -59,3 +61,14 @@ def _like(seed: Wire, output: Wire) -> Wire:
         for fed, made in zip(seed.shape, output.shape, strict=True):
             scope.require_equal(fed, made, reason)
         return seed.reshape(output.shape).astype(output.dtype)
+
+
+def _refuse_rounding(graph: Graph, wrt: Sequence[str]) -> None:
+    """Rounding has no slope, so a gradient through it would be zero without a word."""
+    active = dependent_on((graph.fed[name] for name in wrt), graph.outputs)
+    for node in graph.nodes:
+        if active.isdisjoint(node.inputs):
+            continue
+        for inner in (node, *(step for body in node.op.nested_graphs.values() for step in body.walk())):
+            if isinstance(inner.op, Quantize):
+                raise no_gradient(inner, "it rounds to 8 bits", "Differentiate the float model")

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from rillet.graph import Dim, Node, dims, scope
-from rillet.ops import Broadcast, Concat, Gather, Pad, Reshape, Slice, Transpose, Window, Wire
+from rillet.ops import Broadcast, Concat, Gather, Pad, Reshape, Slice, Transpose, Window, Wire, with_dim
 from rillet.ops.functions import full, pad, put_along_axis
-from rillet.ops.views import with_dim
 from rillet.transforms.gradients.table import Flow, Gradients, gradient
 
 

@@ -4,11 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from rillet.graph import Node
-from rillet.graph.facts import BOOL
-from rillet.ops import Elementwise, Wire
+from rillet.graph import BOOL, Node
+from rillet.ops import Elementwise, Wire, where
 from rillet.ops.elementwise import Slope
-from rillet.ops.functions import where
 from rillet.ops.layers.pointwise import is_nan
 from rillet.transforms.gradients.backward import pull_back
 from rillet.transforms.gradients.table import Flow, Gradients, gradient, no_gradient

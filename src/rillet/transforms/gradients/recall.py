@@ -5,10 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from rillet.graph import Node
-from rillet.graph.facts import is_float
-from rillet.ops import Elementwise, Reduce, Wire
-from rillet.ops.functions import maximum, minimum
+from rillet.graph import Node, is_float
+from rillet.ops import Elementwise, Reduce, Wire, maximum, minimum
 
 _LONGEST_CHAIN = 12
 

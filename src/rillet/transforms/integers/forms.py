@@ -8,27 +8,11 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
-from rillet.graph import Node
-from rillet.graph.facts import F32, F64, I32
-from rillet.ops import (
-    Broadcast,
-    Concat,
-    Elementwise,
-    Gather,
-    MiniOp,
-    Pad,
-    Reshape,
-    Slice,
-    Transpose,
-    ViewOp,
-    Window,
-    Wire,
-    constant,
-    emit,
-)
+from rillet import ops
+from rillet.graph import F32, F64, I32, Node
+from rillet.ops import Wire, reshape_groups
 from rillet.ops import elementwise as mini
 from rillet.ops.quantization import BYTES, Dequantize
-from rillet.ops.views import reshape_groups
 from rillet.transforms.declutter.patterns import scalar
 
 _REACH = 24
@@ -52,12 +36,12 @@ class Quantized:
             return cls(steps.broadcast_to(wire.shape), _shrunk(scale), _shrunk(zero))
         if not reach or wire.dtype not in (F32, I32):
             return None
-        if isinstance(op, Concat):
+        if isinstance(op, ops.Concat):
             return _joined(op, node.inputs, reach - 1)
-        if isinstance(op, ViewOp | Pad | Gather):
+        if isinstance(op, ops.ViewOp | ops.Pad | ops.Gather):
             source = cls.of(node.inputs[0], reach - 1)
             return source and source.moved(node)
-        if isinstance(op, Elementwise) and op.function in _FORMS:
+        if isinstance(op, ops.Elementwise) and op.function in _FORMS:
             for x, *others in dict.fromkeys((node.inputs, node.inputs[::-1])):
                 is_main = x.shape == wire.shape and all(y.value is not None or y.shape != x.shape for y in others)
                 if is_main and (source := cls.of(x, reach - 1)):
@@ -74,7 +58,7 @@ class Quantized:
         return self.scale.value is not None and bool((self.scale.value > 0).all())
 
     def wire(self) -> Wire:
-        return emit(Dequantize(), self.steps, self.scale, self.zero)
+        return ops.emit(Dequantize(), self.steps, self.scale, self.zero)
 
     def is_even_along(self, axes: tuple[int, ...]) -> bool:
         return all(self.scale.shape[axis] == self.zero.shape[axis] == 1 for axis in axes)
@@ -85,14 +69,14 @@ class Quantized:
     def moved(self, node: Node[Any]) -> Quantized | None:
         """After a view, a Gather or a Pad."""
         op = node.op
-        if not isinstance(op, Pad):
+        if not isinstance(op, ops.Pad):
             scale, zero = (_following(parameter, node) for parameter in (self.scale, self.zero))
-            return Quantized(emit(op, self.steps, *node.inputs[1:]), scale, zero)
+            return Quantized(ops.emit(op, self.steps, *node.inputs[1:]), scale, zero)
         if not self.is_bytes or not self.is_even_along((op.axis,)) or (op.mode == "constant" and op.value != 0):
             return None
         if (zero_point := scalar(self.zero)) is not None:
-            return replace(self, steps=emit(replace(op, value=zero_point), self.steps))
-        return replace(self, steps=emit(op, self.steps - self.zero) + self.zero)  # what wraps round wraps back
+            return replace(self, steps=ops.emit(replace(op, value=zero_point), self.steps))
+        return replace(self, steps=ops.emit(op, self.steps - self.zero) + self.zero)  # what wraps round wraps back
 
 
 def _following(parameter: Wire, node: Node[Any]) -> Wire:
@@ -101,22 +85,22 @@ def _following(parameter: Wire, node: Node[Any]) -> Wire:
     if parameter.size == 1:
         return parameter.reshape([1] * len(after))
     match op:
-        case Broadcast():
+        case ops.Broadcast():
             return parameter
-        case Slice(axis) | Gather(axis) if parameter.shape[axis] == 1:
+        case ops.Slice(axis) | ops.Gather(axis) if parameter.shape[axis] == 1:
             return parameter
-        case Window(axis) if parameter.shape[axis] == 1:
+        case ops.Window(axis) if parameter.shape[axis] == 1:
             return parameter[..., None]
-        case Reshape():
+        case ops.Reshape():
             groups = [g for g in reshape_groups(before, after) if any(parameter.shape[axis] != 1 for axis in g[0])]
             old, new = ({axis for group in groups for axis in group[side]} for side in (0, 1))
             spread = parameter.broadcast_to(dim if axis in old else 1 for axis, dim in enumerate(before))
             return spread.reshape(dim if axis in new else 1 for axis, dim in enumerate(after))
-    assert isinstance(op, Transpose | Slice | Gather | Window)
-    return emit(op, parameter, *node.inputs[1:])
+    assert isinstance(op, ops.Transpose | ops.Slice | ops.Gather | ops.Window)
+    return ops.emit(op, parameter, *node.inputs[1:])
 
 
-def _joined(op: Concat, wires: tuple[Wire, ...], reach: int) -> Quantized | None:
+def _joined(op: ops.Concat, wires: tuple[Wire, ...], reach: int) -> Quantized | None:
     parts: list[Quantized] = []
     for wire in wires:
         part = Quantized.of(wire, reach // 2)
@@ -125,7 +109,7 @@ def _joined(op: Concat, wires: tuple[Wire, ...], reach: int) -> Quantized | None
         parts.append(part)
     if not all(part.has_grid(parts[0].scale, parts[0].zero) for part in parts):
         return None
-    return replace(parts[0], steps=emit(op, *(part.steps for part in parts)))
+    return replace(parts[0], steps=ops.emit(op, *(part.steps for part in parts)))
 
 
 def _same(a: Wire, b: Wire) -> bool:
@@ -135,7 +119,7 @@ def _same(a: Wire, b: Wire) -> bool:
 
 
 def _unshaped(x: Wire) -> Wire:
-    return _unshaped(x.producer.inputs[0]) if isinstance(x.producer.op, Reshape) else x
+    return _unshaped(x.producer.inputs[0]) if isinstance(x.producer.op, ops.Reshape) else x
 
 
 def _shrunk(parameter: Wire) -> Wire:
@@ -143,17 +127,17 @@ def _shrunk(parameter: Wire) -> Wire:
     value = parameter.value
     if value is None or value.size <= 1 or (value != value.flat[0]).any():
         return parameter
-    return constant(value.flat[0]).with_rank(value.ndim)
+    return ops.constant(value.flat[0]).with_rank(value.ndim)
 
 
 IntegerForm: TypeAlias = Callable[..., Quantized | None]
 """From the operator, its quantized operand and any other operand, which is constant or smaller, to the result."""
 FormT = TypeVar("FormT", bound=IntegerForm)
 
-_FORMS: dict[MiniOp, IntegerForm] = {}
+_FORMS: dict[ops.MiniOp, IntegerForm] = {}
 
 
-def integer_form(*functions: MiniOp) -> Callable[[FormT], FormT]:
+def integer_form(*functions: ops.MiniOp) -> Callable[[FormT], FormT]:
     """The `quantize` hook of mini-ops. Those with two operands must commute."""
 
     def register(form: FormT) -> FormT:
@@ -164,17 +148,17 @@ def integer_form(*functions: MiniOp) -> Callable[[FormT], FormT]:
 
 
 @integer_form(mini.MUL)
-def scale_the_scale(op: Elementwise, x: Quantized, factor: Wire) -> Quantized:
+def scale_the_scale(op: ops.Elementwise, x: Quantized, factor: Wire) -> Quantized:
     return replace(x, scale=x.scale * factor)
 
 
 @integer_form(mini.NEG)
-def negate_the_scale(op: Elementwise, x: Quantized) -> Quantized:
+def negate_the_scale(op: ops.Elementwise, x: Quantized) -> Quantized:
     return replace(x, scale=-x.scale)
 
 
 @integer_form(mini.ADD)
-def move_the_zero(op: Elementwise, x: Quantized, bias: Wire) -> Quantized | None:
+def move_the_zero(op: ops.Elementwise, x: Quantized, bias: Wire) -> Quantized | None:
     """Only for sums, whose zero may lie between two steps."""
     scale, zero = x.scale.value, x.zero.value
     if x.is_bytes or bias.value is None or scale is None or zero is None or scale.dtype != F32:
@@ -185,16 +169,16 @@ def move_the_zero(op: Elementwise, x: Quantized, bias: Wire) -> Quantized | None
         moved = zero - np.where(np.abs(steps - whole) <= _WHOLE * np.abs(whole), whole, steps)
     if not (np.abs(moved) < _FARTHEST_ZERO).all():
         return None
-    return replace(x, zero=constant(moved, F32 if (moved % 1).any() else I32))
+    return replace(x, zero=ops.constant(moved, F32 if (moved % 1).any() else I32))
 
 
 @integer_form(mini.MAX, mini.MIN)
-def clamp_the_steps(op: Elementwise, x: Quantized, bound: Wire) -> Quantized | None:
+def clamp_the_steps(op: ops.Elementwise, x: Quantized, bound: Wire) -> Quantized | None:
     """Zero is the one number that every scale has a step for."""
-    return replace(x, steps=emit(op, x.steps, x.zero)) if x.is_bytes and x.rises and scalar(bound) == 0 else None
+    return replace(x, steps=ops.emit(op, x.steps, x.zero)) if x.is_bytes and x.rises and scalar(bound) == 0 else None
 
 
 @integer_form(mini.CAST)
-def count_in_integers(op: Elementwise, x: Quantized) -> Quantized | None:
+def count_in_integers(op: ops.Elementwise, x: Quantized) -> Quantized | None:
     is_whole = x.is_bytes and scalar(x.scale) == 1
     return replace(x, scale=x.scale.astype(I32)) if is_whole and op.to == I32 else None

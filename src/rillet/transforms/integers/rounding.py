@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from rillet.graph import Array, Node, has_one_reader
-from rillet.graph.facts import F32, F64, I32, I64
+from rillet.graph import F32, F64, I32, I64, Array, Node, has_one_reader
 from rillet.graph.graph import evaluate_node
 from rillet.ops import Concat, Elementwise, Gather, Reshape, Softmax, Transpose, Wire, constant, emit, pointwise
 from rillet.ops import elementwise as mini

@@ -7,11 +7,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from rillet.graph import Fact, Node, dims
-from rillet.graph.facts import F32, I32
-from rillet.ops import Einsum, MixedEinsum, Pad, Reduce, ViewOp, Wire, constant, emit
-from rillet.ops.bodies import scan
-from rillet.ops.functions import full
+from rillet.graph import F32, I32, Fact, Node, dims
+from rillet.ops import Einsum, MixedEinsum, Pad, Reduce, ViewOp, Wire, constant, emit, full, scan
 from rillet.ops.layers.quantization import restored
 from rillet.ops.quantization import I8
 from rillet.transforms.declutter.axes import arrange

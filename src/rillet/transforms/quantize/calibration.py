@@ -4,25 +4,46 @@ from __future__ import annotations
 
 import bisect
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from rillet.graph import Array, Error, Fact, Graph, InputError, Node, Op, Rules, Scope
-from rillet.graph.facts import F64
+from rillet.graph import F64, Array, Error, Fact, Graph, InputError, Node, Op, Rules, Scope
 from rillet.ops import Einsum, Gather, Wire, emit, placeholder
 from rillet.ops.layers.quantization import LEAST_RANGE
 from rillet.transforms.expansion import expanded
 from rillet.transforms.quantize.layers import Layer, Plan, quantize_layers
-from rillet.transforms.quantize.report import LayerReport, Report
 
 _RANKING_SAMPLES = 4
 
 _Watcher = Callable[[Layer, Array, Array], None]
 """Is shown a layer, its activations and its result."""
+
+
+class LayerReport(NamedTuple):
+    name: str
+    weights: str
+    activations: str
+    error: float
+    """Of the layer's own result if it is quantized, whether it was or not, given exact inputs."""
+
+
+@dataclass(frozen=True)
+class Report:
+    """An error is the RMS of the difference from float32, over the RMS of float32, on the samples."""
+
+    layers: tuple[LayerReport, ...]
+    errors: Mapping[str, float]
+    """Of each output."""
+
+    def __str__(self) -> str:
+        rows = [("layer", *LayerReport._fields[1:]), *((*layer[:3], f"{layer.error:.2g}") for layer in self.layers)]
+        width = max(len(row[0]) for row in rows)
+        lines = [f"{name:{width}}  {weights:7}  {kind:11}  {error}" for name, weights, kind, error in rows]
+        return "\n".join([*lines, *(f'Output "{name}": error {error:.2g}' for name, error in self.errors.items())])
 
 
 class Calibration:

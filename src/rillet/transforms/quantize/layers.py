@@ -9,8 +9,7 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from rillet.graph import Graph, Node, Rules, dims
-from rillet.graph.facts import F32
+from rillet.graph import F32, Graph, Node, Rules, dims
 from rillet.ops import Constant, Einsum, Gather, Pad, ViewOp, Window, Wire, constant, emit
 from rillet.ops.layers.quantization import LEAST_RANGE, dequantize, on_own_scale, quantize
 from rillet.ops.quantization import FEWEST_DOTTED, I8, U8, pair_sums

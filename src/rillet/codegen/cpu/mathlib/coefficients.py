@@ -1,6 +1,6 @@
 """Written by tools/fit_coefficients.py. A polynomial has its constant term first; a pair of them is a ratio."""
 
-from rillet.graph.facts import F32, F64
+from rillet.graph import F32, F64
 
 # fmt: off
 

@@ -9,8 +9,7 @@ from fractions import Fraction
 import numpy as np
 
 from rillet.codegen.llvm.builder import Number, Value, suffix_text
-from rillet.graph import DType
-from rillet.graph.facts import BOOL
+from rillet.graph import BOOL, DType
 
 
 def fraction_bits(dtype: DType) -> int:

@@ -6,8 +6,7 @@ import numpy as np
 
 from rillet.codegen.cpu.mathlib.floats import bits_of, magnitude
 from rillet.codegen.llvm.builder import Value
-from rillet.graph import DType
-from rillet.graph.facts import F32, F64, I32
+from rillet.graph import F32, F64, I32, DType
 
 STORED: DType = np.dtype(np.uint16)
 _HALF: DType = np.dtype(np.float16)

@@ -8,7 +8,7 @@ from rillet.codegen.cpu.mathlib import coefficients
 from rillet.codegen.cpu.mathlib.exponentials import LN2_TERMS, exp
 from rillet.codegen.cpu.mathlib.floats import bits_of, fraction_bits, magnitude, nearest, polynomial
 from rillet.codegen.llvm.builder import Value
-from rillet.graph.facts import F32, F64, I32
+from rillet.graph import F32, F64, I32
 
 
 def log(x: Value) -> Value:

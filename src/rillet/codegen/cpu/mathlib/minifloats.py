@@ -10,8 +10,7 @@ import numpy as np
 from rillet.codegen.cpu.mathlib.floats import bits_of, magnitude
 from rillet.codegen.cpu.mathlib.halves import drop_bits
 from rillet.codegen.llvm.builder import Value
-from rillet.graph import DType
-from rillet.graph.facts import F32, I32
+from rillet.graph import F32, I32, DType
 
 STORED: DType = np.dtype(np.uint8)
 _FRACTION, _BIAS, _INFINITY, _NAN = 23, 127, 0x7F800000, 0x7FC00000  # of float32

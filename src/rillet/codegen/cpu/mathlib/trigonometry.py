@@ -5,27 +5,17 @@ from __future__ import annotations
 import math
 from fractions import Fraction
 
+from rillet.codegen.cpu.mathlib import floats
 from rillet.codegen.cpu.mathlib.coefficients import SIN, TURN_BITS, TURNS_PER_RADIAN
-from rillet.codegen.cpu.mathlib.floats import (
-    any_lane,
-    bits_of,
-    clamp,
-    magnitude,
-    polynomial,
-    rounding_shift,
-    split_constant,
-    subtract_multiple,
-    with_sign,
-)
 from rillet.codegen.llvm.builder import Builder, Module, Value
-from rillet.graph.facts import F32, F64, I64
+from rillet.graph import F32, F64, I64
 
 _HALF_PI = Fraction(2**TURN_BITS, 4 * TURNS_PER_RADIAN)
 _QUICK_REDUCTIONS = {
-    (F32, True): (2**17, split_constant(_HALF_PI, (24, 24, 24))),
-    (F32, False): (2**12, split_constant(_HALF_PI, (12, 12, 12, 24))),
-    (F64, True): (2**40, split_constant(_HALF_PI, (53, 53, 53))),
-    (F64, False): (2**20, split_constant(_HALF_PI, (33, 33, 33, 53))),
+    (F32, True): (2**17, floats.split_constant(_HALF_PI, (24, 24, 24))),
+    (F32, False): (2**12, floats.split_constant(_HALF_PI, (12, 12, 12, 24))),
+    (F64, True): (2**40, floats.split_constant(_HALF_PI, (53, 53, 53))),
+    (F64, False): (2**20, floats.split_constant(_HALF_PI, (33, 33, 33, 53))),
 }
 """By dtype and fused multiply-add: the largest angle that these terms of pi / 2 reduce accurately."""
 
@@ -43,13 +33,13 @@ def cos(x: Value) -> Value:
 def _shifted_sine(x: Value, quarter_turns: int) -> Value:
     k, dtype = x.k, x.dtype
     limit, terms = _QUICK_REDUCTIONS[dtype, k.target.has_fma]
-    shift = rounding_shift(dtype)
-    half_turns = k.multiply_add(magnitude(x), 1 / math.pi, quarter_turns / 2) + shift
-    rest = subtract_multiple(magnitude(x), k.multiply_add(half_turns - shift, 2, -quarter_turns), terms)
-    angle = k.variable((bits_of(rest) ^ bits_of(half_turns) << dtype.itemsize * 8 - 1).bits_as(dtype))
-    with k.when(any_lane(magnitude(x) > limit)):
+    shift = floats.rounding_shift(dtype)
+    half_turns = k.multiply_add(floats.magnitude(x), 1 / math.pi, quarter_turns / 2) + shift
+    rest = floats.subtract_multiple(floats.magnitude(x), k.multiply_add(half_turns - shift, 2, -quarter_turns), terms)
+    angle = k.variable((floats.bits_of(rest) ^ floats.bits_of(half_turns) << dtype.itemsize * 8 - 1).bits_as(dtype))
+    with k.when(floats.any_lane(floats.magnitude(x) > limit)):
         sizes, angles = k.scratch(x.lanes, dtype), k.scratch(x.lanes, dtype)
-        k.store(sizes, magnitude(x))
+        k.store(sizes, floats.magnitude(x))
         k.store(angles, angle.get())
         with k.loop(x.lanes) as lane:
             size = k.load(k.offset(sizes, lane, dtype), dtype)
@@ -58,8 +48,8 @@ def _shifted_sine(x: Value, quarter_turns: int) -> Value:
                 k.store(k.offset(angles, lane, dtype), reduced.to(dtype))
         angle.set(k.load(angles, dtype, x.lanes))
     r = angle.get()
-    sine = clamp(k.multiply_add(r * r * r, polynomial(r * r, SIN[dtype]), r), -1, 1)
-    return sine if quarter_turns else sine * with_sign(1, x)
+    sine = floats.clamp(k.multiply_add(r * r * r, floats.polynomial(r * r, SIN[dtype]), r), -1, 1)
+    return sine if quarter_turns else sine * floats.with_sign(1, x)
 
 
 def _exact_reduction(module: Module) -> str:
@@ -87,7 +77,7 @@ def _turn_digits(k: Builder, size: Value) -> list[Value]:
     """
     mask = (1 << _DIGIT_BITS) - 1
     table = k.constant_bytes("rillet.turns_per_radian", TURNS_PER_RADIAN.to_bytes(TURN_BITS // 8 + 16, "little"))
-    integer, exponent = bits_of(size) & (1 << 52) - 1 | 1 << 52, (bits_of(size) >> 52) - 1075
+    integer, exponent = floats.bits_of(size) & (1 << 52) - 1 | 1 << 52, (floats.bits_of(size) >> 52) - 1075
 
     def table_digit(place: int) -> Value:
         position = TURN_BITS - _DIGIT_BITS * (place + 1) - exponent

@@ -7,8 +7,7 @@ from collections import Counter
 
 from rillet.formats.common.refusals import malformed
 from rillet.graph import scope
-from rillet.ops import Wire
-from rillet.ops.functions import contract
+from rillet.ops import Wire, contract
 from rillet.ops.layers.indexing import positions_along
 
 _TERM = re.compile(r"([A-Za-z]*)(\.\.\.)?([A-Za-z]*)")

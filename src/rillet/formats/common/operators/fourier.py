@@ -7,8 +7,7 @@ import numpy as np
 from rillet.formats.common.operands import fixed
 from rillet.formats.common.refusals import malformed
 from rillet.graph import scope
-from rillet.ops import Fourier, Wire, emit
-from rillet.ops.functions import concatenate, pad
+from rillet.ops import Fourier, Wire, concatenate, emit, pad
 from rillet.ops.layers.pointwise import widened
 
 

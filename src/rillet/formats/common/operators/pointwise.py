@@ -5,10 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-from rillet.graph.facts import is_float
-from rillet.ops import Wire
+from rillet.graph import is_float
+from rillet.ops import Wire, where
 from rillet.ops import functions as f
-from rillet.ops.functions import where
 from rillet.ops.layers import trigonometry
 from rillet.ops.layers.pointwise import expm1, log1p, widened, with_sign_of
 

@@ -13,10 +13,8 @@ import numpy as np
 from rillet.formats.common.importers import AttributeGroup
 from rillet.formats.common.operands import fixed, known, sizes
 from rillet.formats.common.refusals import choose, malformed
-from rillet.graph import Dim, dims, scope
-from rillet.graph.facts import BOOL, F32, F64, I64, is_float
-from rillet.ops import Wire, constant, from_sizes
-from rillet.ops.functions import arange, ceil, floor, full, maximum, measure, pad, rint, where
+from rillet.graph import BOOL, F32, F64, I64, Dim, dims, is_float, scope
+from rillet.ops import Wire, arange, ceil, constant, floor, from_sizes, full, maximum, measure, pad, rint, where
 from rillet.ops.layers.pointwise import widened
 from rillet.ops.layers.resampling import LINEAR, Filter, Phase, cubic, resample, sample
 

@@ -1,32 +1,26 @@
-"""Reshaping, splitting, tiling and padding, by sizes that may come from other tensors."""
+"""Reshaping, splitting, tiling, padding and counting, by sizes that may come from other tensors."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
-from rillet.formats.common.operands import (
-    Unsettled,
-    follows_small_inputs,
-    integers,
-    partial_sizes,
-    scalar,
-    sizes,
-)
+from rillet.formats.common import operands
+from rillet.formats.common.operands import scalar
 from rillet.formats.common.refusals import choose, malformed, require_rank
-from rillet.formats.common.size_tracing import Unknown
-from rillet.graph import Dim, dims, scope
-from rillet.graph.facts import BOOL, I64
-from rillet.ops import Wire, from_sizes
+from rillet.formats.common.size_tracing import Unknown, trace_sizes
+from rillet.graph import BOOL, F64, I64, U64, Dim, dims, is_float, scope
+from rillet.ops import Wire, arange, ceil, from_sizes, full, maximum, measure, minimum, pad, stack, where
 from rillet.ops.assembly import PadMode
-from rillet.ops.functions import full, maximum, measure, pad, stack, where
+from rillet.ops.layers.pointwise import widened
 
+_PAST_ANY_MEMORY = 1 << 62
 _PAD_MODES: dict[str, PadMode] = {"constant": "constant", "edge": "edge", "reflect": "reflect", "wrap": "wrap"}
 
 
 def reshape(x: Wire, target: Wire | None, *, shape: Sequence[int] = (), allowzero: int = 0) -> Wire:
-    if target and follows_small_inputs(target):
-        shape, target = integers(target, "its shape"), None
-    items = partial_sizes(target, "its shape") if target else shape
+    if target and operands.follows_small_inputs(target):
+        shape, target = operands.integers(target, "its shape"), None
+    items = operands.partial_sizes(target, "its shape") if target else shape
     items = [x.shape[i] if item == 0 and not allowzero else item for i, item in enumerate(items)]
     if items.count(-1) > 1:
         raise malformed("its shape holds -1 more than once")
@@ -49,15 +43,15 @@ def _measured_shape(x: Wire, items: Sequence[Dim | Unknown], allowzero: int) -> 
 
 def squeeze(x: Wire, chosen: Wire | None, *, axes: Sequence[int] = ()) -> Wire:
     if chosen or axes:
-        return x.squeeze(integers(chosen or axes, "its axes"))
+        return x.squeeze(operands.integers(chosen or axes, "its axes"))
     doubtful = [dim for dim in x.shape if not isinstance(dim, int) and not scope.proves(dim, at_least=2)]
     if doubtful:
-        raise Unsettled("which axes have size 1", from_sizes(doubtful))
+        raise operands.Unsettled("which axes have size 1", from_sizes(doubtful))
     return x.reshape(dim for dim in x.shape if dim != 1)
 
 
 def tile(x: Wire, repeats: Wire) -> Wire:
-    return tiled(x, sizes(repeats, "its repeats"))
+    return tiled(x, operands.sizes(repeats, "its repeats"))
 
 
 def tiled(x: Wire, repeats: Sequence[Dim]) -> Wire:
@@ -82,15 +76,15 @@ def split_into(x: Wire, axis: int, lengths: Sequence[Dim]) -> list[Wire]:
 
 def pad_by_inputs(x: Wire, pads: Wire, fill: Wire | None, axes: Wire | None, *, mode: str = "constant") -> Wire:
     read = (
-        integers if mode != "constant" and follows_small_inputs(pads) else sizes
+        operands.integers if mode != "constant" and operands.follows_small_inputs(pads) else operands.sizes
     )  # only known pads can go round twice
-    chosen, amounts = integers(axes or range(x.rank), "its axes"), read(pads, "its pads")
+    chosen, amounts = operands.integers(axes or range(x.rank), "its axes"), read(pads, "its pads")
     if fill is None or fill.size == 0 or mode != "constant":
         return padded(x, chosen, amounts, mode, 0)
     if fill.value is not None:
         return padded(x, chosen, amounts, mode, fill.value.item())
     is_inside = padded(full(x.shape, True, BOOL), chosen, amounts, mode, False)
-    return where(is_inside, padded(x, chosen, amounts, mode, 0), scalar(fill))
+    return where(is_inside, padded(x, chosen, amounts, mode, 0), operands.scalar(fill))
 
 
 def padded(x: Wire, axes: Sequence[int], pads: Sequence[Dim], mode: str, value: float) -> Wire:
@@ -125,3 +119,32 @@ def space_to_depth(x: Wire, *, blocksize: int, mode: str = "DCR") -> Wire:
     blocks = x.reshape((batch, channels, height, blocksize, width, blocksize))
     order = choose("mode", mode, {"DCR": [0, 3, 5, 1, 2, 4], "CRD": [0, 1, 3, 5, 2, 4]})
     return blocks.transpose(order).reshape((batch, channels * blocksize**2, height, width))
+
+
+def progression(start: Wire, limit: Wire, delta: Wire, *, in_doubles: bool = False) -> Wire:
+    """Evenly spaced numbers. Narrow floats are counted in float32, or `in_doubles`."""
+    dtype = start.dtype
+    start, limit, delta = (widened(scalar(operand)) for operand in (start, limit, delta))
+    if in_doubles and dtype != start.dtype:
+        start, limit, delta = (operand.astype(F64) for operand in (start, limit, delta))
+    if delta.value == 0:
+        raise scope.refuse("a range cannot have a step of 0")
+    steps = arange(_count(start, limit, delta)).astype(start.dtype)
+    steps = steps if delta.value == 1 else steps * delta
+    return (steps if start.value == 0 else steps + start).astype(dtype)
+
+
+def _count(start: Wire, limit: Wire, delta: Wire) -> Dim:
+    """A dim where shapes decide it, and measured where data do."""
+    (first,), (last,), (step,) = map(trace_sizes, (start, limit, delta))
+    if isinstance(step, int) and not isinstance(first, Unknown) and not isinstance(last, Unknown):
+        return scope.larger(dims.ceil_divide(last - first if step > 0 else first - last, abs(step)), 0)
+    if is_float(start.dtype):
+        return measure(ceil((limit - start) / delta), signed=False)
+    if first == 0 and step == 1:
+        return measure(limit, signed=False)
+    start, limit, delta = (operand.astype(I64) for operand in (start, limit, delta))
+    low, high = where(delta < 0, limit, start), where(delta < 0, start, limit)
+    steps = (high - low - 1).astype(U64) / abs(delta).astype(U64)  # unsigned, since either may be 2**63 or more
+    count = minimum(steps, _PAST_ANY_MEMORY).astype(I64) + 1
+    return measure(where((low < high) & ~delta.equal(0), count, 0), signed=False)

@@ -6,11 +6,9 @@ import math
 
 from rillet.formats.common.operands import scalar
 from rillet.formats.common.refusals import require_rank
-from rillet.graph import dims, scope
-from rillet.graph.facts import BOOL, I64
-from rillet.ops import Wire, constant
+from rillet.graph import BOOL, I64, dims, scope
+from rillet.ops import Wire, arange, constant, full, maximum, measure, minimum, pad, put_along_axis, stack, where
 from rillet.ops.bodies import branch, scan, while_loop
-from rillet.ops.functions import arange, full, maximum, measure, minimum, pad, put_along_axis, stack, where
 from rillet.ops.layers.indexing import flat_nonzero
 
 _BLOCK = 32

@@ -12,9 +12,8 @@ from rillet.formats.common.refusals import malformed
 from rillet.formats.common.tf_dialect.carrying import Arguments, Body, allocated_like, conformed, truth
 from rillet.formats.common.tf_dialect.values import TensorList, Value, Variable, settled, wires_of, with_wires
 from rillet.graph import Scope, ShapeError
-from rillet.ops import Wire, from_sizes
+from rillet.ops import Wire, from_sizes, measure
 from rillet.ops.bodies import BranchesDiffer, branch
-from rillet.ops.functions import measure
 
 Arm = Callable[[], list[Value]]
 

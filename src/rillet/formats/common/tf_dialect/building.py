@@ -6,12 +6,10 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
-from rillet.formats.common.building import bound_inputs, explaining_failures
+from rillet.formats.common.operands import bound_inputs, explaining_failures
 from rillet.formats.common.tf_dialect.values import Value, Variable, current, describe
 from rillet.formats.common.widening import widen_halves
-from rillet.graph import Array, DType, Fact, Graph, LoadError, PartialFact, Scope, scope
-from rillet.graph.facts import unnamed_size
-from rillet.graph.streaming import State
+from rillet.graph import Array, DType, Fact, Graph, LoadError, PartialFact, Scope, State, scope, unnamed_size
 from rillet.ops import Wire, constant, placeholder
 
 Tensor = TypeVar("Tensor", bound=Hashable)

@@ -8,8 +8,7 @@ from typing import TypeAlias
 
 from rillet.formats.common.refusals import unsupported
 from rillet.formats.common.tf_dialect.values import TensorList, Value, Variable, current, describe, settled
-from rillet.graph import Dim, Scope, scope
-from rillet.graph.facts import BOOL
+from rillet.graph import BOOL, Dim, Scope, scope
 from rillet.ops import Wire, from_sizes
 
 Body: TypeAlias = Callable[[Sequence[Value]], Sequence[Value]]

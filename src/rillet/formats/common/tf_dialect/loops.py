@@ -2,24 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 
 from rillet.formats.common.operands import size
 from rillet.formats.common.refusals import malformed, unsupported
 from rillet.formats.common.tf_dialect.carrying import Arguments, Body, allocated_like, conformed, truth
-from rillet.formats.common.tf_dialect.growth import bounded_loop
 from rillet.formats.common.tf_dialect.values import TensorList, Value, describe, settled, wires_of, with_wires
-from rillet.graph import Dim, Input, Scope, Validation, dims
-from rillet.graph.facts import I64
-from rillet.graph.graph import ancestry, next_serial
-from rillet.ops import Elementwise, MiniOp, Wire, constant, placeholder
+from rillet.graph import I64, Dim, Input, Scope, Validation, ancestry, dims, next_serial, scope
+from rillet.ops import Elementwise, Loop, MiniOp, Wire, constant, placeholder, while_loop
 from rillet.ops import elementwise as mini
-from rillet.ops.bodies import scan, while_loop
-from rillet.ops.functions import arange, maximum, measure, minimum
+from rillet.ops.bodies import scan
+from rillet.ops.functions import arange, maximum, measure, minimum, pad
 from rillet.ops.wire import as_wire
 
+_Step = Callable[[list[Wire]], Sequence[Wire]]
 _MOST_RESERVED = 1 << 12  # the most trips to allocate for, in a loop that may stop early
 
 
@@ -207,7 +205,7 @@ class WhileLoop:
             return [self._holds(self._from_wires(carried, following)), wires[1] + 1, *following]
 
         initial = [starts, constant(0, I64), *wires_of([self._initial[position] for position in carried])]
-        _, trips, *last = bounded_loop(advance, initial, most) if most else while_loop(advance, initial)
+        _, trips, *last = _bounded_loop(advance, initial, most) if most else while_loop(advance, initial)
         return trips, self._from_wires(carried, last)
 
 
@@ -250,3 +248,52 @@ def _limits(holds: Wire, counters: Mapping[Value, tuple[Value, int]], first_seri
                 distance = maximum((bound.astype(I64) - start.astype(I64)) * sign + reach, 0)
                 return [distance if abs(amount) == 1 else (distance + (abs(amount) - 1)) / abs(amount)]
     return [None]
+
+
+def _bounded_loop(step: _Step, initial: Sequence[Wire], most: Wire) -> list[Wire]:
+    """`while_loop`, whose second value counts at most `most` trips.
+
+    What grows by the same amount at every trip, as a decoder's tokens and caches do, is carried at its largest size.
+    So no shape changes, and the loop is native.
+    """
+    if not (rates := _rates(step, initial)):
+        return while_loop(step, initial)
+    limit = measure(most, signed=False)
+
+    def size(position: int, axis: int, trips: Dim) -> Dim:
+        return initial[position].shape[axis] + rates[position, axis] * trips
+
+    def filled(wires: Sequence[Wire]) -> list[Wire]:
+        wires = list(wires)
+        for position, axis in rates:
+            spare = size(position, axis, limit) - wires[position].shape[axis]
+            scope.require(spare, at_least=0, reason="the loop runs past its bound")
+            wires[position] = pad(wires[position], axis, 0, spare)
+        return wires
+
+    def used(wires: Sequence[Wire]) -> list[Wire]:
+        wires, trips = list(wires), measure(wires[1], signed=False)
+        for position, axis in rates:
+            wires[position] = wires[position].narrow(axis, 0, size(position, axis, trips))
+        return wires
+
+    return used(while_loop(lambda wires: filled(step(used(wires))), filled(initial)))
+
+
+def _rates(step: _Step, initial: Sequence[Wire]) -> Mapping[tuple[int, int], Dim]:
+    """What a trip adds to each axis that changes. Nothing, unless all of them grow steadily."""
+    with Scope(nested=True):
+        loop = while_loop(step, initial)[0].producer.op
+    assert isinstance(loop, Loop)
+    inner = {*loop.varying, *(name for node in loop.body.binders for name in node.op.binds)}
+    changes = {
+        (position, axis): (before, after)
+        for position, (old, new) in enumerate(zip(loop.body.inputs, loop.body.outputs, strict=False))
+        for axis, (before, after) in enumerate(zip(old.shape, new.shape, strict=True))
+        if inner & dims.symbols_of(before)
+    }
+    # No size falls below its first if no rate is negative. That makes `x[-1:]` one row.
+    grown = {str(size): size + initial[position].shape[axis] for (position, axis), (size, _) in changes.items()}
+    rates = {place: dims.substitute(after - before, grown) for place, (before, after) in changes.items()}
+    is_steady = inner.isdisjoint(dims.symbols_of(*rates.values()))
+    return rates if is_steady and all(rate != 0 and scope.proves(rate, at_least=0) for rate in rates.values()) else {}

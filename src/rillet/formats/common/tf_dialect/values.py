@@ -8,11 +8,9 @@ from typing import TypeAlias
 
 from rillet.formats.common.operands import size
 from rillet.formats.common.refusals import unsupported
-from rillet.graph import Array, Dim, DType, Shape, scope
-from rillet.graph.facts import I64
-from rillet.ops import Elementwise, Wire, constant
+from rillet.graph import I64, Array, Dim, DType, Shape, scope
+from rillet.ops import Elementwise, Wire, concatenate, constant, full, pad, put_along_axis
 from rillet.ops.elementwise import CAST
-from rillet.ops.functions import concatenate, full, pad, put_along_axis
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,6 @@ from rillet.formats.onnx.operators import (  # noqa: F401
     quantized,
     recurrent,
     reductions,
-    resize,
     sampling,
     sequences,
     shapes,

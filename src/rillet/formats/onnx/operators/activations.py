@@ -9,11 +9,9 @@ from rillet.formats.common.operators.pointwise import rounded_once
 from rillet.formats.common.refusals import choose
 from rillet.formats.onnx.operators.arithmetic import unary
 from rillet.formats.onnx.registry import importer
-from rillet.graph import Op, dims
-from rillet.graph.facts import is_float
-from rillet.ops import Elementwise, Reduce, Wire
+from rillet.graph import Op, dims, is_float
+from rillet.ops import Elementwise, Reduce, Wire, log, softmax, tanh, where
 from rillet.ops import elementwise as mini
-from rillet.ops.functions import log, softmax, tanh, where
 from rillet.ops.layers import activations
 from rillet.ops.layers.indexing import arg_extreme, positions_along
 from rillet.ops.layers.pointwise import softplus, widened

@@ -9,10 +9,8 @@ from rillet.formats.common.refusals import malformed, require_rank
 from rillet.formats.onnx.operators.sequences import tensors
 from rillet.formats.onnx.registry import Subgraph, importer
 from rillet.formats.onnx.tensors import element_type
-from rillet.graph import Dim, scope
-from rillet.graph.facts import BOOL, F64
-from rillet.ops import Wire, from_sizes
-from rillet.ops.functions import arange, concatenate, contract, pad, softmax, sqrt, stack, tanh, where
+from rillet.graph import BOOL, F64, Dim, scope
+from rillet.ops import Wire, arange, concatenate, contract, from_sizes, pad, softmax, sqrt, stack, tanh, where
 from rillet.ops.layers.pointwise import widened
 
 

@@ -14,12 +14,9 @@ from rillet.formats.common.size_tracing import Unknown, trace_sizes
 from rillet.formats.common.widening import file_cast
 from rillet.formats.onnx.registry import importer
 from rillet.formats.onnx.tensors import element_type
-from rillet.graph import DType
-from rillet.graph.facts import BOOL, F32, F64, I32, I64, is_float
-from rillet.ops import Wire, from_sizes
-from rillet.ops.functions import where
-from rillet.ops.layers.bits import reinterpreted
-from rillet.ops.layers.pointwise import clip, widened
+from rillet.graph import BOOL, F32, F64, I32, I64, DType, is_float
+from rillet.ops import Wire, from_sizes, where
+from rillet.ops.layers.pointwise import clip, reinterpreted, widened
 
 # NumPy's own do not know the narrow types.
 _float_limits: Callable[[DType], Any] = ml_dtypes.finfo

@@ -9,14 +9,11 @@ from rillet.formats.common.importers import AttributeGroup
 from rillet.formats.common.operands import fixed
 from rillet.formats.common.refusals import choose, malformed
 from rillet.formats.onnx.registry import importer
-from rillet.graph import Dim, scope
-from rillet.graph.facts import I64
-from rillet.ops import Wire
-from rillet.ops.functions import arange, convolve, sqrt, where
+from rillet.graph import I64, Dim, scope
+from rillet.ops import Wire, arange, convolve, identity_of, sqrt, where
 from rillet.ops.layers.indexing import holds_extreme
 from rillet.ops.layers.pointwise import widened
 from rillet.ops.layers.windowed import Sliding, average_pool, convolve_transposed, patches, pool
-from rillet.ops.reductions import identity_of
 
 _PADS_TO_SAME = {"NOTSET": False, "": False, "VALID": False, "SAME_UPPER": True, "SAME_LOWER": True}
 
@@ -48,12 +45,6 @@ def _automatic(x: Wire, slidings: list[Sliding], auto_pad: str) -> list[Sliding]
     if auto_pad == "VALID" and any(sliding.before or sliding.after for sliding in slidings):
         raise malformed("it has pads, though its auto_pad is VALID")
     return slidings
-
-
-def _rounded(x: Wire, slidings: list[Sliding], auto_pad: str, ceil_mode: int) -> list[Sliding]:
-    if not ceil_mode or auto_pad not in ("NOTSET", ""):
-        return slidings
-    return [sliding.rounded_up(length) for sliding, length in zip(slidings, x.shape[2:], strict=True)]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -112,21 +103,32 @@ def transposed_convolution(
     return convolve_transposed(x, weights, bias, slidings, groups=shared.group)
 
 
+@dataclass(frozen=True, kw_only=True)
+class Pooling(AttributeGroup):
+    """The attributes that every kind of pool has."""
+
+    kernel_shape: Sequence[int]
+    auto_pad: str = "NOTSET"
+    ceil_mode: int = 0
+    dilations: Sequence[int] = ()
+    pads: Sequence[int] = ()
+    strides: Sequence[int] = ()
+
+    def stated_slidings(self, x: Wire) -> list[Sliding]:
+        """Without the overhang that `ceil_mode` adds."""
+        explicit = explicit_slidings(x.rank, self.kernel_shape, self.strides, self.dilations, self.pads)
+        return _automatic(x, explicit, self.auto_pad)
+
+    def slidings(self, x: Wire) -> list[Sliding]:
+        stated = self.stated_slidings(x)
+        if not self.ceil_mode or self.auto_pad not in ("NOTSET", ""):
+            return stated
+        return [sliding.rounded_up(length) for sliding, length in zip(stated, x.shape[2:], strict=True)]
+
+
 @importer("MaxPool")
-def max_pool(
-    x: Wire,
-    *,
-    kernel_shape: Sequence[int],
-    auto_pad: str = "NOTSET",
-    ceil_mode: int = 0,
-    dilations: Sequence[int] = (),
-    pads: Sequence[int] = (),
-    storage_order: int = 0,
-    strides: Sequence[int] = (),
-    outputs: int,
-) -> list[Wire]:
-    slidings = _automatic(x, explicit_slidings(x.rank, kernel_shape, strides, dilations, pads), auto_pad)
-    slidings = _rounded(x, slidings, auto_pad, ceil_mode)
+def max_pool(x: Wire, *, shared: Pooling, storage_order: int = 0, outputs: int) -> list[Wire]:
+    slidings = shared.slidings(x)
     largest = pool(x, "max", slidings)
     return [largest] if outputs == 1 else [largest, _indices_of(largest, x, slidings, storage_order)]
 
@@ -144,20 +146,9 @@ def _indices_of(largest: Wire, x: Wire, slidings: Sequence[Sliding], column_majo
 
 
 @importer("AveragePool")
-def mean_pool(
-    x: Wire,
-    *,
-    kernel_shape: Sequence[int],
-    auto_pad: str = "NOTSET",
-    ceil_mode: int = 0,
-    count_include_pad: int = 0,
-    dilations: Sequence[int] = (),
-    pads: Sequence[int] = (),
-    strides: Sequence[int] = (),
-) -> Wire:
-    slidings = _automatic(x, explicit_slidings(x.rank, kernel_shape, strides, dilations, pads), auto_pad)
-    counted = [(sliding.before, sliding.after) if count_include_pad else (0, 0) for sliding in slidings]
-    slidings = _rounded(x, slidings, auto_pad, ceil_mode)
+def mean_pool(x: Wire, *, shared: Pooling, count_include_pad: int = 0) -> Wire:
+    slidings = shared.slidings(x)
+    counted = [(s.before, s.after) if count_include_pad else (0, 0) for s in shared.stated_slidings(x)]
     # The standard's text leaves open whether ceil_mode's overhang is padding. Its tests count it where windows are
     # dilated. PyTorch, which has no such windows, does not count it, and its exports rely on that.
     if count_include_pad and any(sliding.dilation > 1 for sliding in slidings):
@@ -166,19 +157,8 @@ def mean_pool(
 
 
 @importer("LpPool")
-def norm_pool(
-    x: Wire,
-    *,
-    kernel_shape: Sequence[int],
-    auto_pad: str = "NOTSET",
-    ceil_mode: int = 0,
-    dilations: Sequence[int] = (),
-    p: float = 2,
-    pads: Sequence[int] = (),
-    strides: Sequence[int] = (),
-) -> Wire:
-    slidings = _automatic(x, explicit_slidings(x.rank, kernel_shape, strides, dilations, pads), auto_pad)
-    return _root(pool(abs(widened(x)) ** p, "add", _rounded(x, slidings, auto_pad, ceil_mode)), p).astype(x.dtype)
+def norm_pool(x: Wire, *, shared: Pooling, p: float = 2) -> Wire:
+    return _root(pool(abs(widened(x)) ** p, "add", shared.slidings(x)), p).astype(x.dtype)
 
 
 def _root(x: Wire, degree: float) -> Wire:

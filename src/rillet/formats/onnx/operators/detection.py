@@ -7,11 +7,8 @@ from collections.abc import Callable, Sequence
 from rillet.formats.common.operators.suppression import suppress_overlaps
 from rillet.formats.common.refusals import choose, malformed, require_rank
 from rillet.formats.onnx.registry import importer
-from rillet.graph import scope
-from rillet.graph.facts import I64
-from rillet.ops import Wire, from_sizes
-from rillet.ops.bodies import scan
-from rillet.ops.functions import arange, ceil, floor, maximum, measure, minimum, stack, where
+from rillet.graph import I64, scope
+from rillet.ops import Wire, arange, ceil, floor, from_sizes, maximum, measure, minimum, scan, stack, where
 from rillet.ops.layers.pointwise import clip, widened, with_sign_of
 
 

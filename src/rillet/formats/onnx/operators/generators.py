@@ -7,18 +7,15 @@ from collections.abc import Sequence
 import numpy as np
 
 from rillet.formats.common.operands import integer, known, scalar, sizes
-from rillet.formats.common.ranges import progression
+from rillet.formats.common.operators.shapes import progression
 from rillet.formats.common.refusals import malformed, require_rank
 from rillet.formats.onnx.registry import importer
 from rillet.formats.onnx.tensors import element_type, stored
-from rillet.graph import Array, DType, Shape, limits, scope
-from rillet.graph.facts import F32, F64, I64, is_float
-from rillet.ops import Wire, constant
+from rillet.graph import F32, F64, I64, Array, DType, Shape, is_float, limits, scope
+from rillet.ops import Wire, arange, constant, exp, working_dtype
 from rillet.ops.bodies import cumulative_sum
-from rillet.ops.functions import arange, exp
 from rillet.ops.layers.noise import normal, uniform
 from rillet.ops.layers.pointwise import widened
-from rillet.ops.reductions import working_dtype
 
 
 @importer("Constant")

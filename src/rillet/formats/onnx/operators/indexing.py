@@ -5,17 +5,20 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from rillet.formats.common.operands import scalar, size
-from rillet.formats.common.operators.indexing import fixed_coordinates, int64_indices, nonzero, reverse_sequence
-from rillet.formats.common.operators.ordering import top_k, unique
+from rillet.formats.common.operators.indexing import (
+    fixed_coordinates,
+    int64_indices,
+    nonzero,
+    reverse_sequence,
+    top_k,
+    unique,
+)
 from rillet.formats.common.refusals import choose, malformed, require_rank
 from rillet.formats.onnx.registry import importer
-from rillet.graph import scope
-from rillet.graph.facts import F64, I64, U64, is_float
-from rillet.ops import Wire
-from rillet.ops.functions import arange, full, put_along_axis, stack, where
+from rillet.graph import F64, I64, U64, is_float, scope
+from rillet.ops import Combiner, Wire, arange, full, put_along_axis, stack, where
 from rillet.ops.layers import indexing
 from rillet.ops.layers.indexing import positions_along
-from rillet.ops.reductions import Combiner
 
 _REDUCTIONS: dict[str, Combiner | None] = {
     "none": None,

@@ -9,9 +9,8 @@ from rillet.formats.onnx.operators.convolution import Convolution, convolution
 from rillet.formats.onnx.operators.normalization import layer_normalization, root_mean_square_normalization
 from rillet.formats.onnx.operators.products import general_product
 from rillet.formats.onnx.registry import importer
-from rillet.graph.facts import F32, I32
-from rillet.ops import Wire
-from rillet.ops.functions import arange, full, matmul, sigmoid, tanh
+from rillet.graph import F32, I32
+from rillet.ops import Wire, arange, full, matmul, sigmoid, tanh
 from rillet.ops.layers import activations as named
 from rillet.ops.layers.pointwise import clip, softplus, widened
 

@@ -13,8 +13,7 @@ from rillet.formats.common.refusals import malformed, require_rank, unsupported
 from rillet.formats.onnx.operators.attention import join_heads, lags, mix, rotated, scaled_scores, split_heads
 from rillet.formats.onnx.registry import importer
 from rillet.graph import Dim, dims, scope
-from rillet.ops import Wire, from_sizes
-from rillet.ops.functions import arange, concatenate, matmul, softmax, stack, where
+from rillet.ops import Wire, arange, concatenate, from_sizes, matmul, softmax, stack, where
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,10 +8,8 @@ import numpy as np
 
 from rillet.formats.common.refusals import choose, malformed, unsupported
 from rillet.formats.onnx.registry import importer
-from rillet.graph import limits, scope
-from rillet.graph.facts import F32, I64
-from rillet.ops import Wire, constant
-from rillet.ops.functions import concatenate, full, minimum, put_along_axis, stack
+from rillet.graph import F32, I64, limits, scope
+from rillet.ops import Wire, concatenate, constant, full, minimum, put_along_axis, stack
 
 
 def _occurrences(rows: Wire, grams: Wire, length: int, gaps: Sequence[int]) -> Wire:

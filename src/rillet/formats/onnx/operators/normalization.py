@@ -8,9 +8,8 @@ from rillet.formats.common.operands import scalar
 from rillet.formats.common.refusals import malformed
 from rillet.formats.onnx.registry import importer
 from rillet.formats.onnx.tensors import element_type
-from rillet.graph.facts import BOOL, F32, F64
-from rillet.ops import Wire, constant
-from rillet.ops.functions import full, pad, sqrt, where
+from rillet.graph import BOOL, F32, F64
+from rillet.ops import Wire, constant, full, pad, sqrt, where
 from rillet.ops.layers.noise import uniform
 from rillet.ops.layers.pointwise import widened
 

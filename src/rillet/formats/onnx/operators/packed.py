@@ -9,11 +9,9 @@ import numpy as np
 from rillet.formats.common.refusals import choose, malformed, require_rank
 from rillet.formats.onnx.registry import importer
 from rillet.formats.onnx.tensors import element_type
-from rillet.graph import dims, scope
-from rillet.graph.facts import F32, I32
-from rillet.ops import Wire, constant
-from rillet.ops.functions import concatenate
-from rillet.ops.layers.bits import reinterpreted
+from rillet.graph import F32, I32, dims, scope
+from rillet.ops import Wire, concatenate, constant
+from rillet.ops.layers.pointwise import reinterpreted
 
 _NONLINEAR = (-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113)
 _DOUBLED_E2M1 = (0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12)

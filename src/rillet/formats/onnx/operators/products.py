@@ -5,17 +5,9 @@ from __future__ import annotations
 from rillet.formats.common.operators.einsum import einstein_sum
 from rillet.formats.common.refusals import require_rank
 from rillet.formats.onnx.registry import importer
-from rillet.graph import scope
-from rillet.graph.facts import F64, is_float
-from rillet.ops import Wire
-from rillet.ops.bodies import scan
-from rillet.ops.functions import arange, full, matmul, where
+from rillet.graph import F64, is_float, scope
+from rillet.ops import Wire, arange, full, matmul, scan, where
 from rillet.ops.layers.indexing import arg_extreme
-
-
-@importer("MatMul")
-def matrix_product(a: Wire, b: Wire) -> Wire:
-    return matmul(a, b)
 
 
 @importer("Gemm")
@@ -67,4 +59,5 @@ def determinant(x: Wire) -> Wire:
     )
 
 
+importer("MatMul")(matmul)
 importer("Einsum")(einstein_sum)

@@ -10,8 +10,7 @@ from rillet.formats.common.importers import AttributeGroup
 from rillet.formats.common.refusals import choose, malformed, require_rank
 from rillet.formats.onnx.registry import importer
 from rillet.graph import Shape, scope
-from rillet.ops import Wire
-from rillet.ops.functions import full, sigmoid, stack, tanh
+from rillet.ops import Wire, full, sigmoid, stack, tanh
 from rillet.ops.layers import activations as named
 from rillet.ops.layers.pointwise import clip, softplus
 from rillet.ops.layers.recurrent import Activation, Cell, Weights, gru_cell, lstm_cell, simple_cell

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 
-from rillet.formats.common.operands import integer, integers
+from rillet.formats.common.operands import integers
+from rillet.formats.common.operators.indexing import cumulative
 from rillet.formats.onnx.registry import importer
-from rillet.graph.facts import F64, is_float
-from rillet.ops import Wire
-from rillet.ops.functions import exp, log, maximum, sqrt, where
+from rillet.graph import F64, is_float
+from rillet.ops import Combiner, Wire, exp, log, maximum, sqrt, where
 from rillet.ops.layers.indexing import arg_extreme
 from rillet.ops.layers.pointwise import log1p, widened
-from rillet.ops.layers.running import running, running_total
-from rillet.ops.reductions import Combiner
+from rillet.ops.layers.running import running
 
 
 def reduction(name: str, function: Callable[[Wire, tuple[int, ...]], Wire]) -> None:
@@ -51,26 +51,15 @@ reduction("ReduceLogSum", lambda x, axes: log(_real(x).sum(axes, keepdims=True))
 reduction("ReduceLogSumExp", log_sum_exp)
 
 
-@importer("ArgMax")
-def arg_max(x: Wire, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Wire:
-    found = arg_extreme(x, "max", axis, last=bool(select_last_index))
+def _position_of(combiner: Combiner, x: Wire, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Wire:
+    found = arg_extreme(x, combiner, axis, last=bool(select_last_index))
     return found if keepdims else found.squeeze(axis)
 
 
-@importer("ArgMin")
-def arg_min(x: Wire, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Wire:
-    found = arg_extreme(x, "min", axis, last=bool(select_last_index))
-    return found if keepdims else found.squeeze(axis)
-
-
-def cumulative(name: str, combiner: Combiner) -> None:
-    @importer(name)
-    def apply(x: Wire, axis: Wire, *, exclusive: int = 0, reverse: int = 0) -> Wire:
-        return running_total(x, combiner, integer(axis, "its axis"), exclusive=bool(exclusive), reverse=bool(reverse))
-
-
-cumulative("CumSum", "add")
-cumulative("CumProd", "mul")
+importer("ArgMax")(partial(_position_of, "max"))
+importer("ArgMin")(partial(_position_of, "min"))
+importer("CumSum")(partial(cumulative, "add"))
+importer("CumProd")(partial(cumulative, "mul"))
 
 
 @importer("LogCumSumExp")

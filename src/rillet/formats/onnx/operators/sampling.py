@@ -5,13 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from rillet.formats.common.operands import integers, sizes
+from rillet.formats.common.operators.resize import Interpolation, known_floats, resize, scaled_axis
 from rillet.formats.common.refusals import choose, malformed, require_rank
 from rillet.formats.onnx.operators.convolution import Convolution, explicit_slidings
 from rillet.formats.onnx.registry import importer
-from rillet.graph import Dim, dims, scope
-from rillet.graph.facts import F64, is_float
-from rillet.ops import Wire
-from rillet.ops.functions import contract, full, put_along_axis
+from rillet.graph import F64, Dim, dims, is_float, scope
+from rillet.ops import Wire, contract, full, put_along_axis
 from rillet.ops.layers.indexing import positions_along
 from rillet.ops.layers.pointwise import widened
 from rillet.ops.layers.resampling import LINEAR, cubic
@@ -113,3 +112,25 @@ def unpool(
     scope.require_equal(len(shape), x.rank, "its output_shape needs one size for each axis")
     blank = full([dims.product(shape)], 0, x.dtype)
     return put_along_axis(blank, indices.reshape([x.size]), x.reshape([x.size]), 0).reshape(shape)
+
+
+@importer("Resize", "Upsample")
+def early_resize(
+    x: Wire,
+    factors: Wire | None,
+    *,
+    mode: str = "nearest",
+    scales: Sequence[float] = (),
+    height_scale: float = 1.0,
+    width_scale: float = 1.0,
+) -> Wire:
+    scales = known_floats(factors, "its scales") if factors else scales or (1, 1, height_scale, width_scale)
+    scope.require_equal(len(scales), x.rank, "each axis needs one scale")
+    for axis, scale in enumerate(scales):
+        rounding = "ceil" if scale < 1 else "floor"
+        method = Interpolation(mode=mode, coordinate_transformation_mode="asymmetric", nearest_mode=rounding)
+        x = method.apply(x, {axis: scaled_axis(method, x.shape[axis], scale)})
+    return x
+
+
+importer("Resize", since=11)(resize)

@@ -7,10 +7,8 @@ from rillet.formats.common.operators.shapes import split_into
 from rillet.formats.common.refusals import malformed
 from rillet.formats.onnx.registry import Absent, Subgraph, Value, WireSequence, importer
 from rillet.formats.onnx.tensors import element_type
-from rillet.graph import scope
-from rillet.graph.facts import F32
-from rillet.ops import Wire, constant, from_sizes
-from rillet.ops.functions import concatenate, stack
+from rillet.graph import F32, scope
+from rillet.ops import Wire, concatenate, constant, from_sizes, stack
 
 
 def _position(sequence: WireSequence, position: Wire, last: int) -> int:

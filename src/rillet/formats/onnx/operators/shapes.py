@@ -4,34 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from rillet.formats.common.operands import (
-    FARTHEST,
-    integer,
-    integers,
-    measured,
-    partial_sizes,
-    size,
-    sizes,
-)
-from rillet.formats.common.operators.shapes import (
-    depth_to_space,
-    pad_by_inputs,
-    padded,
-    reshape,
-    space_to_depth,
-    split_into,
-    squeeze,
-    tile,
-    tiled,
-)
+from rillet.formats.common import operands
+from rillet.formats.common.operators import shapes as common
 from rillet.formats.common.refusals import malformed
 from rillet.formats.common.size_tracing import Unknown
 from rillet.formats.onnx.registry import Value, importer
-from rillet.graph import Dim, dims, scope
-from rillet.graph.facts import I64
-from rillet.ops import Wire, from_sizes
-from rillet.ops.functions import concatenate, measure, shape_of, where
-from rillet.ops.views import broadcast_shape
+from rillet.graph import I64, Dim, dims, scope
+from rillet.ops import Wire, broadcast_shape, concatenate, from_sizes, measure, shape_of, where
 
 
 @importer("Identity")
@@ -59,7 +38,7 @@ def flatten(x: Wire, *, axis: int = 1) -> Wire:
 def unsqueeze(x: Wire, chosen: Wire | None, *, axes: Sequence[int] | None = None) -> Wire:
     if (given := chosen or axes) is None:
         raise malformed("it names no axes")
-    return x.unsqueeze(integers(given, "its axes"))
+    return x.unsqueeze(operands.integers(given, "its axes"))
 
 
 @importer("Transpose")
@@ -69,7 +48,7 @@ def transpose(x: Wire, *, perm: Sequence[int] | None = None) -> Wire:
 
 @importer("Expand")
 def expand(x: Wire, shape: Wire) -> Wire:
-    items = partial_sizes(shape, "its shape")
+    items = operands.partial_sizes(shape, "its shape")
     x = x.with_rank(max(x.rank, len(items)))
     # A size that is 1 unless the input is empty, as that of `x[:1]` is, stretches like a 1.
     for axis, item in enumerate(items, x.rank - len(items)):
@@ -81,14 +60,17 @@ def expand(x: Wire, shape: Wire) -> Wire:
             target += broadcast_shape([(dim,), (item,)])
         else:
             wanted = item.scalar.astype(I64)
-            target.append(measured(item) if dim == 1 else measure(where(wanted.equal(1), dim, wanted)))
+            target.append(operands.measured(item) if dim == 1 else measure(where(wanted.equal(1), dim, wanted)))
     return x.broadcast_to(target)
 
 
 @importer("Tile")
 def tile_one_axis(x: Wire, tiles: Wire, axis: Wire) -> Wire:
-    chosen, count = x.axis(integer(axis.astype(I64), "its axis")), size(tiles.astype(I64), "its repeats")
-    return tiled(x, [count if i == chosen else 1 for i in range(x.rank)])
+    chosen, count = (
+        x.axis(operands.integer(axis.astype(I64), "its axis")),
+        operands.size(tiles.astype(I64), "its repeats"),
+    )
+    return common.tiled(x, [count if i == chosen else 1 for i in range(x.rank)])
 
 
 @importer("Concat")
@@ -110,7 +92,7 @@ def split_evenly_or_by_lengths(
 ) -> list[Wire]:
     length = x.shape[x.axis(axis)]
     if lengths and lengths.size != 0:
-        parts = sizes(lengths.astype(I64), "the lengths of its parts")
+        parts = operands.sizes(lengths.astype(I64), "the lengths of its parts")
     elif split or num_outputs is None:
         parts = list(split) or [length // outputs] * outputs
     elif num_outputs != outputs:
@@ -120,7 +102,7 @@ def split_evenly_or_by_lengths(
         parts = [scope.smaller(most, scope.larger(length - most * i, 0)) for i in range(num_outputs)]
     if len(parts) != outputs:
         raise malformed(f"it has {outputs} outputs for {len(parts)} parts")
-    return split_into(x, axis, parts)
+    return common.split_into(x, axis, parts)
 
 
 @importer("Slice")
@@ -130,8 +112,8 @@ def slice_by_attributes(x: Wire, *, starts: Sequence[int], ends: Sequence[int], 
 
 @importer("Slice", since=10)
 def slice_by_inputs(x: Wire, starts: Wire, ends: Wire, axes: Wire | None, steps: Wire | None) -> Wire:
-    chosen, strides = integers(axes or (), "its axes"), integers(steps or (), "its steps")
-    return _sliced(x, sizes(starts, "its starts"), sizes(ends, "its ends"), chosen, strides)
+    chosen, strides = operands.integers(axes or (), "its axes"), operands.integers(steps or (), "its steps")
+    return _sliced(x, operands.sizes(starts, "its starts"), operands.sizes(ends, "its ends"), chosen, strides)
 
 
 def _sliced(x: Wire, starts: Sequence[Dim], ends: Sequence[Dim], axes: Sequence[int], steps: Sequence[int]) -> Wire:
@@ -140,8 +122,8 @@ def _sliced(x: Wire, starts: Sequence[Dim], ends: Sequence[Dim], axes: Sequence[
         raise malformed("its starts, ends, axes and steps differ in length")
     for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
         if step < 0 and start != -1:  # unlike Python, ONNX moves a start before the axis onto its first position
-            start = scope.larger(max(start, -FARTHEST) if isinstance(start, int) else start, -x.shape[axis])
-        x = x.slice(axis, start, end, max(-FARTHEST, min(step, FARTHEST)))
+            start = scope.larger(max(start, -operands.FARTHEST) if isinstance(start, int) else start, -x.shape[axis])
+        x = x.slice(axis, start, end, max(-operands.FARTHEST, min(step, operands.FARTHEST)))
     return x
 
 
@@ -149,12 +131,12 @@ def _sliced(x: Wire, starts: Sequence[Dim], ends: Sequence[Dim], axes: Sequence[
 def pad_by_attributes(
     x: Wire, *, pads: Sequence[int] = (), paddings: Sequence[int] = (), mode: str = "constant", value: float = 0.0
 ) -> Wire:
-    return padded(x, range(x.rank), pads or paddings, mode, value)
+    return common.padded(x, range(x.rank), pads or paddings, mode, value)
 
 
-importer("Reshape")(reshape)
-importer("Squeeze")(squeeze)
-importer("Tile", since=6)(tile)
-importer("Pad", since=11)(pad_by_inputs)
-importer("DepthToSpace")(depth_to_space)
-importer("SpaceToDepth")(space_to_depth)
+importer("Reshape")(common.reshape)
+importer("Squeeze")(common.squeeze)
+importer("Tile", since=6)(common.tile)
+importer("Pad", since=11)(common.pad_by_inputs)
+importer("DepthToSpace")(common.depth_to_space)
+importer("SpaceToDepth")(common.space_to_depth)

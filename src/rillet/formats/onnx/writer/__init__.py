@@ -9,7 +9,6 @@ from rillet.formats.onnx.writer import (  # noqa: F401
     reductions,
     sources,
 )
-from rillet.formats.onnx.writer.files import save
-from rillet.formats.onnx.writer.model import to_model
+from rillet.formats.onnx.writer.model import save, to_model
 
 __all__ = ["save", "to_model"]

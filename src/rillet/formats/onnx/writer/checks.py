@@ -6,11 +6,8 @@ from collections.abc import Callable, Sequence
 
 from rillet.formats.onnx.saved_sizes import solve
 from rillet.formats.onnx.writer.table import standard, vector
-from rillet.graph import Fact, Graph, Guard, dims, scope
-from rillet.graph.facts import I64
-from rillet.graph.streaming import LENGTH
-from rillet.ops import Wire, constant
-from rillet.ops.functions import where
+from rillet.graph import I64, LENGTH, Fact, Graph, Guard, dims, scope
+from rillet.ops import Wire, constant, where
 
 _ONE_SIZE = Fact(I64, (1,))
 

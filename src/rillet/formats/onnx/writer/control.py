@@ -9,8 +9,7 @@ from rillet.formats.onnx.saved_sizes import solve
 from rillet.formats.onnx.writer.checks import failing_unless_zero
 from rillet.formats.onnx.writer.movement import with_stated_shape
 from rillet.formats.onnx.writer.table import Body, Standard, standard, with_kernels, writer
-from rillet.graph import Fact, Graph, Node
-from rillet.graph.facts import BOOL, I64
+from rillet.graph import BOOL, I64, Fact, Graph, Node
 from rillet.ops import Broadcast, Elementwise, If, Loop, Scan, Wire, constant, from_sizes, placeholder
 from rillet.ops import elementwise as mini
 

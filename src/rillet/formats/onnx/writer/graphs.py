@@ -16,9 +16,8 @@ from rillet.formats.onnx.writer.sizes import lengths_from, spell_sizes, symbols_
 from rillet.formats.onnx.writer.sources import element_code
 from rillet.formats.onnx.writer.table import Body, Standard, spell
 from rillet.graph import Array, Dim, Error, Graph, Node, dims, scope
-from rillet.ops import Constant, Einsum, Measure, Reshape, Sizes, Wire, constant
+from rillet.ops import Constant, Einsum, Measure, Reshape, Sizes, Wire, constant, known
 from rillet.ops.quantization import Dequantize
-from rillet.ops.views import known
 
 
 @dataclass

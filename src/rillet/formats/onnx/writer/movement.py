@@ -7,25 +7,10 @@ from collections.abc import Hashable, Sequence
 
 import numpy as np
 
+from rillet import ops
 from rillet.formats.onnx.writer.table import Standard, dtypes, kernel_dtype, standard, vector, with_kernels, writer
-from rillet.graph import Dim, Fact, Node, Shape, dims, scope
-from rillet.graph.facts import BOOL, F32
-from rillet.ops import (
-    Broadcast,
-    Concat,
-    Delay,
-    Gather,
-    Pad,
-    Reshape,
-    Scatter,
-    Slice,
-    Transpose,
-    Window,
-    Wire,
-    constant,
-)
-from rillet.ops.functions import arange, concatenate, stack
-from rillet.ops.views import with_dim
+from rillet.graph import BOOL, F32, Dim, Fact, Node, Shape, dims, scope
+from rillet.ops import Wire, arange, concatenate, stack, with_dim
 
 _PADDED = dtypes("bool", "int8", "uint8")
 _EXPANDED = dtypes("bool", "float16", "int8", "int16", "uint8", "uint16", "uint32", "uint64")
@@ -44,8 +29,8 @@ def arranged(x: Wire, labels: Sequence[Hashable], groups: Sequence[Sequence[Hash
     return x.reshape(dims.product(sizes.get(label, 1) for label in group) for group in groups)
 
 
-@writer(Reshape)
-def reshape(node: Node[Reshape]) -> Wire:
+@writer(ops.Reshape)
+def reshape(node: Node[ops.Reshape]) -> Wire:
     (x,), shape = node.inputs, node.op.shape
     if upsampled := _upsampled(x, shape):
         return upsampled
@@ -58,7 +43,7 @@ def reshape(node: Node[Reshape]) -> Wire:
 
 def _upsampled(x: Wire, shape: Shape) -> Wire | None:
     """Repeats that merge into the axis before them are a Resize, which runs many times faster than an Expand."""
-    if not isinstance(x.producer.op, Broadcast) or x.dtype != F32:
+    if not isinstance(x.producer.op, ops.Broadcast) or x.dtype != F32:
         return None
     (source,) = x.producer.inputs
     lengths: list[Dim] = []
@@ -75,23 +60,23 @@ def _upsampled(x: Wire, shape: Shape) -> Wire | None:
         return None
     attributes = {"mode": "nearest", "coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
     resize = Standard("Resize", (Fact(F32, shape),), attributes, blanks=(1,))
-    return resize.on(source.reshape(lengths), constant(scales, F32))[0]
+    return resize.on(source.reshape(lengths), ops.constant(scales, F32))[0]
 
 
-@writer(Transpose)
-def transpose(node: Node[Transpose]) -> Wire:
+@writer(ops.Transpose)
+def transpose(node: Node[ops.Transpose]) -> Wire:
     return standard("Transpose", node.output.fact, *node.inputs, perm=list(node.op.order))
 
 
-@writer(Broadcast)
-def broadcast(node: Node[Broadcast]) -> Wire:
+@writer(ops.Broadcast)
+def broadcast(node: Node[ops.Broadcast]) -> Wire:
     x, shape = with_kernels(node.inputs[0], _EXPANDED), node.op.shape
     stretched = vector(new if old == 1 else 1 for old, new in zip(x.shape, shape, strict=True))
     return standard("Expand", Fact(x.dtype, shape), x, stretched).astype(node.output.dtype)
 
 
-@writer(Slice)
-def narrow(node: Node[Slice]) -> Wire:
+@writer(ops.Slice)
+def narrow(node: Node[ops.Slice]) -> Wire:
     (x,), op = node.inputs, node.op
     start, length = op.start, x.shape[op.axis]
     if op.step > 0:
@@ -110,8 +95,8 @@ def with_stated_shape(x: Wire) -> Wire:
     return standard("Reshape", x.fact, x, vector(x.shape), allowzero=1) if dims.symbols_of(*x.shape) else x
 
 
-@writer(Window)
-def windows(node: Node[Window]) -> Wire:
+@writer(ops.Window)
+def windows(node: Node[ops.Window]) -> Wire:
     """Along a symbolic axis these are slices, which can still be streamed, as a Gather cannot."""
     (x,), op = node.inputs, node.op
     axis, count = op.axis, node.output.shape[op.axis]
@@ -129,32 +114,32 @@ def windows(node: Node[Window]) -> Wire:
     return concatenate([table.narrow(axis, tap, count, step) for tap in range(taps)], axis + 1).moveaxis(axis + 1, -1)
 
 
-@writer(Concat)
-def concat(node: Node[Concat]) -> Wire:
+@writer(ops.Concat)
+def concat(node: Node[ops.Concat]) -> Wire:
     return standard("Concat", node.output.fact, *node.inputs, axis=node.op.axis)
 
 
-@writer(Delay)
-def delay(node: Node[Delay]) -> list[Wire]:
+@writer(ops.Delay)
+def delay(node: Node[ops.Delay]) -> list[Wire]:
     (history, chunk), axis = node.inputs, node.op.axis
     joined = concatenate([history, chunk], axis)
     return [joined, joined.narrow(axis, chunk.shape[axis], history.shape[axis])]
 
 
-@writer(Pad)
-def pad(node: Node[Pad]) -> Wire:
+@writer(ops.Pad)
+def pad(node: Node[ops.Pad]) -> Wire:
     x, op = with_kernels(node.inputs[0], _PADDED), node.op
     if op.mode == "wrap":
         ends = x.narrow(op.axis, x.shape[op.axis] - op.before, op.before), x.narrow(op.axis, 0, op.after)
         return concatenate([ends[0], x, ends[1]], op.axis).astype(node.output.dtype)
     amounts = vector(dim for amount in (op.before, op.after) for dim in with_dim((0,) * x.rank, op.axis, amount))
-    fill = [constant(np.array(op.value, node.output.dtype)).astype(x.dtype)] if op.mode == "constant" else []
+    fill = [ops.constant(np.array(op.value, node.output.dtype)).astype(x.dtype)] if op.mode == "constant" else []
     y = standard("Pad", Fact(x.dtype, node.output.shape), x, amounts, *fill, mode=op.mode)
     return y.astype(node.output.dtype)
 
 
-@writer(Gather)
-def gather(node: Node[Gather]) -> Wire:
+@writer(ops.Gather)
+def gather(node: Node[ops.Gather]) -> Wire:
     (data, indices), axis, shape = node.inputs, node.op.axis, node.output.shape
     every = range(data.rank)
     moving = [a for a in every if a == axis or indices.shape[a] != 1]
@@ -168,8 +153,8 @@ def gather(node: Node[Gather]) -> Wire:
     return arranged(y, made, [[a] for a in every])
 
 
-@writer(Scatter)
-def scatter(node: Node[Scatter]) -> Wire:
+@writer(ops.Scatter)
+def scatter(node: Node[ops.Scatter]) -> Wire:
     (data, indices, updates), op = node.inputs, node.op
     dtype = kernel_dtype(data.dtype, dtypes("uint64")) if op.combine else data.dtype
     combine = {"add": "max", "mul": "min"}.get(op.combine or "", op.combine) if data.dtype == BOOL else op.combine

@@ -9,12 +9,9 @@ import numpy as np
 
 from rillet.formats.onnx.writer.sources import element_code
 from rillet.formats.onnx.writer.table import kernel_dtype, standard, unwritable, with_kernels, writer
-from rillet.graph import DType, Fact, Node
-from rillet.graph.facts import BOOL, F32, F64, U64, is_float
-from rillet.ops import Elementwise, MiniOp, Wire, constant
+from rillet.graph import BOOL, F32, F64, U64, DType, Fact, Node, is_float
+from rillet.ops import Elementwise, MiniOp, Wire, broadcast_shape, constant, exp, maximum, minimum, where
 from rillet.ops import elementwise as mini
-from rillet.ops.functions import exp, maximum, minimum, where
-from rillet.ops.views import broadcast_shape
 
 _OPERATORS = {
     mini.ADD: "Add", mini.SUB: "Sub", mini.MUL: "Mul", mini.DIV: "Div", mini.NEG: "Neg", mini.ABS: "Abs",

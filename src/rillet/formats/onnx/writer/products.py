@@ -8,8 +8,7 @@ from dataclasses import dataclass
 from rillet.formats.onnx.writer.movement import arranged
 from rillet.formats.onnx.writer.sliding import unwindowed, with_attributes
 from rillet.formats.onnx.writer.table import kernel_dtype, standard, with_kernels, writer
-from rillet.graph import Dim, Fact, Node, dims
-from rillet.graph.facts import F32
+from rillet.graph import F32, Dim, Fact, Node, dims
 from rillet.ops import Einsum, Wire
 
 Labels = Sequence[int]

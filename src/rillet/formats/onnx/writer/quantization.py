@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from rillet.formats.onnx.writer.sources import element_code
 from rillet.formats.onnx.writer.table import standard, writer
-from rillet.graph import DType, Fact, Node
-from rillet.graph.facts import F32
+from rillet.graph import F32, DType, Fact, Node
 from rillet.ops import Einsum, MixedEinsum, Wire, constant, emit
 from rillet.ops.layers.quantization import dequantize, restored, rounded
 from rillet.ops.quantization import BYTES, Conversion, Dequantize, Quantize

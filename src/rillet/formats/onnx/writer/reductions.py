@@ -7,14 +7,11 @@ import numpy as np
 from rillet.formats.onnx.writer.movement import arranged
 from rillet.formats.onnx.writer.sliding import unwindowed, with_attributes
 from rillet.formats.onnx.writer.table import kernel_dtype, standard, vector, with_kernels, writer
-from rillet.graph import Fact, Node, dims
-from rillet.graph.facts import F32, I64, U64, is_float
-from rillet.ops import Elementwise, Fourier, Pad, Reduce, Softmax, Wire, constant, emit
+from rillet.graph import F32, I64, U64, Fact, Node, dims, is_float
+from rillet.ops import Elementwise, Fourier, Pad, Reduce, Softmax, Wire, constant, emit, identity_of, known, with_dim
 from rillet.ops import elementwise as mini
 from rillet.ops.bodies import scan
 from rillet.ops.functions import concatenate, full, maximum, minimum, pad
-from rillet.ops.reductions import identity_of
-from rillet.ops.views import known, with_dim
 
 _OPERATORS = {"add": "ReduceSum", "mul": "ReduceProd", "max": "ReduceMax", "min": "ReduceMin"}
 _MOST_POOLED_AXES = 3

@@ -7,8 +7,7 @@ from functools import partial, reduce
 
 from rillet.formats.onnx.saved_sizes import solve
 from rillet.formats.onnx.writer.table import standard, vector
-from rillet.graph import Dim, Fact, dims
-from rillet.graph.facts import I64
+from rillet.graph import I64, Dim, Fact, dims
 from rillet.ops import Sizes, Wire
 
 _ONE_SIZE = Fact(I64, (1,))

@@ -7,8 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from rillet.graph import Node, scope
-from rillet.ops import Pad, Reshape, Slice, Transpose, Window, Wire, emit
-from rillet.ops.views import reshape_groups
+from rillet.ops import Pad, Reshape, Slice, Transpose, Window, Wire, emit, reshape_groups
 
 _REACH = 16  # views and pads to look through
 

@@ -6,8 +6,7 @@ from onnx import helper
 
 from rillet.formats.onnx.metadata import Binding
 from rillet.formats.onnx.writer.table import OPSET, Standard, standard, unwritable, writer
-from rillet.graph import DType, Fact, Node
-from rillet.graph.facts import F32, I32, I64, U64
+from rillet.graph import F32, I32, I64, U64, DType, Fact, Node
 from rillet.ops import Entropy, Iota, Measure, Wire, constant, from_sizes
 
 

@@ -13,8 +13,7 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 
 from rillet.formats.onnx.metadata import Binding
-from rillet.graph import Array, Dim, DType, Error, Fact, Graph, Node, Op, scope
-from rillet.graph.facts import F32, F64, I32, I64, is_float
+from rillet.graph import F32, F64, I32, I64, Array, Dim, DType, Error, Fact, Graph, Node, Op, is_float, scope
 from rillet.ops import Wire, from_sizes
 from rillet.ops.wire import new_node
 

@@ -9,6 +9,7 @@ from rillet.formats.common.operands import scalar
 from rillet.formats.common.tf_dialect.branching import case, conditional
 from rillet.formats.common.tf_dialect.carrying import truth
 from rillet.formats.common.tf_dialect.loops import WhileLoop, check_arity
+from rillet.formats.common.tf_dialect.operators.arithmetic import unary
 from rillet.formats.common.tf_dialect.registry import importer
 from rillet.formats.common.tf_dialect.values import Value, current
 from rillet.formats.tensorflow.calls import Function
@@ -46,9 +47,7 @@ def assertion(condition: Wire) -> Sequence[Value]:
     return []
 
 
-@importer("ToBool")
-def to_bool(x: Wire) -> Wire:
-    return truth(x)
+unary("ToBool", truth)
 
 
 @importer("PartitionedCall", "StatefulPartitionedCall")

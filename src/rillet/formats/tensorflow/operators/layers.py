@@ -10,9 +10,7 @@ from rillet.formats.common.refusals import require_rank
 from rillet.formats.common.tf_dialect.operators.convolution import is_channels_first
 from rillet.formats.common.tf_dialect.registry import importer
 from rillet.graph import dims, scope
-from rillet.ops import Wire
-from rillet.ops.bodies import scan
-from rillet.ops.functions import concatenate, matmul, measure, pad, sigmoid, sqrt, tanh
+from rillet.ops import Wire, concatenate, matmul, measure, pad, scan, sigmoid, sqrt, tanh
 from rillet.ops.layers.pointwise import clip, widened
 
 

@@ -11,11 +11,9 @@ from rillet.formats.common.operands import partial_sizes, scalar, sizes
 from rillet.formats.common.size_tracing import Unknown
 from rillet.formats.common.tf_dialect.registry import importer
 from rillet.formats.common.tf_dialect.values import Opaque, TensorList, Value, as_index
-from rillet.graph import Dim, DType, Shape, dims, scope
-from rillet.graph.facts import I32, I64
-from rillet.ops import Elementwise, Iota, Wire, constant, from_sizes
+from rillet.graph import I32, I64, Dim, DType, Shape, dims, scope
+from rillet.ops import Elementwise, Iota, Wire, constant, from_sizes, full, maximum, measure, pad, put_along_axis
 from rillet.ops.elementwise import CAST
-from rillet.ops.functions import full, maximum, measure, pad, put_along_axis
 
 
 def _whole(shape: Sequence[Dim | Unknown] | None) -> Shape | None:

@@ -8,11 +8,8 @@ from collections.abc import Callable
 from rillet.formats.common.tf_dialect.operators import indexing
 from rillet.formats.common.tf_dialect.registry import importer
 from rillet.formats.common.tf_dialect.values import Variable
-from rillet.graph import DType
-from rillet.graph.facts import I32
-from rillet.ops import Wire, constant
-from rillet.ops.functions import shape_of
-from rillet.ops.reductions import Combiner
+from rillet.graph import I32, DType
+from rillet.ops import Combiner, Wire, constant, shape_of
 
 
 @importer("ReadVariableOp")

@@ -2,19 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from functools import partial
-
 from rillet.formats.common.refusals import malformed
 from rillet.formats.common.tf_dialect.operators import ordering
 from rillet.formats.common.tf_dialect.operators.normalization import fake_quantize_fixed, local_response
-from rillet.formats.common.tf_dialect.values import Value
 from rillet.formats.tflite.quantized import Stored
-from rillet.formats.tflite.registry import Takes, alike, as_tensorflow, importer, namesakes
-from rillet.graph import DType
-from rillet.graph.facts import F64, I32
-from rillet.ops import Wire, from_sizes
-from rillet.ops.functions import maximum, measure, pad, softmax, sqrt, where
+from rillet.formats.tflite.registry import Takes, alike, importer, namesakes, typed
+from rillet.graph import F64, I32, DType
+from rillet.ops import Wire, from_sizes, maximum, measure, pad, softmax, sqrt, where
 from rillet.ops.layers import activations
 from rillet.ops.layers.pointwise import clip
 
@@ -37,9 +31,17 @@ alike("REDUCE_ALL", "All", keep_dims=False)
 alike("REDUCE_MAX", "Max", Takes.EITHER, keep_dims=False)
 alike("REDUCE_MIN", "Min", Takes.EITHER, keep_dims=False)
 alike("TOPK_V2", "TopKV2", Takes.EITHER)
+typed("CAST", "Cast", "DstT")
+typed("BITCAST", "Bitcast", "type")
+typed("ARG_MAX", "ArgMax", "output_type")
+typed("ARG_MIN", "ArgMin", "output_type")
+typed("RANDOM_UNIFORM", "RandomUniform", "dtype", Takes.REALS, seed=0, seed2=0)
+typed("RANDOM_STANDARD_NORMAL", "RandomStandardNormal", "dtype", Takes.REALS, seed=0, seed2=0)
 importer("HARD_SWISH")(activations.hard_swish)
 importer("RELU_N1_TO_1")(lambda x: clip(x, -1, 1))
 importer("RELU_0_TO_1")(lambda x: clip(x, 0, 1))
+importer("PRELU")(lambda x, slope: where(x < 0, x * slope, x))
+importer("L2_NORMALIZATION")(lambda x: x / maximum(sqrt((x * x).sum(-1, keepdims=True)), _LEAST_NORM))
 
 
 @importer("QUANTIZE", takes=Takes.STORED)
@@ -60,26 +62,11 @@ def densified(x: Wire) -> Wire:
     return x
 
 
-@importer("CAST", takes=Takes.STEPS)
-def cast(x: Value, *, dtype: DType) -> Sequence[Value]:
-    return as_tensorflow("Cast", x, DstT=dtype)
-
-
-@importer("BITCAST", takes=Takes.STEPS)
-def bitcast(x: Wire, *, dtype: DType) -> Sequence[Value]:
-    return as_tensorflow("Bitcast", x, type=dtype)
-
-
 @importer("FAKE_QUANT")
 def fake_quantize(x: Wire, *, min: float = 0.0, max: float = 0.0, num_bits: int = 0) -> Wire:
     if not 2 <= num_bits <= 16:
         raise malformed(f"it rounds to {num_bits} bits")
     return fake_quantize_fixed(x, min=min, max=max, num_bits=num_bits)
-
-
-@importer("PRELU")
-def parametric_relu(x: Wire, slope: Wire) -> Wire:
-    return where(x < 0, x * slope, x)
 
 
 @importer("GELU")
@@ -92,30 +79,9 @@ def normalised(x: Wire, *, beta: float = 0.0) -> Wire:
     return softmax(x if beta == 1 else x * beta, -1)
 
 
-@importer("L2_NORMALIZATION")
-def unit_vectors(x: Wire) -> Wire:
-    return x / maximum(sqrt((x * x).sum(-1, keepdims=True)), _LEAST_NORM)
-
-
 @importer("LOCAL_RESPONSE_NORMALIZATION")
 def response(x: Wire, *, radius: int = 0, bias: float = 0.0, alpha: float = 0.0, beta: float = 0.0) -> Wire:
     return local_response(x, depth_radius=radius, bias=bias, alpha=alpha, beta=beta)
-
-
-def _position_of(operator: str, x: Wire, axis: Wire, *, dtype: DType) -> Sequence[Value]:
-    return as_tensorflow(operator, x, axis, output_type=dtype)
-
-
-importer("ARG_MAX", takes=Takes.STEPS)(partial(_position_of, "ArgMax"))
-importer("ARG_MIN", takes=Takes.STEPS)(partial(_position_of, "ArgMin"))
-
-
-def _random(operator: str, shape: Wire, *, dtype: DType, seed: int = 0, seed2: int = 0) -> Sequence[Value]:
-    return as_tensorflow(operator, shape, dtype=dtype, seed=seed, seed2=seed2)
-
-
-importer("RANDOM_UNIFORM")(partial(_random, "RandomUniform"))
-importer("RANDOM_STANDARD_NORMAL")(partial(_random, "RandomStandardNormal"))
 
 
 def _padded(x: Wire, most: Wire) -> Wire:

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
 
+from rillet.formats.common.importers import AttributeGroup
 from rillet.formats.common.operands import fixed
 from rillet.formats.common.refusals import require_rank
 from rillet.formats.common.tf_dialect.operators import convolution, images, indexing
@@ -12,42 +14,42 @@ from rillet.formats.common.tf_dialect.operators.convolution import Geometry
 from rillet.formats.tflite.contents import Operation, Quantization
 from rillet.formats.tflite.quantized import Stored, biased, layer_operands
 from rillet.formats.tflite.registry import Takes, alike, importer
-from rillet.graph import DType, scope
-from rillet.graph.facts import F32, is_float
-from rillet.ops import Wire, constant
-from rillet.ops.functions import contract, matmul, sqrt, where
+from rillet.graph import F32, DType, is_float, scope
+from rillet.ops import Wire, constant, contract, matmul, sqrt, where
 from rillet.ops.layers.quantization import dequantize
 
 _WHOLE_IMAGE = (1, 2, 3)
 
 
-def _geometry(padding: str, strides: Sequence[int], dilations: Sequence[int] = ()) -> Geometry:
-    return Geometry(padding=padding, strides=(1, *strides, 1), dilations=(1, *dilations, 1) if dilations else ())
+@dataclass(frozen=True, kw_only=True)
+class _Window(AttributeGroup):
+    """The options of convolutions and pools. Each operator's schema has only some of them."""
+
+    padding: str = "SAME"
+    stride_d: int = 0
+    stride_h: int = 0
+    stride_w: int = 0
+    dilation_d_factor: int = 1
+    dilation_h_factor: int = 1
+    dilation_w_factor: int = 1
+
+    def geometry(self, rank: int = 2) -> Geometry:
+        strides = self.stride_d, self.stride_h, self.stride_w
+        dilations = self.dilation_d_factor, self.dilation_h_factor, self.dilation_w_factor
+        return Geometry(padding=self.padding, strides=(1, *strides[-rank:], 1), dilations=(1, *dilations[-rank:], 1))
 
 
 def _is_per_channel(weights: Stored) -> bool:
     return weights.quantization is not None and weights.quantization.scale.size > 1
 
 
-def _convolution(
-    is_depthwise: bool,
-    x: Stored,
-    weights: Stored,
-    bias: Stored | None = None,
-    *,
-    padding: str = "SAME",
-    stride_h: int = 0,
-    stride_w: int = 0,
-    dilation_h_factor: int = 1,
-    dilation_w_factor: int = 1,
-) -> Wire:
+def _convolution(is_depthwise: bool, x: Stored, weights: Stored, bias: Stored | None, *, window: _Window) -> Wire:
     """Depthwise filters are `[1, *taps, outputs]`: a group for each channel."""
     require_rank(x.wire, 4, "the images")
     fixed(x.wire.shape[3:], "its number of channels")
     pixels, filters = layer_operands(x, weights, _WHOLE_IMAGE, asymmetric=is_depthwise or _is_per_channel(weights))
-    geometry = _geometry(padding, (stride_h, stride_w), (dilation_h_factor, dilation_w_factor))
     filters = filters.transpose([1, 2, 0, 3] if is_depthwise else [1, 2, 3, 0])
-    return biased(convolution.convolution(pixels, filters, geometry=geometry), bias, x, weights)
+    return biased(convolution.convolution(pixels, filters, geometry=window.geometry()), bias, x, weights)
 
 
 importer("CONV_2D", takes=Takes.STORED)(partial(_convolution, False))
@@ -55,37 +57,16 @@ importer("DEPTHWISE_CONV_2D", takes=Takes.STORED)(partial(_convolution, True))
 
 
 @importer("TRANSPOSE_CONV", takes=Takes.STORED)
-def transposed_convolution(
-    shape: Stored,
-    weights: Stored,
-    x: Stored,
-    bias: Stored | None = None,
-    *,
-    padding: str = "SAME",
-    stride_h: int = 0,
-    stride_w: int = 0,
-) -> Wire:
+def transposed_convolution(shape: Stored, weights: Stored, x: Stored, bias: Stored | None, *, window: _Window) -> Wire:
     pixels, filters = layer_operands(x, weights, _WHOLE_IMAGE, asymmetric=True)
-    geometry = _geometry(padding, (stride_h, stride_w))
+    geometry = window.geometry()
     y = convolution.transposed_convolution(shape.wire, filters.transpose([1, 2, 0, 3]), pixels, geometry=geometry)
     return biased(y, bias, x, weights)
 
 
-def _volumetric(
-    layer: Callable[..., Wire],
-    count: int,
-    *inputs: Wire | None,
-    padding: str = "SAME",
-    stride_d: int = 0,
-    stride_h: int = 0,
-    stride_w: int = 0,
-    dilation_d_factor: int = 1,
-    dilation_h_factor: int = 1,
-    dilation_w_factor: int = 1,
-) -> Wire:
+def _volumetric(layer: Callable[..., Wire], count: int, *inputs: Wire | None, window: _Window) -> Wire:
     """These keep TensorFlow's `count` inputs and its layout of filters. A bias may follow."""
-    dilations = dilation_d_factor, dilation_h_factor, dilation_w_factor
-    y = layer(*inputs[:count], geometry=_geometry(padding, (stride_d, stride_h, stride_w), dilations))
+    y = layer(*inputs[:count], geometry=window.geometry(3))
     return sum(filter(None, inputs[count:]), y)
 
 
@@ -157,16 +138,9 @@ def _varies_only_along(quantization: Quantization, axis: int) -> bool:
 
 
 def _pool(
-    layer: Callable[..., Wire],
-    x: Wire,
-    *,
-    padding: str = "SAME",
-    stride_h: int = 0,
-    stride_w: int = 0,
-    filter_height: int = 0,
-    filter_width: int = 0,
+    layer: Callable[..., Wire], x: Wire, *, window: _Window, filter_height: int = 0, filter_width: int = 0
 ) -> Wire:
-    return layer(x, ksize=(1, filter_height, filter_width, 1), geometry=_geometry(padding, (stride_h, stride_w)))
+    return layer(x, ksize=(1, filter_height, filter_width, 1), geometry=window.geometry())
 
 
 def _mean_pool(x: Wire, *, ksize: Sequence[int], geometry: Geometry) -> Wire:

@@ -14,8 +14,7 @@ from rillet.formats.common.tf_dialect.operators.indexing import box, scalar_of, 
 from rillet.formats.common.tf_dialect.values import TensorList
 from rillet.formats.tflite.contents import Operation, Subgraph, on_one_scale
 from rillet.formats.tflite.registry import Takes, importer
-from rillet.ops import Wire
-from rillet.ops.functions import concatenate
+from rillet.ops import Wire, concatenate
 
 
 def with_lists(body: Subgraph) -> tuple[Subgraph, set[int]]:

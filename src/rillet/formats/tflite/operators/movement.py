@@ -5,15 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import partial
 
-from rillet.formats.common.operands import scalar, sizes
-from rillet.formats.common.tf_dialect.operators.indexing import reduce_segments, scattered
+from rillet.formats.common.operands import scalar
+from rillet.formats.common.tf_dialect.operators.indexing import Masks, reduce_segments, to_dense
 from rillet.formats.common.tf_dialect.values import Value, as_index
 from rillet.formats.tflite.contents import Operation
-from rillet.formats.tflite.registry import Takes, alike, as_tensorflow, importer, namesakes
-from rillet.graph import DType, scope
-from rillet.graph.facts import I32, is_float
-from rillet.ops import Wire, constant
-from rillet.ops.functions import arange, concatenate, put_along_axis
+from rillet.formats.tflite.registry import Takes, alike, as_tensorflow, importer, namesakes, typed
+from rillet.graph import I32, is_float, scope
+from rillet.ops import Wire, arange, concatenate, constant, put_along_axis
 from rillet.ops.layers.pointwise import clip
 
 namesakes("TRANSPOSE EXPAND_DIMS SLICE TILE BROADCAST_TO REVERSE_V2 GATHER_ND SELECT SELECT_V2 FILL", Takes.EITHER)
@@ -28,11 +26,7 @@ namesakes("REVERSE_SEQUENCE", Takes.EITHER, seq_dim=0, batch_dim=0)
 namesakes("DEPTH_TO_SPACE SPACE_TO_DEPTH", Takes.EITHER, block_size=0)
 alike("BATCH_TO_SPACE_ND", "BatchToSpaceND", Takes.EITHER)
 alike("SPACE_TO_BATCH_ND", "SpaceToBatchND")
-
-
-@importer("SHAPE", takes=Takes.STEPS)
-def shape(x: Value, *, dtype: DType) -> Sequence[Value]:
-    return as_tensorflow("Shape", x, out_type=dtype)
+typed("SHAPE", "Shape", "out_type")
 
 
 @importer("RESHAPE", takes=Takes.EITHER)
@@ -61,28 +55,10 @@ def split(x: Value, lengths: Wire, axis: Wire, *, num_splits: int = 0) -> Sequen
 
 @importer("STRIDED_SLICE", takes=Takes.EITHER)
 def strided_slice(
-    x: Value,
-    begin: Wire,
-    end: Wire,
-    strides: Wire,
-    *,
-    begin_mask: int = 0,
-    end_mask: int = 0,
-    ellipsis_mask: int = 0,
-    new_axis_mask: int = 0,
-    shrink_axis_mask: int = 0,
-    offset: bool = False,
+    x: Value, begin: Wire, end: Wire, strides: Wire, *, masks: Masks, offset: bool = False
 ) -> Sequence[Value]:
     """With `offset`, the ends count from the starts."""
-    return as_tensorflow(
-        "StridedSlice",
-        *(x, begin, begin + end if offset else end, strides),
-        begin_mask=begin_mask,
-        end_mask=end_mask,
-        ellipsis_mask=ellipsis_mask,
-        new_axis_mask=new_axis_mask,
-        shrink_axis_mask=shrink_axis_mask,
-    )
+    return as_tensorflow("StridedSlice", x, begin, begin + end if offset else end, strides, **vars(masks))
 
 
 @importer("PAD", "PADV2", takes=Takes.EITHER)
@@ -99,9 +75,7 @@ def unique(x: Wire, *, operation: Operation) -> Sequence[Value]:
 
 @importer("SPARSE_TO_DENSE")
 def sparse_to_dense(indices: Wire, shape: Wire, values: Wire, default: Wire) -> Wire:
-    places = indices if indices.rank == 2 else indices.reshape((-1, 1))
-    dense = scalar(default).broadcast_to(sizes(shape, "its shape"))
-    return scattered(dense, places, values.broadcast_to(places.shape[:1]), None)
+    return to_dense(indices, shape, values, scalar(default))
 
 
 @importer("SEGMENT_SUM")

@@ -15,10 +15,8 @@ from rillet.formats.tflite.contents import Operation, Quantization
 from rillet.formats.tflite.quantized import Stored, biased, is_hybrid, layer_operands, weights_for
 from rillet.formats.tflite.registry import Takes, importer
 from rillet.formats.tflite.translation import activation
-from rillet.graph.facts import F32
-from rillet.ops import Wire
-from rillet.ops.bodies import scan
-from rillet.ops.functions import concatenate, matmul, sigmoid, sqrt, where
+from rillet.graph import F32
+from rillet.ops import Wire, concatenate, matmul, scan, sigmoid, sqrt, where
 from rillet.ops.layers.pointwise import clip
 
 Inputs: TypeAlias = Sequence[Stored | None]

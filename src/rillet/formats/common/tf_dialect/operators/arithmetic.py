@@ -5,25 +5,22 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable
-from functools import reduce
+from functools import partial, reduce
 
 from rillet.formats.common.operators.pointwise import UNARY, is_infinite, modulo, rounded_once
 from rillet.formats.common.refusals import unsupported
 from rillet.formats.common.tf_dialect.registry import ALL, FIRST, importer
 from rillet.formats.common.tf_dialect.values import Complex, describe
 from rillet.formats.common.widening import file_cast
-from rillet.graph import DType, scope
-from rillet.graph.facts import F32, is_float
-from rillet.ops import Wire
+from rillet.graph import F32, DType, is_float, scope
+from rillet.ops import Wire, full, sqrt, where
 from rillet.ops import functions as f
-from rillet.ops.functions import full, sqrt, where
 from rillet.ops.layers import activations, trigonometry
-from rillet.ops.layers.bits import reinterpreted
-from rillet.ops.layers.pointwise import arctan, clip, is_nan, log1p, softplus, widened
+from rillet.ops.layers.pointwise import arctan, clip, is_nan, log1p, reinterpreted, softplus, widened
 
 
-def unary(names: str, function: Callable[[Wire], Wire]) -> None:
-    @importer(*names.split())
+def unary(names: str, function: Callable[[Wire], Wire], linear: slice | None = None) -> None:
+    @importer(*names.split(), linear=linear)
     def apply(x: Wire) -> Wire:
         return function(x)
 
@@ -52,6 +49,7 @@ def complementary_erf(x: Wire) -> Wire:
 
 for name, function in UNARY.items():
     unary(name, function)
+unary("Neg", operator.neg, FIRST)
 unary("LogicalNot Invert", operator.invert)
 unary("Round Rint", lambda x: f.rint(x) if is_float(x.dtype) else x)
 unary("Sign", lambda x: where(x > 0, 1, x if x.dtype.kind == "u" else where(x < 0, -1, x)))
@@ -100,11 +98,6 @@ binary("LeftShift", lambda x, n: x << clip(n, 0, 8 * x.dtype.itemsize - 1))
 binary("RightShift", lambda x, n: x >> clip(n, 0, 8 * x.dtype.itemsize - 1))
 
 
-@importer("Neg", linear=FIRST)
-def negative(x: Wire) -> Wire:
-    return -x
-
-
 @importer("AddN", "AccumulateNV2", linear=ALL)
 def total(*terms: Wire, shape: object = None) -> Wire:
     return reduce(Wire.__add__, terms)
@@ -146,29 +139,19 @@ def from_parts(real: Wire, imaginary: Wire) -> Complex:
     return Complex(real.broadcast_to(shape), imaginary.broadcast_to(shape))
 
 
-@importer("Real")
-def real_part(x: Complex) -> Wire:
-    return x.real
+def _of_complex(function: Callable[[Wire, Wire], Wire | Complex], x: Complex) -> Wire | Complex:
+    return function(x.real, x.imaginary)
 
 
-@importer("Imag")
-def imaginary_part(x: Complex) -> Wire:
-    return x.imaginary
-
-
-@importer("Conj")
-def conjugate(x: Complex) -> Complex:
-    return Complex(x.real, -x.imaginary)
+importer("Real")(partial(_of_complex, lambda real, imaginary: real))
+importer("Imag")(partial(_of_complex, lambda real, imaginary: imaginary))
+importer("Conj")(partial(_of_complex, lambda real, imaginary: Complex(real, -imaginary)))
+importer("Angle")(partial(_of_complex, lambda real, imaginary: trigonometry.arctan2(imaginary, real)))
 
 
 @importer("ComplexAbs")
 def magnitude(x: Complex) -> Wire:
     return sqrt(x.real * x.real + x.imaginary * x.imaginary)
-
-
-@importer("Angle")
-def phase(x: Complex) -> Wire:
-    return trigonometry.arctan2(x.imaginary, x.real)
 
 
 @importer("Cast")

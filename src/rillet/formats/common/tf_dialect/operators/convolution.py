@@ -17,8 +17,7 @@ from rillet.formats.common.tf_dialect.operators.shapes import (
 )
 from rillet.formats.common.tf_dialect.registry import importer
 from rillet.graph import Dim, dims, scope
-from rillet.ops import Wire
-from rillet.ops.functions import convolve
+from rillet.ops import Wire, convolve
 from rillet.ops.layers.windowed import Sliding, average_pool, convolve_transposed, patches, pool
 
 

@@ -12,10 +12,8 @@ from rillet.formats.common.refusals import choose, malformed, require_rank
 from rillet.formats.common.tf_dialect.operators.convolution import channels_first
 from rillet.formats.common.tf_dialect.registry import importer
 from rillet.formats.common.tf_dialect.values import as_index
-from rillet.graph import Dim, dims
-from rillet.graph.facts import F32, F64, I64
-from rillet.ops import Wire, from_sizes
-from rillet.ops.functions import arange, floor, full, rint, where
+from rillet.graph import F32, F64, I64, Dim, dims
+from rillet.ops import Wire, arange, floor, from_sizes, full, rint, where
 from rillet.ops.layers.pointwise import clip
 from rillet.ops.layers.resampling import cubic, repeat, sample
 

@@ -9,7 +9,6 @@ import numpy as np
 
 from rillet.formats.common.importers import AttributeGroup
 from rillet.formats.common.operands import (
-    fixed,
     integer,
     integers,
     measured,
@@ -21,13 +20,12 @@ from rillet.formats.common.operands import (
 from rillet.formats.common.operators import indexing as common
 from rillet.formats.common.refusals import choose, malformed, unsupported
 from rillet.formats.common.size_tracing import Unknown, trace_sizes
+from rillet.formats.common.tf_dialect.operators.arithmetic import unary
 from rillet.formats.common.tf_dialect.registry import FIRST, importer
 from rillet.formats.common.tf_dialect.values import as_index
-from rillet.graph import Dim, DType, dims, scope
-from rillet.graph.facts import I32, is_float
-from rillet.ops import Elementwise, Wire
+from rillet.graph import I32, Dim, DType, dims, is_float, scope
+from rillet.ops import Elementwise, Wire, arange, concatenate, full, maximum, measure, pad, put_along_axis, where
 from rillet.ops.elementwise import ADD
-from rillet.ops.functions import arange, concatenate, full, maximum, measure, pad, put_along_axis, where
 from rillet.ops.layers import indexing
 from rillet.ops.reductions import Combiner, identity_of
 
@@ -131,8 +129,7 @@ def gather_nd(x: Wire, indices: Wire, *, bad_indices_policy: str = "") -> Wire:
 
 def scattered(x: Wire, indices: Wire, updates: Wire, combine: Combiner | None) -> Wire:
     indices = indices.unsqueeze(1) if indices.rank == 1 and x.rank == updates.rank else indices
-    depth = fixed(indices.shape[-1:], "how many axes it indexes")
-    return indexing.scatter_nd(x, as_index(indices).reshape((*indices.shape[:-1], *depth)), updates, combine)
+    return indexing.scatter_nd(x, common.fixed_coordinates(as_index(indices)), updates, combine)
 
 
 @importer("ScatterNd")
@@ -165,6 +162,7 @@ def reduce_segments(combiner: Combiner, x: Wire, segments: Wire, count: Wire) ->
     return indexing.scatter_nd(full((rows + 1, *x.shape[segments.rank :]), start, x.dtype), places, x, combiner)[:rows]
 
 
+unary("Where", lambda x: common.nonzero(x).transpose([1, 0]))
 importer("UnsortedSegmentSum")(partial(reduce_segments, "add"))
 
 
@@ -195,11 +193,6 @@ def stitch(*inputs: Wire) -> Wire:
 def difference(x: Wire, removed: Wire, *, out_idx: DType = I32) -> list[Wire]:
     kept = indexing.flat_nonzero(~x[:, None].equal(removed).max(1))
     return [x.take(kept, 0), kept.astype(out_idx)]
-
-
-@importer("Where")
-def positions_of(x: Wire) -> Wire:
-    return common.nonzero(x).transpose([1, 0])
 
 
 @importer("OneHot")

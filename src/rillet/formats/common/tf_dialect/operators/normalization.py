@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from rillet.formats.common.tf_dialect.registry import importer
-from rillet.graph.facts import F32
-from rillet.ops import Wire, constant
-from rillet.ops.functions import floor, pad, where
+from rillet.graph import F32
+from rillet.ops import Wire, constant, floor, pad, where
 from rillet.ops.layers.pointwise import clip, widened
 
 

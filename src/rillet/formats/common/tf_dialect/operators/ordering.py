@@ -4,25 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from rillet.formats.common.operators import ordering, suppression
+from rillet.formats.common.operators import indexing, suppression
 from rillet.formats.common.refusals import require_rank, unsupported
 from rillet.formats.common.tf_dialect.registry import importer
-from rillet.graph import DType
-from rillet.graph.facts import F32, I32, I64
-from rillet.ops import Wire, constant, from_sizes
-from rillet.ops.functions import measure, pad
+from rillet.graph import F32, I32, I64, DType
+from rillet.ops import Wire, constant, from_sizes, measure, pad
 
 
 @importer("TopKV2", outputs="values indices")
 def top_k(x: Wire, count: Wire, *, sorted: bool = True, index_type: DType = I32, is_stable: bool = True) -> list[Wire]:
-    values, positions = ordering.top_k(x, count)
+    values, positions = indexing.top_k(x, count)
     return [values, positions.astype(index_type)]
 
 
 @importer("Unique", "UniqueWithCounts", outputs="y idx count")
 def unique(x: Wire, *, out_idx: DType = I32) -> list[Wire]:
     require_rank(x, 1, "the input")
-    values, _, groups, counts = ordering.unique(x, sorted=0)
+    values, _, groups, counts = indexing.unique(x, sorted=0)
     return [values, groups.astype(out_idx), counts.astype(out_idx)]
 
 

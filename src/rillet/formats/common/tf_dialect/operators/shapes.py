@@ -3,20 +3,19 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 from rillet.formats.common.operands import integer, integers, scalar, size, sizes
 from rillet.formats.common.operators import shapes
-from rillet.formats.common.ranges import progression
+from rillet.formats.common.operators.shapes import progression
 from rillet.formats.common.refusals import choose, unsupported
+from rillet.formats.common.tf_dialect.operators.arithmetic import binary, unary
 from rillet.formats.common.tf_dialect.registry import ALL, FIRST, importer
 from rillet.formats.common.tf_dialect.values import Complex, Value, stored
-from rillet.graph import Array, Dim, DType, Shape, dims, scope
-from rillet.graph.facts import I32, is_float
-from rillet.ops import Wire, constant, from_sizes
-from rillet.ops.functions import arange, concatenate, full, pad, shape_of, stack
+from rillet.graph import I32, Array, Dim, DType, Shape, dims, is_float, scope
+from rillet.ops import Wire, arange, broadcast_shape, concatenate, constant, from_sizes, full, pad, shape_of, stack
 from rillet.ops.layers.noise import normal, uniform
-from rillet.ops.views import broadcast_shape
 
 
 @importer("Const", "HostConst")
@@ -27,16 +26,6 @@ def literal(*, value: Array) -> Value:
 @importer("Fill", linear=slice(1, 2))
 def fill(shape: Wire, value: Wire) -> Wire:
     return scalar(value).broadcast_to(sizes(shape, "its shape"))
-
-
-@importer("ZerosLike", linear=FIRST)
-def zeros_like(x: Wire) -> Wire:
-    return full(x.shape, 0, x.dtype)
-
-
-@importer("OnesLike")
-def ones_like(x: Wire) -> Wire:
-    return full(x.shape, 1, x.dtype)
 
 
 @importer("Range")
@@ -50,21 +39,15 @@ def evenly_spaced(start: Wire, stop: Wire, count: Wire) -> Wire:
     return start + arange(steps).astype(start.dtype) * ((stop - start) / scope.larger(steps - 1, 1))
 
 
-def _random_shape(shape: Wire, dtype: DType) -> Shape:
+def _random(draw: Callable[[Shape, DType], Wire], shape: Wire, *, dtype: DType, seed: int = 0, seed2: int = 0) -> Wire:
     """Seeds are not followed: each run draws anew."""
     if not is_float(dtype):
         raise unsupported(f"random {dtype} numbers are not supported")
-    return tuple(sizes(shape, "its shape"))
+    return draw(tuple(sizes(shape, "its shape")), dtype)
 
 
-@importer("RandomUniform")
-def random_uniform(shape: Wire, *, dtype: DType, seed: int = 0, seed2: int = 0) -> Wire:
-    return uniform(_random_shape(shape, dtype), dtype)
-
-
-@importer("RandomStandardNormal")
-def random_normal(shape: Wire, *, dtype: DType, seed: int = 0, seed2: int = 0) -> Wire:
-    return normal(_random_shape(shape, dtype), dtype)
+importer("RandomUniform")(partial(_random, uniform))
+importer("RandomStandardNormal")(partial(_random, normal))
 
 
 def _real(x: Wire | Complex) -> Wire:
@@ -97,14 +80,13 @@ def common_shape(a: Wire, b: Wire) -> Wire:
     return from_sizes(broadcast_shape([(1,) * (max(map(len, both)) - len(x)) + x for x in both]), a.dtype)
 
 
-@importer("Reshape", linear=FIRST)
-def reshape(x: Wire, shape: Wire) -> Wire:
-    return shapes.reshape(x, shape, allowzero=1)
-
-
-@importer("ExpandDims", linear=FIRST)
-def expand_dims(x: Wire, axis: Wire) -> Wire:
-    return x.unsqueeze(integer(axis, "its axis"))
+unary("ZerosLike", lambda x: full(x.shape, 0, x.dtype), FIRST)
+unary("OnesLike", lambda x: full(x.shape, 1, x.dtype))
+binary("Reshape", partial(shapes.reshape, allowzero=1), FIRST)
+binary("ExpandDims", lambda x, axis: x.unsqueeze(integer(axis, "its axis")), FIRST)
+binary("Transpose", lambda x, order: x.transpose(integers(order, "its order of axes")), FIRST)
+binary("BroadcastTo", lambda x, shape: x.broadcast_to(sizes(shape, "its shape")), FIRST)
+binary("Tile", shapes.tile, FIRST)
 
 
 @importer("Squeeze", linear=FIRST)
@@ -112,25 +94,10 @@ def squeeze(x: Wire, *, squeeze_dims: Sequence[int] = ()) -> Wire:
     return shapes.squeeze(x, None, axes=squeeze_dims)
 
 
-@importer("Transpose", linear=FIRST)
-def transpose(x: Wire, order: Wire) -> Wire:
-    return x.transpose(integers(order, "its order of axes"))
-
-
 @importer("InvertPermutation")
 def invert_permutation(order: Wire) -> Wire:
     listed = integers(order, "its permutation")
     return constant([listed.index(position) for position in range(len(listed))], order.dtype)
-
-
-@importer("BroadcastTo", linear=FIRST)
-def broadcast_to(x: Wire, shape: Wire) -> Wire:
-    return x.broadcast_to(sizes(shape, "its shape"))
-
-
-@importer("Tile", linear=FIRST)
-def tile(x: Wire, repeats: Wire) -> Wire:
-    return shapes.tile(x, repeats)
 
 
 @importer("ConcatV2", linear=slice(-1))

@@ -11,9 +11,8 @@ from rillet.formats.common.operators.fourier import fourier_transform
 from rillet.formats.common.refusals import malformed, require_rank
 from rillet.formats.common.tf_dialect.registry import importer
 from rillet.formats.common.tf_dialect.values import Complex
-from rillet.graph.facts import F32, F64
-from rillet.ops import Fourier, Wire, constant, emit
-from rillet.ops.functions import arange, floor, log, matmul, maximum, pad, sqrt, stack, where
+from rillet.graph import F32, F64
+from rillet.ops import Fourier, Wire, arange, constant, emit, floor, log, matmul, maximum, pad, sqrt, stack, where
 
 _QUIETEST = 1e-12  # energy of a mel band, so that its logarithm is finite
 

@@ -3,22 +3,20 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
 from rillet.formats.common.importers import AttributeGroup
 from rillet.formats.common.refusals import malformed, unsupported
 from rillet.formats.onnx.operators.activations import along_axis, from_axis_on
-from rillet.formats.onnx.operators.convolution import global_mean_pool, mean_pool
+from rillet.formats.onnx.operators.convolution import Pooling, global_mean_pool, mean_pool
 from rillet.formats.onnx.operators.products import general_product
 from rillet.formats.onnx.operators.quantized.standard import quantize_to_own_range, real, requantized
 from rillet.formats.onnx.operators.shapes import concat
 from rillet.formats.onnx.registry import importer
-from rillet.graph import dims, scope
-from rillet.graph.facts import F32
-from rillet.ops import Wire, constant
-from rillet.ops.functions import contract, matmul, pad, sigmoid, softmax, stack, where
+from rillet.graph import F32, dims, scope
+from rillet.ops import Wire, constant, contract, matmul, pad, sigmoid, softmax, stack, where
 from rillet.ops.layers.activations import leaky_relu
 from rillet.ops.layers.quantization import dequantize
 from rillet.ops.quantization import U8
@@ -48,18 +46,8 @@ importer("com.microsoft.QLinearMul")(partial(_binary, operator.mul))
 
 
 @importer("com.microsoft.QLinearWhere")
-def quantized_where(
-    condition: Wire,
-    a: Wire,
-    a_scale: Wire,
-    a_zero: Wire,
-    b: Wire,
-    b_scale: Wire,
-    b_zero: Wire,
-    y_scale: Wire,
-    y_zero: Wire,
-) -> Wire:
-    return _binary(partial(where, condition), a, a_scale, a_zero, b, b_scale, b_zero, y_scale, y_zero)
+def quantized_where(condition: Wire, *operands: Wire) -> Wire:
+    return _binary(partial(where, condition), *operands)
 
 
 @importer("com.microsoft.QLinearSigmoid")
@@ -115,16 +103,11 @@ def quantized_pool(
     y_scale: Wire,
     y_zero: Wire | None,
     *,
-    kernel_shape: Sequence[int],
-    auto_pad: str = "NOTSET",
-    ceil_mode: int = 0,
+    shared: Pooling,
     channels_last: int = 0,
     count_include_pad: int = 0,
-    pads: Sequence[int] = (),
-    strides: Sequence[int] = (),
 ) -> Wire:
-    pool = partial(mean_pool, kernel_shape=kernel_shape, auto_pad=auto_pad, pads=pads, strides=strides)
-    pool = partial(pool, ceil_mode=ceil_mode, count_include_pad=count_include_pad)
+    pool = partial(mean_pool, shared=shared, count_include_pad=count_include_pad)
     return _like(x, _pooled(pool, real(x, scale, zero), channels_last), y_scale, y_zero)
 
 

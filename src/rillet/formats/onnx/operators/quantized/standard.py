@@ -10,15 +10,12 @@ from rillet.formats.onnx.operators.conversion import converted, integer_limits
 from rillet.formats.onnx.operators.convolution import Convolution, convolution
 from rillet.formats.onnx.registry import importer
 from rillet.formats.onnx.tensors import element_type
-from rillet.graph import DType, dims, scope
-from rillet.graph.facts import F32, F64, is_float
-from rillet.ops import Wire
-from rillet.ops.functions import matmul, maximum, minimum, rint, where
+from rillet.graph import F32, F64, DType, dims, is_float, scope
+from rillet.ops import Wire, matmul, maximum, minimum, rint, where, working_dtype
 from rillet.ops.layers import quantization
 from rillet.ops.layers.pointwise import clip, widened
 from rillet.ops.layers.resampling import repeat
 from rillet.ops.quantization import BYTES, I8
-from rillet.ops.reductions import working_dtype
 
 _UNDER_A_BYTE = "int4", "uint4", "int2", "uint2"
 

@@ -7,9 +7,7 @@ from dataclasses import dataclass, replace
 
 from rillet.estimate.boxes import Box, boxes_read, grid, outermost_counts, reach
 from rillet.graph import Cost, Fact, Op, Reads, Scope
-from rillet.ops import Broadcast, Concat, Elementwise, Gather, Pad, Reshape, Scatter, Slice, ViewOp
-from rillet.ops.reductions import Reduction
-from rillet.ops.views import known
+from rillet.ops import Broadcast, Concat, Elementwise, Gather, Pad, Reduction, Reshape, Scatter, Slice, ViewOp, known
 
 
 @dataclass(frozen=True)
