@@ -129,7 +129,7 @@ SymbolLimits: TypeAlias = frozenset[tuple[str, int]]
 
 def symbol(name: str, *, signed: bool = False) -> Expr:
     """A size known only while running. It is never negative, unless `signed`."""
-    return _from_atom(Symbol(name, signed))
+    return from_atom(Symbol(name, signed))
 
 
 def atom_of(dim: Dim) -> Atom | None:
@@ -187,7 +187,7 @@ def ramp(dim: Dim) -> Dim:
     common = math.gcd(*(coefficient for _, coefficient in dim.terms))
     sign = 1 if dim.terms[0][1] > 0 else -1
     argument = Expr(tuple((monomial, coefficient * sign // common) for monomial, coefficient in dim.terms))
-    return _from_atom(Ramp(argument)) * common + (0 if sign > 0 else dim)
+    return from_atom(Ramp(argument)) * common + (0 if sign > 0 else dim)
 
 
 @lru_cache(maxsize=1 << 14)
@@ -195,7 +195,7 @@ def floor_divide(dividend: Dim, divisor: Dim) -> Dim:
     """A symbolic divisor must not be negative."""
     if isinstance(divisor, Expr):
         exact = divide_exactly(dividend, divisor)
-        return _from_atom(Floor(dividend, divisor)) if exact is None else exact
+        return from_atom(Floor(dividend, divisor)) if exact is None else exact
     if divisor < 0:
         return floor_divide(-dividend, -divisor)
     if isinstance(dividend, int) or divisor <= 1:
@@ -211,8 +211,8 @@ def floor_divide(dividend: Dim, divisor: Dim) -> Dim:
     for term in rest.terms:
         match term:
             case ((Floor(inner, int() as inner_divisor) as atom,), 1):
-                return whole + floor_divide(inner + (rest - _from_atom(atom)) * inner_divisor, inner_divisor * divisor)
-    return whole + _from_atom(Floor(rest, divisor))
+                return whole + floor_divide(inner + (rest - from_atom(atom)) * inner_divisor, inner_divisor * divisor)
+    return whole + from_atom(Floor(rest, divisor))
 
 
 def divide_exactly(dividend: Dim, divisor: Dim) -> Dim | None:
@@ -242,7 +242,7 @@ def substitute(dim: Dim, values: Mapping[str, Dim]) -> Dim:
     def atom_value(atom: Atom) -> Dim:
         match atom:
             case Symbol(name):
-                return values[name] if name in values else _from_atom(atom)
+                return values[name] if name in values else from_atom(atom)
             case Floor(dividend, divisor):
                 return floor_divide(substitute(dividend, values), substitute(divisor, values))
             case Ramp(argument):
@@ -289,7 +289,7 @@ def _bound_by_unwrapping(dim: Expr, limits: SymbolLimits | None) -> float:
     if any(monomial.count(atom) > 1 for monomial in terms):
         return -math.inf
     factor = _from_terms({tuple(a for a in monomial if a != atom): c for monomial, c in terms.items()})
-    rest, is_positive = dim - factor * _from_atom(atom), lower_bound(factor, limits) >= 0
+    rest, is_positive = dim - factor * from_atom(atom), lower_bound(factor, limits) >= 0
     match atom:
         case Ramp(argument):
             either = lower_bound(rest, limits), lower_bound(rest + factor * argument, limits)
@@ -355,7 +355,7 @@ def _from_terms(terms: Mapping[Monomial, int]) -> Dim:
     return Expr(tuple(sorted(kept, key=lambda term: (-len(term[0]), [atom.text for atom in term[0]]))))
 
 
-def _from_atom(atom: Atom) -> Expr:
+def from_atom(atom: Atom) -> Expr:
     return Expr((((atom,), 1),))
 
 
