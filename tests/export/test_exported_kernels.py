@@ -45,7 +45,7 @@ def check(build, seed, toolchain, folder, monkeypatch):
     bounds |= {name: max(run[name] for run in sketch.runs) for name in sketch.runs[0]}
     with monkeypatch.context() as patches:
         if sketch.chance(0.7):  # small kernels then take the paths of large ones
-            for module in (sketches.schedule, sketches.loops, sketches.draft):
+            for module in (sketches.choice, sketches.loops, sketches.draft):
                 patches.setattr(module, "CACHE_BUDGET", 256)
             patches.setattr(sketches.contractions, "_DEEPEST_BYTES", 200)
         try:

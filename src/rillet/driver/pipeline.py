@@ -29,7 +29,6 @@ from rillet.target.abi import Interface
 from rillet.transforms.declutter import declutter
 from rillet.transforms.expansion import expanded
 from rillet.transforms.pulse import pulse
-from rillet.transforms.pulse.scales import scales_after_windows
 
 
 @dataclass(frozen=True)
@@ -58,7 +57,7 @@ EXPAND = Pass("expanding operators", expanded)
 def streaming(symbol: str, size: int | None) -> list[Pass]:
     """From a whole clip to one pulse of it."""
     return [
-        Pass("pulsing", lambda graph: pulse(scales_after_windows(graph), symbol, size), has_patches=False),
+        Pass("pulsing", lambda graph: pulse(graph, symbol, size), has_patches=False),
         Pass("decluttering the stream", declutter),
     ]
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from rillet.graph import dims
-from rillet.graph.dims import Expr
+from rillet.graph.dims import Dim, Expr
 from rillet.graph.facts import Fact
 
 
@@ -42,7 +42,7 @@ def symbols_in(attribute: object) -> frozenset[str]:
     return attribute.symbols if isinstance(attribute, Expr) else frozenset()
 
 
-def substituted(attribute: Any, sizes: Mapping[str, int]) -> Any:
+def substituted(attribute: Any, sizes: Mapping[str, Dim]) -> Any:
     if isinstance(attribute, Fact):
         return Fact(attribute.dtype, substituted(attribute.shape, sizes))
     if isinstance(attribute, tuple):

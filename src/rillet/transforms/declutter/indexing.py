@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from rillet.graph import Array, Dim, Node, Shape, dims, readers_of, scope
+from rillet.graph import Array, Dim, Expr, Node, Shape, dims, readers_of, scope
 from rillet.graph.facts import BOOL, I64
 from rillet.ops import Elementwise, Gather, Reshape, Scatter, Slice, Window, Wire, emit, pointwise
 from rillet.ops import elementwise as mini
 from rillet.ops.functions import concatenate, full, pad
+from rillet.ops.positions import positions_in_scope
+from rillet.ops.positions.analysis import is_exact
+from rillet.ops.positions.regions import linear_in
 from rillet.ops.views import known, with_dim
 from rillet.transforms.declutter.axes import arrange
-from rillet.transforms.declutter.grids import Grid
 from rillet.transforms.declutter.table import rewrite
 
 _MOST_RUNS = 4
@@ -22,18 +25,21 @@ _LEAST_ELEMENTS_PER_RUN = 16  # under this, a copy kernel costs more than gather
 _COMBINERS = {"add": mini.ADD, "mul": mini.MUL, "max": mini.MAX, "min": mini.MIN}
 
 
+class _Grid(NamedTuple):
+    """The integers `start + sum(position[axis] * steps[axis])`. An axis of size 1 has step 0."""
+
+    start: Dim
+    steps: tuple[int, ...]
+
+
 @rewrite(Elementwise)
 def compare_ranges(node: Node[Elementwise]) -> Wire | None:
     """A padding mask made from the clip's own length, `arange(T) < T`, is the same everywhere."""
     if node.op.function not in (mini.LESS, mini.LESS_EQUAL) or node.inputs[0].dtype != I64:
         return None
-    left, right = map(Grid.of, node.inputs)
-    if not (left and right):
-        return None
-    (low, high), least = right.minus(left).bounds(node.output.shape), int(node.op.function == mini.LESS)
-    if (always := scope.proves(low, at_least=least)) or scope.proves(least - 1, at_least=high):
-        return full(node.output.shape, always, BOOL)
-    return None
+    positions = positions_in_scope()
+    always = positions.formula(node.output).tree if positions.is_positional(node.output) else None
+    return full(node.output.shape, always, BOOL) if isinstance(always, int) else None
 
 
 @rewrite(Gather)
@@ -167,13 +173,22 @@ def _positions(indices: Wire, axis: int, length: Dim) -> Array | None:
     return value.ravel() % length if -length <= value.min() and value.max() < length else None
 
 
-def _grid_in_range(indices: Wire, length: Dim) -> Grid | None:
+def _grid_in_range(indices: Wire, length: Dim) -> _Grid | None:
     """The indices counted from the front, if they are regular and sure to be in range."""
-    grid = Grid.of(indices)
-    if not grid:
+    positions = positions_in_scope()
+    if not positions.is_positional(indices):
         return None
-    low, high = grid.bounds(indices.shape)
+    formula = positions.formula(indices)
+    index, region = formula.tree, formula.region
+    if not (isinstance(index, int | Expr) and is_exact(index)):
+        return None
+    start, steps = index, []
+    for coordinate in formula.position:
+        if (line := linear_in(start, str(coordinate))) is None:
+            return None
+        steps.append(line[0])
+        start = line[1]
     for offset in (0, length):
-        if scope.proves(low + offset, at_least=0) and scope.proves(length, at_least=high + offset + 1):
-            return Grid(grid.start + offset, grid.steps)
+        if region.proves(index + offset) and region.proves(length - 1 - index - offset):
+            return _Grid(start + offset, tuple(steps))
     return None

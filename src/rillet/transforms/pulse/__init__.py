@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -13,18 +14,25 @@ from rillet.graph.graph import ancestry
 from rillet.graph.streaming import LENGTH, POSITION, Pulsing, State, Timeline
 from rillet.ops import Wire, placeholder
 from rillet.ops.functions import measure, where
+from rillet.ops.positions import Positions
+from rillet.transforms.declutter import declutter
 from rillet.transforms.pulse import edges, recurrences, reindexing
 from rillet.transforms.pulse.attention import blockwise, involves_grid
 from rillet.transforms.pulse.frames import FAR, Carried, HistoryAnalysis, Pulse, Running
 from rillet.transforms.pulse.framewise import framewise
 from rillet.transforms.pulse.growth import fails_when_long, slope
 from rillet.transforms.pulse.masks import OUTWEIGHED
+from rillet.transforms.pulse.positional import indexing
+from rillet.transforms.pulse.positional.formulas import by_formula
+from rillet.transforms.pulse.positional.measures import Rounding, with_measures_resolved
+from rillet.transforms.pulse.positional.rearranging import rearranged
 from rillet.transforms.pulse.pulser import RULES, Pulser, StreamValue
+from rillet.transforms.pulse.scales import scales_after_windows
 from rillet.transforms.pulse.tracks import Refusal, TimeInvariant, Track, earliest
 
 __all__ = ["FAMILIES", "pulse"]
 
-FAMILIES = edges, recurrences, reindexing
+FAMILIES = edges, indexing, recurrences, reindexing
 """Importing a family registers its rules."""
 
 _MOST_ELEMENTS = 1 << 31
@@ -33,6 +41,10 @@ _MOST_ELEMENTS = 1 << 31
 
 def pulse(graph: Graph, symbol: str, size: int | None = None) -> Graph:
     """With no `size`, the smallest legal one. The result is not decluttered."""
+    positions = Positions(rounding := Rounding())
+    if (resolved := with_measures_resolved(graph, positions)) is not graph:
+        graph = declutter(resolved)
+    graph = scales_after_windows(graph)
     _check_streamable(graph, symbol)
     smallest = _smallest_pulse(graph, symbol)
     if size is not None and (size < 1 or size % smallest):
@@ -40,11 +52,11 @@ def pulse(graph: Graph, symbol: str, size: int | None = None) -> Graph:
             f"cannot stream along {symbol} in pulses of {size}: every layer must get a whole number of frames. "
             f"Legal sizes are the multiples of {smallest}: {smallest}, {2 * smallest}, {3 * smallest} and so on."
         )
-    pulser = Pulser(symbol, size or smallest, graph.guards)
+    pulser = Pulser(symbol, size or smallest, graph.guards, positions)
     with graph.scope():
         outputs = _analyse(pulser, graph)
     with Scope(guard for guard in graph.guards if symbol not in guard.symbols):
-        return _build(pulser, graph, outputs)
+        return _build(pulser, graph, outputs, rounding)
 
 
 def _refused(name: str, symbol: str, cause: object, way_out: str = "") -> StreamError:
@@ -87,7 +99,7 @@ def _analyse(pulser: Pulser, graph: Graph) -> dict[str, Track]:
             try:
                 courses = [_entering(pulser, node.output)] if node.outputs[0] in graph.inputs else _follow(pulser, node)
             except Refusal as refusal:
-                courses = [refusal] * len(node.outputs)
+                courses = [_as_a_whole(pulser, wire) or refusal for wire in node.outputs]
         pulser.courses.update(zip(node.outputs, courses, strict=True))
         for course in courses:
             if isinstance(course, Refusal):
@@ -126,7 +138,16 @@ def _follow(pulser: Pulser, node: Node[Any]) -> list[StreamValue]:
     return [*found] if isinstance(found, Sequence) else [found]
 
 
-def _build(pulser: Pulser, graph: Graph, outputs: Mapping[str, Track]) -> Graph:
+def _as_a_whole(pulser: Pulser, wire: Wire) -> StreamValue | None:
+    """For a wire that does not stream node by node. If this fails too, the first refusal tells the user more."""
+    for rule in (by_formula, rearranged):
+        with suppress(Refusal):
+            if course := rule(pulser, wire):
+                return course
+    return None
+
+
+def _build(pulser: Pulser, graph: Graph, outputs: Mapping[str, Track], rounding: Rounding) -> Graph:
     symbol = pulser.symbol
     streamed = {name: track for name, wire in graph.fed.items() if isinstance(track := pulser[wire], Track)}
     fed = {
@@ -154,7 +175,7 @@ def _build(pulser: Pulser, graph: Graph, outputs: Mapping[str, Track]) -> Graph:
         [*fed.values(), *(state.input for state in carried)],
         results | {state.state.output_name: state.following for state in carried},
     )
-    guards = tuple(dict.fromkeys(pulser.guards))
+    guards = tuple(dict.fromkeys(pulser.guards + rounding.guards))
     checked = dict.fromkeys(Timeline(0, x.rate, max(-x.newest.start, 0), x.length) for x in pulser.checked)
     pulsing = Pulsing(symbol, pulser.size, _timelines(streamed), _timelines(outputs), guards, tuple(checked))
     return replace(closed, states=tuple(state.state for state in carried), pulsing=pulsing)

@@ -6,13 +6,13 @@ import bisect
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
-from typing import Any, TypeAlias
+from functools import cache, partial
+from typing import Any, NamedTuple, TypeAlias
 
 from rillet.graph import Fact, Node, dims
 from rillet.ops import Einsum, Reduce, Softmax, Wire
 from rillet.ops.reductions import identity_of
-from rillet.transforms.pulse.bounds import LARGEST_SCORE, UNDERFLOW, Bounds, bounds_of
+from rillet.transforms.pulse.bounds import LARGEST_SCORE, ONWARDS, PULSES, UNDERFLOW, bounds_of
 from rillet.transforms.pulse.frames import Pulse
 from rillet.transforms.pulse.framewise import WHOLE_CLIP, followed_axes, holds_indices, rebuilt, require_no_length
 from rillet.transforms.pulse.growth import steady
@@ -43,7 +43,16 @@ class _Demand:
         x = bounds_of(pulser, self.wire, {self.query: region[0], self.key: region[1]}, largest)
         if self.negligible is None:
             return x.is_always(0)
-        return x.is_always(-math.inf) or x.at(0).high < self.negligible(largest)
+        return x.is_always(-math.inf) or x.high < self.negligible(largest)
+
+
+class Diagonals(NamedTuple):
+    """The elements whose position on the `column` axis is from `low` to `high` past that on the `row` axis."""
+
+    row: int
+    column: int
+    low: float
+    high: float
 
 
 @dataclass(eq=False)
@@ -54,6 +63,8 @@ class Grid:
     first: int
     softmaxes: tuple[tuple[int, _Demand], ...]
     """Those that it is computed from, each with the axis of this wire that it ran along."""
+    known: tuple[Diagonals, ...] = ()
+    """Outside these, a block holds anything. A relative shift may wrap round there, for the mask to hide."""
 
 
 def involves_grid(pulser: Pulser, node: Node[Any]) -> bool:
@@ -99,7 +110,7 @@ def blockwise(pulser: Pulser, node: Node[Any]) -> Grid | Track:
 
         return pulse.once((node, *sorted(block.items())), build)
 
-    return Grid(compute, {axis: operands.ready(axis) for axis in axes}, operands.first, softmaxes)
+    return Grid(compute, {axis: operands.ready(axis) for axis in axes}, operands.first, softmaxes, operands.known)
 
 
 class _Operands:
@@ -116,6 +127,9 @@ class _Operands:
         self.first = max((course.first for course in self.courses), default=ALWAYS)
         grids = [(c, axes) for c, axes in zip(self.courses, self.followed, strict=True) if isinstance(c, Grid)]
         self.softmaxes = tuple((axes[axis], demand) for grid, axes in grids for axis, demand in grid.softmaxes)
+        self.known = tuple(
+            x._replace(row=axes[x.row], column=axes[x.column]) for grid, axes in grids for x in grid.known
+        )
 
     def ready(self, along_axis: int) -> int | None:
         return earliest(
@@ -151,8 +165,8 @@ def _vanishing(pulser: Pulser, scores: Wire, query: int, key: int) -> _Demand:
         if steady(scores.shape[query], pulser.symbol) != steady(scores.shape[key], pulser.symbol):
             return -math.inf
         rate = pulser.rate(scores.shape[query])
-        diagonal = (dict.fromkeys((query, key), Bounds(phase, phase, rate)) for phase in range(rate))
-        own = float(min(bounds_of(pulser, scores, positions, largest).at(0).low for positions in diagonal))
+        diagonal = (dict.fromkeys((query, key), PULSES * rate + phase) for phase in range(rate))
+        own = float(min(bounds_of(pulser, scores, positions, largest).low for positions in diagonal))
         return own - abs(own) * _ROUNDING + UNDERFLOW
 
     return _Demand(scores, query, key, negligible)
@@ -176,6 +190,10 @@ def _sum_over_keys(pulser: Pulser, node: Node[Any], followed: list[dict[int, int
     if any(axis != key for axis, _ in operands.softmaxes):
         raise Refusal(WHOLE_CLIP)
     band = _Band(pulser, [demand, *(demand for _, demand in operands.softmaxes)])
+    if not all(
+        band.lies_within(x if x.column == key else Diagonals(query, key, -x.high, -x.low)) for x in operands.known
+    ):
+        raise Refusal("its mask lets through scores that its relative shift takes from the far end of the clip")
     keys_ready = earliest([operands.ready(key), pulser.certain(weights.shape[own_axis[key]])])
     assert keys_ready is not None
     ready = earliest([operands.ready(query), band.queries_served(keys_ready)])
@@ -216,14 +234,18 @@ class _Band:
     def __init__(self, pulser: Pulser, demands: Sequence[_Demand]) -> None:
         self._pulser, self._demands = pulser, demands
         self._queries, self._keys = (pulser.rate(demands[0].wire.shape[a]) for a in (demands[0].query, demands[0].key))
-        self._key_ends = [self._end_of_sight(phase, of_query=True) for phase in range(self._queries)]
-        self._query_ends = [self._end_of_sight(phase, of_query=False) for phase in range(self._keys)]
+        self._key_ends, self._query_ends = self._ends_of_sight(of_query=True), self._ends_of_sight(of_query=False)
         self._regions = [
             self._region(phase, end, of_query=of_query)
             for of_query, ends in ((True, self._key_ends), (False, self._query_ends))
             for phase, end in enumerate(ends)
         ]
         self.unproved = [d for d in demands if not all(d.is_met(pulser, x, math.inf) for x in self._regions)]
+
+    def lies_within(self, diagonals: Diagonals) -> bool:
+        """Where queries are the rows, and have the rate of the keys."""
+        ahead, back = (max(end - 1 - i for i, end in enumerate(ends)) for ends in (self._key_ends, self._query_ends))
+        return diagonals.low <= -back and ahead <= diagonals.high
 
     def check(self, pulse: Pulse, queries: Span) -> None:
         """Have the pulse check the demands that large scores would break."""
@@ -239,26 +261,29 @@ class _Band:
     def _region(self, phase: int, end: int, *, of_query: bool) -> Region:
         """A query and the keys from `end` on, or a key and the queries from there on."""
         own_rate, other_rate = (self._queries, self._keys) if of_query else (self._keys, self._queries)
-        own, other = Bounds(phase, phase, own_rate), Bounds(end, math.inf, other_rate)
+        own, other = PULSES * own_rate + phase, PULSES * other_rate + end + ONWARDS
         return (own, other) if of_query else (other, own)
 
-    def _end_of_sight(self, phase: int, *, of_query: bool) -> int:
-        """Where the keys end that a query sees, or the queries that see a key."""
+    def _ends_of_sight(self, *, of_query: bool) -> list[int]:
+        """For each frame of a pulse, where the keys end that it sees, or the queries that see it."""
         own_rate, other_rate = (self._queries, self._keys) if of_query else (self._keys, self._queries)
 
-        def is_closed_from(end: int) -> bool:
+        def is_closed_from(phase: int, end: int) -> bool:
             region = self._region(phase, end, of_query=of_query)
             return all(demand.is_met(self._pulser, region, LARGEST_SCORE) for demand in self._demands)
 
-        level = phase * other_rate // own_rate + 1
-        found = _first_from(level, is_closed_from)
-        if found == math.inf:
-            raise Refusal(
-                f"each frame attends to all {'later' if of_query else 'earlier'} ones, as far as can be proved. "
-                f"Attention streams under a mask that follows from positions alone, within {_WIDEST_BAND} frames, "
-                "and that fills in minus infinity or adds -9000 or less"
-            )
-        return level if found == -math.inf else int(found)
+        ends: list[int] = []
+        for phase in range(own_rate):
+            level = phase * other_rate // own_rate + 1
+            found = _first_from(ends[-1] if ends else level, partial(is_closed_from, phase))
+            if found == math.inf:
+                raise Refusal(
+                    f"each frame attends to all {'later' if of_query else 'earlier'} ones, as far as can be proved. "
+                    f"Attention streams under a mask that follows from positions alone, within {_WIDEST_BAND} frames, "
+                    "and that fills in minus infinity or adds -9000 or less"
+                )
+            ends.append(level if found == -math.inf else int(found))
+        return ends
 
     def _key_end(self, query: int) -> int:
         pulses, phase = divmod(query, self._queries)

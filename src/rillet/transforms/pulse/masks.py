@@ -23,7 +23,7 @@ from rillet.transforms.pulse.framewise import followed_axes
 from rillet.transforms.pulse.pulser import Pulser
 from rillet.transforms.pulse.tracks import Span, TimeInvariant, Track
 
-Region: TypeAlias = tuple[Bounds, Bounds]
+Region: TypeAlias = tuple[Dim, Dim]
 """Positions of queries and of keys that the stream does not pair."""
 Roles: TypeAlias = Mapping[int, int]
 """For each time axis of a wire, 0 if it follows the queries and 1 if it follows the keys."""
@@ -93,7 +93,7 @@ class Unseen:
 
     def _known(self, wire: Wire, roles: Roles) -> list[Bounds]:
         places = ({axis: region[role] for axis, role in roles.items()} for region in self._regions)
-        return [bounds_of(self._pulser, wire, positions, math.inf).at(0) for positions in places]
+        return [bounds_of(self._pulser, wire, positions, math.inf) for positions in places]
 
     def _range(self, wire: Wire, roles: Roles) -> Callable[[], _Range]:
         """It can be worked out only when every block of the pulse has added to the peaks."""

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from rillet.graph import Dim, Guard, Node, dims, scope
 from rillet.ops import Wire
 from rillet.ops.functions import maximum
+from rillet.ops.positions import Positions
 from rillet.transforms.pulse.frames import Pulse
 from rillet.transforms.pulse.growth import least_excess, slope, steady
 from rillet.transforms.pulse.tracks import ALWAYS, Refusal, Span, TimeInvariant, Track, earliest
@@ -38,8 +39,8 @@ def streams(*op_types: type) -> Callable[[Rule], Rule]:
 
 
 class Pulser:
-    def __init__(self, symbol: str, size: int, guards: Iterable[Guard]) -> None:
-        self.symbol, self.size = symbol, size
+    def __init__(self, symbol: str, size: int, guards: Iterable[Guard], positions: Positions) -> None:
+        self.symbol, self.size, self.positions = symbol, size, positions
         self.courses: dict[Wire, StreamValue] = {}
         self.schedule: list[TimeInvariant | Track] = []
         """What each pulse computes once, in an order that can run."""
@@ -50,6 +51,8 @@ class Pulser:
         self._shortest = 0
         self.followed: dict[tuple[Node[Any], int], list[dict[int, int | None]]] = {}
         """What `followed_axes` has found, since proving a band asks for it many times."""
+        self.bounded: dict[Hashable, Any] = {}
+        """What `bounds_of` has found of masks, which layers share."""
         self._filled: dict[tuple[Track, str, int | None], Track] = {}
 
     def __getitem__(self, wire: Wire) -> TimeInvariant | Track | Grid:

@@ -1,0 +1,129 @@
+"""Sets of positions, and what holds throughout one."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+from rillet.graph import Dim, Shape, dims, inequalities, scope
+from rillet.graph.dims import Atom, Floor, Ramp, Symbol
+
+
+@dataclass(frozen=True)
+class Region:
+    """The values of some coordinates, and of the sizes, at which no condition is negative."""
+
+    conditions: frozenset[Dim] = frozenset()
+    extents: tuple[tuple[str, Dim], ...] = ()
+    """Each coordinate's symbol, with a size that its magnitude stays under."""
+
+    @classmethod
+    def of(cls, shape: Shape) -> tuple[Region, Shape]:
+        """All of a tensor, and the position in it: a coordinate for each axis but those of size 1."""
+        region, position = cls(), []
+        for size in shape:
+            region, coordinate = region.with_axis(size)
+            position.append(coordinate)
+        return region, tuple(position)
+
+    def with_axis(self, size: Dim) -> tuple[Region, Dim]:
+        """With one more coordinate, from 0 up to `size`."""
+        if size == 1:
+            return self, 0
+        coordinate = dims.symbol(name := f"#p{len(self.extents)}")
+        return Region(self.conditions | {size - 1 - coordinate}, (*self.extents, (name, size))), coordinate
+
+    def where(self, *conditions: Dim) -> Region:
+        return replace(self, conditions=self.conditions.union(conditions))
+
+    @property
+    def coordinates(self) -> frozenset[str]:
+        return frozenset(name for name, _ in self.extents)
+
+    @property
+    def is_empty(self) -> bool:
+        return not inequalities.is_feasible(self.conditions)
+
+    def proves(self, dim: Dim) -> bool:
+        """Whether `dim` is never negative here, given the guards so far."""
+        if isinstance(dim, int):
+            return dim >= 0
+        return scope.proves(self._at_lowest_corner(dim), at_least=0) or inequalities.holds(dim, self._bearing_on(dim))
+
+    def proves_equal(self, a: Dim, b: Dim) -> bool:
+        return a == b or (self.proves(a - b) and self.proves(b - a))
+
+    def bounds(self, dim: Dim) -> tuple[float, float]:
+        if isinstance(dim, int):
+            return dim, dim
+        conditions = self._bearing_on(dim)
+        return inequalities.least(dim, conditions), inequalities.greatest(dim, conditions)
+
+    def simplified(self, dim: Dim) -> Dim:
+        """Without the clamps that are idle here: where an axis has a position, `max(size - 1, 0)` is `size - 1`."""
+
+        def plain(atom: Atom) -> Dim:
+            match atom:
+                case Floor(dividend, divisor):
+                    return self.simplified(dividend) // self.simplified(divisor)
+                case Ramp(argument):
+                    inner = self.simplified(argument)
+                    return inner if self.proves(inner) else 0 if self.proves(-inner) else dims.ramp(inner)
+            return dims.from_atom(atom)
+
+        return dims.total(dims.product(map(plain, monomial)) * factor for monomial, factor in dims.terms_of(dim))
+
+    def magnitude(self, dim: Dim) -> Dim | None:
+        """A bound on `abs(dim)` that mentions no coordinate. None if a symbol of unknown sign is in the way."""
+        extents = dict(self.extents)
+
+        def of_atom(atom: Atom) -> Dim | None:
+            match atom:
+                case Symbol(name, signed):
+                    return extents.get(name, None if signed else dims.from_atom(atom))
+                case Floor(dividend, divisor):
+                    inner = self.magnitude(dividend)
+                    return inner // divisor + 1 if inner is not None and isinstance(divisor, int) else inner
+                case Ramp(argument):
+                    return self.magnitude(argument)
+
+        bound: Dim = 0
+        for monomial, factor in dims.terms_of(dim):
+            parts = [part for atom in monomial if (part := of_atom(atom)) is not None]
+            if len(parts) < len(monomial):
+                return None
+            bound += dims.product(parts) * abs(factor)
+        return bound
+
+    def _at_lowest_corner(self, dim: Dim) -> Dim:
+        """With the last position for each coordinate that lowers `dim`, so that the guards on sizes can apply."""
+        for name, size in self.extents:
+            found = linear_in(dim, name)
+            if found and found[0] and size - 1 - dims.symbol(name) in self.conditions:
+                dim = found[1] + (size - 1) * min(found[0], 0)
+        return dim
+
+    def _bearing_on(self, dim: Dim) -> frozenset[Dim]:
+        """The conditions that are linked to `dim` by symbols. The others would only slow the proof."""
+        symbols, found = dims.symbols_of(dim), frozenset[Dim]()
+        while more := [c for c in self.conditions - found if not symbols.isdisjoint(dims.symbols_of(c))]:
+            symbols, found = symbols | dims.symbols_of(*more), found.union(more)
+        return found
+
+
+def linear_in(dim: Dim, name: str) -> tuple[int, Dim] | None:
+    """`dim` as `step * symbol + rest`, if the symbol appears nowhere else."""
+    step, rest = 0, dim
+    for monomial, factor in dims.terms_of(dim):
+        match monomial:
+            case (Symbol() as atom,) if atom.name == name:
+                step, rest = factor, dim - dims.from_atom(atom) * factor
+    return None if name in dims.symbols_of(rest) else (step, rest)
+
+
+def flattened(position: Iterable[Dim], shape: Iterable[Dim]) -> Dim:
+    """The row-major index of a position."""
+    flat: Dim = 0
+    for coordinate, size in zip(position, shape, strict=True):
+        flat = flat * size + coordinate
+    return flat

@@ -1,0 +1,1 @@
+"""What streams because `ops/positions` knows its indices or its values as functions of position."""

@@ -1,0 +1,50 @@
+"""Wires that are functions of position stream by their formulas, whatever the file takes to compute them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from rillet.ops import Wire
+from rillet.ops.positions import Region, Tree
+from rillet.ops.positions.analysis import is_exact, symbols_in
+from rillet.ops.positions.arithmetic import Value
+from rillet.ops.positions.reals import Real
+from rillet.ops.positions.trees import pieces
+from rillet.transforms.pulse.attention import Grid
+from rillet.transforms.pulse.frames import Pulse
+from rillet.transforms.pulse.positional.reach import Coordinates, horizon
+from rillet.transforms.pulse.pulser import Pulser
+from rillet.transforms.pulse.tracks import ALWAYS, Span, TimeInvariant, Track
+
+
+def by_formula(pulser: Pulser, wire: Wire) -> TimeInvariant | Track | Grid | None:
+    axes = pulser.time_axes(wire)
+    if len(axes) > 2 or not pulser.positions.is_positional(wire):
+        return None
+    formula = pulser.positions.formula(wire)
+    if len(axes) != 1 and pulser.symbol in symbols_in(formula.tree):
+        return None
+    coordinates = Coordinates(formula.position, wire.shape, {axis: pulser.rate(wire.shape[axis]) for axis in axes})
+    ready = (
+        horizon(pulser, formula.tree, formula.region, formula.position[axes[0]], coordinates.rates[axes[0]])
+        if axes
+        else None
+    )
+    if not can_build(pulser, formula.tree, formula.region):
+        return None
+
+    def compute(pulse: Pulse, block: Mapping[int, Span]) -> Wire:
+        x = coordinates.builder(pulser, pulse, block).tree(formula.tree, wire.dtype)
+        return x.broadcast_to(coordinates.shape_of(pulser, block))
+
+    if not axes:
+        return pulser.hold(lambda pulse: compute(pulse, {}))
+    if len(axes) == 1:
+        return pulser.new_track(wire, ready, lambda pulse, span: compute(pulse, {axes[0]: span}))
+    return Grid(compute, dict.fromkeys(axes), ALWAYS, ())
+
+
+def can_build(pulser: Pulser, tree: Tree[Value], region: Region) -> bool:
+    """Whether nodes made from the formula give the very values of the wire."""
+    reals = ((part, x) for part, x in pieces(tree, region) if isinstance(x, Real))
+    return is_exact(tree) and all(x.is_binary and pulser.positions.trust(x, part) for part, x in reals)
