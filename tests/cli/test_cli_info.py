@@ -126,7 +126,7 @@ def test_streaming_gives_the_delay_or_the_node(cli, layer, request):
     assert report(cli)["streaming"]["T"] == {"pulse": 1, "delays": {"y": 1}, "refusal": None}
     assert 'It streams along T, 1 at a time. Frames of delay: 1 of "y".' in cli("info", "m.onnx").out
     request.getfixturevalue("recurrence")
-    assert f'"{MARKUP}" along T: it runs backwards' in report(cli)["streaming"]["T"]["refusal"]
+    assert f'"{ascii(MARKUP)[1:-1]}" along T: it runs backwards' in report(cli)["streaming"]["T"]["refusal"]
 
 
 def test_state(cli, sum_and_difference):

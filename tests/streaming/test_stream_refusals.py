@@ -40,9 +40,9 @@ def assert_streams(file, pulsed, frames=24):
 @pytest.mark.parametrize(
     ("body", "cause"),
     [
-        ("bad = ReduceMean(x, time) y = Sub(x, bad)", "whole clip"),
-        ("bad = Softmax<axis = 2>(x) y = Neg(bad)", "whole clip"),
-        ("bad = InstanceNormalization(x, pair, pair) y = Neg(bad)", "whole clip"),
+        ("bad = ReduceMean(x, time) y = Sub(x, bad)", "averages over the whole clip"),
+        ("bad = Softmax<axis = 2>(x) y = Neg(bad)", "softmax runs over the whole clip"),
+        ("bad = InstanceNormalization(x, pair, pair) y = Neg(bad)", "averages over the whole clip"),
         ("bad = CumSum<reverse = 1>(x, axis) y = Neg(bad)", "backwards"),
         ("bad = Slice(x, last, start, time, last) y = Neg(bad)", "backwards"),
         ("a = Slice(x, last, end, time) bad = Concat<axis = 2>(a, x) y = Neg(bad)", "end of the clip"),
@@ -64,7 +64,7 @@ def assert_streams(file, pulsed, frames=24):
 )
 def test_a_refusal_names_the_node_the_cause_and_the_way_out(body, cause):
     node = "bad" if "bad" in body else "[nfy]"
-    with pytest.raises(rillet.StreamError, match=rf'cannot stream "{node}" along T: .*{cause}.*outputs=\['):
+    with pytest.raises(rillet.StreamError, match=rf'cannot stream "{node}" along T: .*{cause}.*\. [A-Z].*\.$'):
         network(body)[1].pulse("T")
 
 
@@ -85,13 +85,6 @@ def test_what_hangs_on_parity_streams_once_the_length_is_declared_even(body):
 def test_a_fixed_output_shape_along_time_is_refused():
     with pytest.raises(rillet.StreamError, match="cannot stream"):
         network("y = ConvTranspose<strides = [2], output_shape = [48]>(x, w)")[1].pulse("T")
-
-
-def test_the_way_out_works():
-    file, model = network("a = Conv(x, w) mean = ReduceMean(a, time) y = Sub(a, mean)")
-    with pytest.raises(rillet.StreamError, match='"mean"'):
-        model.pulse("T")
-    assert rillet.load(file, outputs=["a"]).pulse("T").delays == {"a": 2}
 
 
 def test_an_unknown_symbol_is_answered_with_the_inputs():

@@ -9,7 +9,7 @@ from rich.progress import Progress, SpinnerColumn, TextColumn
 from rich.table import Column, Table
 from rich.text import Text
 
-from rillet.driver.display import printable
+from rillet.support.text import printable
 
 PATIENCE = 2.0
 """Seconds of work after which a user is told what is going on."""

@@ -5,16 +5,10 @@ from __future__ import annotations
 import html
 
 from rillet.driver.recipes.recipe import Facts, Signature
+from rillet.support.text import printable
 
 _MOST_SHOWN = 8
 _WIDEST = 120
-
-
-def printable(text: str) -> str:
-    """Control characters, and others that would move or hide text, as escapes."""
-    if text.isprintable():
-        return text
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
 def as_text(signature: Signature) -> str:

@@ -9,7 +9,7 @@ from typing import Any, cast
 
 from rillet.formats.common.held import HeldFile, Memo, MemoryFile, hold
 from rillet.formats.common.locations import Source, file_beside, files_of, resolve
-from rillet.formats.common.reader import Reader
+from rillet.formats.common.reader import Place, Reader
 from rillet.formats.detection import Format, format_of
 from rillet.graph import LoadError
 
@@ -62,6 +62,14 @@ class ModelFile:
             for file in used.values():
                 file.verify()
         return reader, {location: file.digest for location, file in used.items()}
+
+    def places(self) -> dict[str, Place]:
+        """By node name. The file is parsed again for these, so that loading pays nothing."""
+        if format_of(content := self._content.whole()) is not Format.ONNX:
+            return {}
+        from rillet.formats.onnx import places, reader  # for start-up time
+
+        return places.places_of(reader.parse(content, self._name))
 
     def external_digests(self, locations: Iterable[str]) -> dict[str, str]:
         """Of those files that exist, which are held from here on."""

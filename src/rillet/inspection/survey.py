@@ -16,8 +16,9 @@ from rillet.codegen.ir.hints import SizeHints
 from rillet.codegen.ir.printer import program_lines
 from rillet.driver import pipeline
 from rillet.driver.compiler import executable_of
-from rillet.driver.display import printable
 from rillet.driver.programs import host_options
+from rillet.driver.recipes.recipe import Recipe
+from rillet.driver.recipes.refusals import streamed
 from rillet.estimate.cost import ModelCost, cost_of
 from rillet.estimate.sizes import TRIPS, Values
 from rillet.graph import Array, Error, Graph, dims
@@ -25,7 +26,7 @@ from rillet.inspection import stages
 from rillet.inspection.listing import Listing, list_graph, share_out_times
 from rillet.inspection.profile import profile
 from rillet.model import Model
-from rillet.transforms.pulse import pulse
+from rillet.support.text import printable
 
 _SCRIPTS = "graph.js", "layout.js", "canvas.js", "panel.js", "main.js"
 _JSON_FORMAT = 1
@@ -131,7 +132,7 @@ class Survey:
         if graph is None or graph.states:
             return {}
         symbols = (name for wire in graph.inputs for dim in wire.shape for name in sorted(dims.symbols_of(dim)))
-        return {symbol: _streaming(graph, symbol) for symbol in dict.fromkeys(symbols)}
+        return {symbol: _streaming(self.model.recipe, symbol) for symbol in dict.fromkeys(symbols)}
 
     @cached_property
     def host_ops(self) -> list[str]:
@@ -160,9 +161,9 @@ class Survey:
         return report | {"graph": self.listing.as_json()}
 
 
-def _streaming(graph: Graph, symbol: str) -> Streaming:
+def _streaming(recipe: Recipe, symbol: str) -> Streaming:
     try:
-        pulsing = pulse(graph, symbol).pulsing
+        pulsing = streamed(recipe, symbol, None).pulsing
     except Error as error:
         return Streaming(None, {}, str(error))
     assert pulsing

@@ -14,9 +14,9 @@ import typer
 from rillet.cli import options, terminal
 from rillet.cli.io import arrays
 from rillet.cli.random_feeds import complete_feeds
-from rillet.driver.display import printable
 from rillet.graph import Array, Dim, InputError, dims
 from rillet.model import Model
+from rillet.support.text import printable
 
 if TYPE_CHECKING:
     from rillet.inspection.listing import Entry, Listing
@@ -138,7 +138,8 @@ def _summarise(survey: Survey, timed: bool) -> None:
     for symbol, found in streaming.items():
         delays = ", ".join(f'{delay} of "{name}"' for name, delay in found.delays.items())
         line = found.refusal or f"it streams along {symbol}, {found.pulse} at a time. Frames of delay: {delays}."
-        terminal.say(line[0].upper() + line[1:])
+        for part in (line[0].upper() + line[1:]).split("\n"):
+            terminal.say(part)
     if streaming:
         terminal.say()
     with terminal.progress("Compiling"):

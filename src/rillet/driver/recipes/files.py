@@ -12,7 +12,7 @@ from typing import Any
 from rillet.driver import cache
 from rillet.driver.recipes.recipe import Recipe, Signature, Specialised, decluttered, digest_of, symbols_in
 from rillet.formats.common.locations import Source
-from rillet.formats.common.reader import NeedsInputs, Reader
+from rillet.formats.common.reader import NeedsInputs, Place, Reader
 from rillet.formats.sources import ModelFile
 from rillet.graph import Array, Error, Fact, Graph, LoadError, PartialFact, is_float, solve_sizes
 from rillet.graph.limits import within_room
@@ -62,6 +62,12 @@ class FromFile(Recipe):
 
     def exposing(self, names: Sequence[str]) -> Recipe:
         return Exposed(self, names) if names else self
+
+    def places(self) -> Mapping[str, Place]:
+        return self._file.places()
+
+    def cut_at(self, outputs: Sequence[str]) -> Graph | None:
+        return general_graph(self._file.open(self._cut[0], outputs)[0])
 
     def __getstate__(self) -> dict[str, Any]:
         return super().__getstate__() | {"_reader": None}
@@ -187,6 +193,12 @@ class Exposed(FromFile):
         self._external, self._stated = base._external, base._stated
         self._set_key(base.key, "weights as inputs", self._names)
         self.fingerprint = digest_of(base.fingerprint, "weights as inputs", sorted(names))
+
+    def places(self) -> Mapping[str, Place]:
+        return self._base.places()
+
+    def cut_at(self, outputs: Sequence[str]) -> Graph | None:
+        return None
 
     def _opened(self) -> Reader:
         return _ExposingReader(self._base._opened(), self._names)

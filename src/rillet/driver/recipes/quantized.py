@@ -10,6 +10,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from rillet.driver.recipes.recipe import Recipe, Signature, decluttered, digest_of
+from rillet.formats.common.reader import Place
 from rillet.graph import Array, Error, Graph, InputError
 from rillet.runtime.feeds import conform
 
@@ -34,6 +35,9 @@ class Quantized(Recipe):
         contents = [[(x.shape, hashlib.sha256(x.tobytes()).hexdigest()) for x in sample] for sample in self._samples]
         self._set_key(base.key, "quantize", contents, self._options)
         self.fingerprint = digest_of(base.fingerprint, "quantize", contents, self._options)
+
+    def places(self) -> Mapping[str, Place]:
+        return self._base.places()
 
     def _derive_signature(self) -> Signature:
         return Signature.of(self.graph, self._base.inputs, ())

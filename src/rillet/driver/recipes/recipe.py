@@ -13,6 +13,7 @@ from typing import Any, TypeAlias
 
 from rillet.driver import cache
 from rillet.driver.compiler import MANY_BYTES
+from rillet.formats.common.reader import Place
 from rillet.graph import Array, CompileError, Error, Fact, Graph, LoadError, PartialFact, Pulsing, dims
 from rillet.graph.graph import initial_state
 from rillet.runtime.building import building
@@ -65,6 +66,14 @@ class Recipe(ABC):
         """This recipe with these weights as inputs. Decluttering folds weights away, so the file is read again."""
         assert not names, "it has no weights"
         return self
+
+    def places(self) -> Mapping[str, Place]:
+        """What the model's file tells of each origin."""
+        return {}
+
+    def cut_at(self, outputs: Sequence[str]) -> Graph | None:
+        """The graph that loading with these `outputs` gives, before any rewrite. None if no file is read as it is."""
+        return None
 
     def __reduce__(self) -> tuple[Any, ...]:
         from rillet.driver.recipes.pickling import packed  # for start-up time

@@ -28,10 +28,9 @@ class Pulsed(_Stateful):
 
     @cached_property
     def graph(self) -> Graph:
-        from rillet.driver import pipeline  # a warm start does without it
+        from rillet.driver.recipes.refusals import streamed  # a warm start does without it
 
-        whole = self._base.require_core_graph(StreamError, "stream")
-        return pipeline.run(pipeline.streaming(self._symbol, self._size), whole)
+        return streamed(self._base, self._symbol, self._size)
 
     def graph_for(self, feeds: Mapping[str, Array]) -> Specialised:
         return self.graph, frozenset()

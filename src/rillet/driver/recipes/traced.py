@@ -10,7 +10,7 @@ from functools import cached_property
 from rillet.driver.recipes.files import FromFile, general_graph
 from rillet.driver.recipes.recipe import Recipe, Signature, decluttered, digest_of
 from rillet.formats.common.locations import Source
-from rillet.formats.common.reader import ExtensibleReader, Reader
+from rillet.formats.common.reader import ExtensibleReader, Place, Reader
 from rillet.graph import Array, Error, Fact, Graph, Journal, LoadError, PartialFact, Rules
 from rillet.tracing.digests import Digest
 from rillet.tracing.freezing import frozen
@@ -47,6 +47,9 @@ class Rewritten(FromGraph):
     @property
     def weights(self) -> dict[str, Array]:
         return self._base.weights
+
+    def places(self) -> Mapping[str, Place]:
+        return self._base.places()
 
     def exposing(self, names: Sequence[str]) -> Recipe:
         if not names:
@@ -106,6 +109,10 @@ class WithOperators(FromFile):
 
     def _parsed(self) -> tuple[Reader, dict[str, str]]:
         return self._file.open(*self._cut, supplied=tuple(self._operators))
+
+    def cut_at(self, outputs: Sequence[str]) -> Graph | None:
+        reader, _ = self._file.open(self._cut[0], outputs, supplied=tuple(self._operators))
+        return general_graph(_TracingReader(reader, lambda: frozen(self._operators)))
 
     def _other_sources(self) -> tuple[list[str], list[str]]:
         self._made = general_graph(_TracingReader(super()._opened(), lambda: self._live))

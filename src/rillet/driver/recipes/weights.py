@@ -10,6 +10,7 @@ from typing import Any
 
 from rillet.driver.recipes.files import read_only
 from rillet.driver.recipes.recipe import Recipe, Signature, Specialised, decluttered, digest_of
+from rillet.formats.common.reader import Place
 from rillet.graph import Array, Error, Fact, Graph, InputError, PartialFact, dims
 from rillet.runtime.feeds import conform
 
@@ -42,6 +43,9 @@ class Bound(Recipe):
     @property
     def weights(self) -> dict[str, Array]:
         return self.base.weights | self.values
+
+    def places(self) -> Mapping[str, Place]:
+        return self.base.places()
 
     def exposing(self, names: Sequence[str]) -> Recipe:
         if not names:

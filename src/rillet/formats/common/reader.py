@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 from rillet.graph import Array, Fact, Graph, LoadError, PartialFact, parse_fact
 from rillet.ops import Wire
@@ -15,6 +15,16 @@ class NeedsInputs(Exception):
     def __init__(self, reason: str, values: frozenset[str] = frozenset()) -> None:
         super().__init__(reason)
         self.values = values
+
+
+class Place(NamedTuple):
+    """What a file tells of a node besides its name. Any part may be blank."""
+
+    tensor: str = ""
+    """Its result, as `outputs=` takes it."""
+    module: str = ""
+    line: str = ""
+    """Of the code that was exported, as in `model.py:41`."""
 
 
 class Reader(Protocol):

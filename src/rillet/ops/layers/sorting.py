@@ -13,6 +13,7 @@ from rillet.ops.layers.indexing import flat_nonzero
 from rillet.ops.layers.pointwise import clip, is_nan, widened
 from rillet.ops.wire import Wire, constant, from_sizes
 
+TOO_LONG_TO_SORT = "the axis is too long to sort"
 _LONGEST = 1 << 29  # so that a tiebreak fits 32 bits
 _MOST_COUNTED = 192  # up to here, comparing all pairs in one kernel beats the network's many passes
 _USUAL = 20_000, 50  # guesses at a length and a count that only running tells
@@ -55,7 +56,7 @@ def top_positions(x: Wire, count: Dim, axis: int, *, largest: bool = True) -> Wi
     """Where along `axis` the `count` largest or smallest elements are, the most extreme first."""
     x = x.moveaxis(axis, -1)
     scope.require(x.shape[-1], at_least=count, reason="the axis has fewer elements than are asked for")
-    scope.require(_LONGEST, at_least=x.shape[-1], reason="the axis is too long to sort")
+    scope.require(_LONGEST, at_least=x.shape[-1], reason=TOO_LONG_TO_SORT)
     if count == 0:
         return full((*x.shape[:-1], 0), 0, I64).moveaxis(-1, axis)
     block = _block_length(x.shape[-1], count)

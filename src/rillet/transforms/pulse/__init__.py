@@ -22,6 +22,7 @@ from rillet.transforms.pulse.frames import FAR, Carried, HistoryAnalysis, Pulse,
 from rillet.transforms.pulse.framewise import framewise
 from rillet.transforms.pulse.growth import fails_when_long, slope
 from rillet.transforms.pulse.masks import OUTWEIGHED
+from rillet.transforms.pulse.obstacles import Analysis, Obstacle, Obstructed, obstructed
 from rillet.transforms.pulse.positional import indexing
 from rillet.transforms.pulse.positional.formulas import by_formula
 from rillet.transforms.pulse.positional.measures import Rounding, with_measures_resolved
@@ -53,15 +54,16 @@ def pulse(graph: Graph, symbol: str, size: int | None = None) -> Graph:
             f"Legal sizes are the multiples of {smallest}: {smallest}, {2 * smallest}, {3 * smallest} and so on."
         )
     pulser = Pulser(symbol, size or smallest, graph.guards, positions)
-    with graph.scope():
-        outputs = _analyse(pulser, graph)
+    limits = [guard for guard in graph.guards if symbol in guard.symbols and fails_when_long(guard, symbol)]
+    outputs = None
+    with graph.scope(), suppress(Refusal):
+        outputs = None if graph.binders or limits else _analyse(pulser, graph)
+    if outputs is None:
+        with graph.scope():
+            again = Pulser(symbol, pulser.size, graph.guards, positions)
+            raise obstructed(again, graph, Analysis(_entering, _courses, _leaving), limits)
     with Scope(guard for guard in graph.guards if symbol not in guard.symbols):
         return _build(pulser, graph, outputs, rounding)
-
-
-def _refused(name: str, symbol: str, cause: object, way_out: str = "") -> StreamError:
-    way_out = way_out or "Cut the model before it with outputs=[...]."
-    return StreamError(f'cannot stream "{name}" along {symbol}: {cause}. {way_out}')
 
 
 def _check_streamable(graph: Graph, symbol: str) -> None:
@@ -76,12 +78,6 @@ def _check_streamable(graph: Graph, symbol: str) -> None:
         )
     if not any(isinstance(dims.divide_exactly(dim, dims.symbol(symbol)), int) for dim in sizes if dim != 0):
         raise StreamError(f"cannot stream along {symbol}: one input's length must be {symbol} or a multiple of it.")
-    for binder in graph.binders:
-        raise _refused(binder.origin, symbol, "it takes a size from the data")
-    for guard in graph.guards:
-        if symbol in guard.symbols and fails_when_long(guard, symbol):
-            condition = f"{guard.left} {'==' if guard.exact else '>='} {guard.right}"
-            raise _refused(guard.origin, symbol, f"it needs {condition}, which a long clip breaks")
 
 
 def _smallest_pulse(graph: Graph, symbol: str) -> int:
@@ -92,33 +88,32 @@ def _smallest_pulse(graph: Graph, symbol: str) -> int:
 
 def _analyse(pulser: Pulser, graph: Graph) -> dict[str, Track]:
     """Give every wire its course, and return those of the outputs."""
-    culprits: dict[Refusal, Node[Any]] = {}
-    courses: list[StreamValue]
     for node in graph.nodes:
-        with scope.origin(node.origin):
-            try:
-                courses = [_entering(pulser, node.output)] if node.outputs[0] in graph.inputs else _follow(pulser, node)
-            except Refusal as refusal:
-                courses = [_as_a_whole(pulser, wire) or refusal for wire in node.outputs]
-        pulser.courses.update(zip(node.outputs, courses, strict=True))
-        for course in courses:
-            if isinstance(course, Refusal):
-                culprits.setdefault(course, node)
-    reached = [pulser.courses[wire] for wire in graph.inputs + graph.outputs]
-    for cause, node in culprits.items():
-        if cause in reached:
-            raise _refused(node.origin, pulser.symbol, cause)
-    outputs = {}
-    for name, wire in graph.results.items():
+        pulser.courses.update(zip(node.outputs, _courses(pulser, graph, node), strict=True))
+    for wire in graph.inputs + graph.outputs:
+        if isinstance(course := pulser.courses[wire], Refusal):
+            raise course
+    return {name: _leaving(pulser, wire) for name, wire in graph.results.items()}
+
+
+def _courses(pulser: Pulser, graph: Graph, node: Node[Any]) -> list[StreamValue]:
+    with scope.origin(node.origin):
         try:
-            if not pulser.time_axes(wire):
-                raise Refusal("this output has no time axis")
-            track = pulser.track(wire)
-            ready = earliest([track.ready, track.rate, pulser.certain(track.length)])
+            return [_entering(pulser, node.output)] if node.outputs[0] in graph.inputs else _follow(pulser, node)
         except Refusal as refusal:
-            raise _refused(name, pulser.symbol, refusal, "Leave it out with outputs=[...].") from None
-        outputs[name] = track.held_back_to(ready)
-    return outputs
+            return [_as_a_whole(pulser, wire) or refusal for wire in node.outputs]
+
+
+def _leaving(pulser: Pulser, wire: Wire) -> Track:
+    axes, course, way_out = pulser.time_axes(wire), pulser[wire], "Leave it out of the model's outputs."
+    for length in (dim for dim in wire.shape if pulser.symbol in dims.symbols_of(dim) and not axes):
+        raise Refusal(f"this output's length, {length}, stops growing with the clip", "Take the limit off its length.")
+    if len(axes) != 1:
+        raise Refusal(f"this output has {'more than one' if axes else 'no'} time axis", way_out)
+    if isinstance(course, Track) and course.is_merged:
+        raise Refusal("this output has time merged with another axis", "Keep time on its own axis.")
+    track = pulser.track(wire)
+    return track.held_back_to(earliest([track.ready, track.rate, pulser.certain(track.length)]))
 
 
 def _entering(pulser: Pulser, wire: Wire) -> TimeInvariant | Track:
@@ -207,7 +202,8 @@ def _check_sizes(symbol: str, frames: Mapping[Track, int]) -> None:
     for track, count in frames.items():
         if dims.lower_bound(dims.product(track.shape(count))) > _MOST_ELEMENTS:
             cause = f"it would hold {count} frames, which is over the limit of {_MOST_ELEMENTS} elements"
-            raise _refused(track.wire.producer.origin, symbol, cause, "Use a smaller pulse, or a shorter window.")
+            way_out = "Use a smaller pulse, or a shorter window."
+            raise Obstructed(symbol, [Obstacle(track.wire.producer.origin, cause, way_out)])
 
 
 def _example_inputs(graph: Graph, symbol: str) -> str:

@@ -13,8 +13,9 @@ from rillet.graph import Fact, Node, dims
 from rillet.ops import Einsum, Reduce, Softmax, Wire
 from rillet.ops.reductions import identity_of
 from rillet.transforms.pulse.bounds import LARGEST_SCORE, ONWARDS, PULSES, UNDERFLOW, bounds_of
+from rillet.transforms.pulse.causes import across_time
 from rillet.transforms.pulse.frames import Pulse
-from rillet.transforms.pulse.framewise import WHOLE_CLIP, followed_axes, holds_indices, rebuilt, require_no_length
+from rillet.transforms.pulse.framewise import followed_axes, holds_indices, rebuilt, require_no_length
 from rillet.transforms.pulse.growth import steady
 from rillet.transforms.pulse.hosts import Run, calls_user, on_clip_frames
 from rillet.transforms.pulse.masks import Region, Unseen, within_clip
@@ -74,7 +75,7 @@ def involves_grid(pulser: Pulser, node: Node[Any]) -> bool:
 def blockwise(pulser: Pulser, node: Node[Any]) -> Grid | Track:
     require_no_length(pulser, node.op)
     if len(node.outputs) > 1 or node.op.nested_graphs or len(pulser.time_axes(node.output)) not in (1, 2):
-        raise Refusal(WHOLE_CLIP)
+        raise across_time(pulser, node)
     followed, axes = followed_axes(pulser, node), pulser.time_axes(node.output)
     if len(axes) == 1:
         return _sum_over_keys(pulser, node, followed)
@@ -118,7 +119,7 @@ class _Operands:
 
     def __init__(self, pulser: Pulser, node: Node[Any], followed: Sequence[Mapping[int, int | None]]) -> None:
         if any(None in axes.values() for axes in followed):
-            raise Refusal(WHOLE_CLIP)
+            raise across_time(pulser, node)
         self.pulser, self.node = pulser, node
         self.followed = [{own: axis for own, axis in axes.items() if axis is not None} for axes in followed]
         self.courses = [
@@ -179,7 +180,7 @@ def _sum_over_keys(pulser: Pulser, node: Node[Any], followed: list[dict[int, int
     roles = [{own: key if axis is None else axis for own, axis in axes.items()} for axes in followed]
     is_sum = isinstance(op, Einsum) or (isinstance(op, Reduce) and op.combiner in ("add", "max"))
     if not is_sum or any(sorted(roles[i].values()) != [key, query] for i in squares):
-        raise Refusal(WHOLE_CLIP)
+        raise across_time(pulser, node)
     operands, weights = _Operands(pulser, node, roles), node.inputs[squares[0]]
     own_axis = {role: own for own, role in roles[squares[0]].items()}
     nothing = identity_of(op.combiner, weights.dtype) if isinstance(op, Reduce) else 0
@@ -188,12 +189,15 @@ def _sum_over_keys(pulser: Pulser, node: Node[Any], followed: list[dict[int, int
     else:
         demand = _vanishing(pulser, weights, own_axis[query], own_axis[key])
     if any(axis != key for axis, _ in operands.softmaxes):
-        raise Refusal(WHOLE_CLIP)
+        raise across_time(pulser, node)
     band = _Band(pulser, [demand, *(demand for _, demand in operands.softmaxes)])
     if not all(
         band.lies_within(x if x.column == key else Diagonals(query, key, -x.high, -x.low)) for x in operands.known
     ):
-        raise Refusal("its mask lets through scores that its relative shift takes from the far end of the clip")
+        raise Refusal(
+            "its mask lets through scores that its relative shift takes from the far end of the clip",
+            "Mask later frames, or use a table of 2*T-1 distances.",
+        )
     keys_ready = earliest([operands.ready(key), pulser.certain(weights.shape[own_axis[key]])])
     assert keys_ready is not None
     ready = earliest([operands.ready(query), band.queries_served(keys_ready)])
@@ -278,9 +282,9 @@ class _Band:
             found = _first_from(ends[-1] if ends else level, partial(is_closed_from, phase))
             if found == math.inf:
                 raise Refusal(
-                    f"each frame attends to all {'later' if of_query else 'earlier'} ones, as far as can be proved. "
-                    f"Attention streams under a mask that follows from positions alone, within {_WIDEST_BAND} frames, "
-                    "and that fills in minus infinity or adds -9000 or less"
+                    f"each frame attends to all {'later' if of_query else 'earlier'} ones, as far as can be proved",
+                    f"Use a windowed mask that follows from positions alone, within {_WIDEST_BAND} frames, "
+                    "and that fills in minus infinity or adds -9000 or less.",
                 )
             ends.append(level if found == -math.inf else int(found))
         return ends

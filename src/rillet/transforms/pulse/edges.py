@@ -23,10 +23,10 @@ def padding(pulser: Pulser, node: Node[Pad]) -> Track | None:
     if not pulser.mentions(source.shape[op.axis]):
         return None
     if op.mode == "wrap":
-        raise Refusal("its padding wraps one end of the clip round to the other")
+        raise Refusal("its padding wraps one end of the clip round to the other", "Pad with zeros or the edge.")
     x, before = pulser.track(source), pulser.fixed(op.before, "its padding in front")
     if slope(op.after, pulser.symbol) != 0:
-        raise Refusal("its padding grows with the clip")
+        raise Refusal("its padding depends on the clip's length", "Pad by a fixed number of frames.")
     if op.mode != "constant":
         return _repeating_frames(pulser, node, x, before)
     filled = pulser.filled(x, op.value, end=op.after != 0)
@@ -43,7 +43,7 @@ def padding(pulser: Pulser, node: Node[Pad]) -> Track | None:
 def _repeating_frames(pulser: Pulser, node: Node[Pad], x: Track, before: int) -> Track:
     reflects, after = node.op.mode == "reflect", dims.upper_bound(node.op.after)
     if not isinstance(after, int):
-        raise Refusal("its padding has no fixed limit")
+        raise Refusal("its padding has no fixed limit", "Pad by a fixed number of frames.")
     back, ahead = (1 + reflects) * after, (1 + reflects) * before
 
     def compute(pulse: Pulse, span: Span) -> Wire:
@@ -83,7 +83,7 @@ def concatenation(pulser: Pulser, node: Node[Concat]) -> Track | None:
     parts = [(wire, start) for wire, start in placed if wire.shape[axis] != 0]
     growing = [i for i, (wire, _) in enumerate(parts) if slope(wire.shape[axis], pulser.symbol) != 0]
     if len(growing) != 1:
-        raise Refusal("it puts one whole clip after another")
+        raise Refusal("it puts one whole clip after another, or parts that grow with it", "Join them on another axis.")
     rate = pulser.rate(length)
     pieces = [
         _body(pulser, wire, start) if i in growing else _margin(pulser, wire, axis, start, rate, parts[growing[0]][0])
@@ -172,7 +172,7 @@ def _head(x: Track, source: int, step: int, count: int, start: int) -> _Piece:
 
 def _tail(pulser: Pulser, x: Track, source: Dim, step: int, count: int, start: Dim, rate: int) -> _Piece:
     if slope(shift := source * rate - start * x.rate, pulser.symbol) != 0:
-        raise Refusal("it puts the end of the clip in front")
+        raise Refusal("it puts the end of the clip in front", "Pad with zeros or the first frame.")
     fixed = pulser.fixed(shift, "the place of the frames that it repeats")
     return _copying(x, source, step, count, start, rate, Fraction(fixed, rate))
 

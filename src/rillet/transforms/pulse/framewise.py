@@ -24,12 +24,11 @@ from rillet.ops import (
     placeholder,
 )
 from rillet.ops.views import reshape_groups
+from rillet.transforms.pulse.causes import across_time
 from rillet.transforms.pulse.frames import Pulse
 from rillet.transforms.pulse.hosts import Run, calls_user, has_reached, on_clip_frames
 from rillet.transforms.pulse.pulser import Pulser
 from rillet.transforms.pulse.tracks import ALWAYS, Refusal, Span, TimeInvariant, Track, common_lead, earliest
-
-WHOLE_CLIP = "it reads the whole clip at once"
 
 
 def followed_axes(pulser: Pulser, node: Node[Any], slot: int = 0) -> list[dict[int, int | None]]:
@@ -52,21 +51,23 @@ def require_no_length(pulser: Pulser, op: Op) -> None:
     if isinstance(op, Slice) and not pulser.mentions(op.start, op.count):
         return
     if pulser.symbol in op.free_symbols() and not isinstance(op, Reshape | Broadcast):
-        raise Refusal("it uses the clip's length, which a stream knows only at its end")
+        raise Refusal(
+            "it uses the clip's length, which a stream knows only at its end", "Use a fixed number, or a running count."
+        )
 
 
 def _require_framewise(pulser: Pulser, node: Node[Any], lengths: set[Dim] | None = None) -> None:
     """Inside a body, time may have only the `lengths` that it has at the door."""
     own = {wire.shape[axis] for wire in node.inputs + node.outputs for axis in pulser.time_axes(wire)}
     if (lengths is not None and not own <= lengths) or any(len(pulser.time_axes(w)) > 1 for w in node.outputs):
-        raise Refusal(WHOLE_CLIP)
+        raise Refusal("it cuts, pads or pairs frames inside a loop or a branch", "Move that work out of there.")
     if not node.op.nested_graphs:
-        require_no_length(pulser, node.op)
         slots = range(len(node.outputs))
         if any(None in axes.values() for slot in slots for axes in followed_axes(pulser, node, slot)):
-            raise Refusal(WHOLE_CLIP)
+            raise across_time(pulser, node)
+        require_no_length(pulser, node.op)
     elif isinstance(node.op, Scan) and pulser.mentions(node.op.length):
-        raise Refusal("it runs along time inside another loop or branch")
+        raise Refusal("it runs along time inside another loop or branch", "Move that work out of there.")
     for body in node.op.nested_graphs.values():
         for inner in body.nodes:
             if inner.outputs[0] not in body.inputs:
@@ -118,7 +119,7 @@ def framewise(pulser: Pulser, node: Node[Any]) -> list[TimeInvariant | Track]:
     first = max((course.first for course in courses), default=ALWAYS)
     lead = common_lead(course for course in courses if isinstance(course, TimeInvariant | Track))
     if len({(track.rate, track.outer, track.inner) for track in tracks}) > 1:
-        raise Refusal("its inputs have time merged with other axes in different ways")
+        raise Refusal("its inputs have time merged with other axes in different ways", "Keep time on its own axis.")
 
     def outputs(pulse: Pulse, span: Span | None) -> Sequence[Wire]:
         size = tracks[0].shape(span.frames)[tracks[0].axis] if span else 1

@@ -84,9 +84,11 @@ class Pulser:
         """`dim` as a number. A clip so short that it differs is refused at the flush."""
         number = steady(dim, self.symbol)
         if not isinstance(number, int):
-            raise Refusal(
-                f"{what}, {dim}, " + ("depends on the clip's length" if self.mentions(dim) else "is not fixed")
-            )
+            if not self.mentions(dim):
+                raise Refusal(f"{what}, {dim}, is not fixed", "Fix the inputs' other sizes with inputs={...}.")
+            multiple = f"Declare the input's length as a multiple of the stride, such as 2*{self.symbol}."
+            way_out = multiple if slope(dim, self.symbol) == 0 else "Make it a fixed number."
+            raise Refusal(f"{what}, {dim}, depends on the clip's length", way_out)
         if dim != number:
             reason = "the clip is too short to stream"
             self.guards.append(Guard(dim * unless_zero, number * unless_zero, True, scope.current_origin(), reason))
@@ -118,9 +120,9 @@ class Pulser:
             spread = self.new_track(wire, None, repeated, course.first)
             return spread
         if not isinstance(course, Track):
-            raise Refusal("it relates every frame to every other")
+            raise Refusal("it needs a tensor with exactly one time axis")
         if course.is_merged:
-            raise Refusal("it works along an axis in which time is merged with another")
+            raise Refusal("it works along an axis in which time is merged with another", "Keep time on its own axis.")
         return course
 
     def new_track(
@@ -128,7 +130,7 @@ class Pulser:
     ) -> Track:
         axes = self.time_axes(wire)
         if len(axes) != 1:
-            raise Refusal("it does not keep time on one axis")
+            raise Refusal(f"it has {len(axes)} time axes, where a stream needs one", "Compute masks inside the model.")
         self.require_steady_frames(wire)
         length = wire.shape[axes[0]]
         return Track(wire, axes[0], length, self.rate(length), ready, compute, first, lead=lead)

@@ -10,7 +10,7 @@ from rillet.ops import Scan, Wire, constant
 from rillet.ops.bodies import branch, scan
 from rillet.ops.functions import full, where
 from rillet.transforms.pulse.frames import Prelude, Pulse
-from rillet.transforms.pulse.framewise import WHOLE_CLIP, holds_indices
+from rillet.transforms.pulse.framewise import holds_indices
 from rillet.transforms.pulse.hosts import Run, calls_user
 from rillet.transforms.pulse.pulser import Pulser, StreamValue, streams
 from rillet.transforms.pulse.tracks import ALWAYS, Refusal, Span, TimeInvariant, Track, common_lead, earliest
@@ -22,11 +22,13 @@ def recurrence(pulser: Pulser, node: Node[Scan]) -> list[StreamValue] | None:
     if not pulser.mentions(op.length):
         return None
     if op.reverse and op.carried:
-        raise Refusal("it runs backwards in time")
+        raise Refusal("it runs backwards in time", "Use a recurrence that runs forwards only.")
     if pulser.symbol in op.body.free_symbols:
-        raise Refusal(WHOLE_CLIP)
+        raise Refusal(
+            "each of its steps reads the whole clip, or its length", "Have each step read only its own frame."
+        )
     steps = _Steps(pulser, node)
-    last: StreamValue = Refusal("its last state is known only at the end of the clip")
+    last: StreamValue = Refusal("its last state is known only at the end of the clip", "Use its result at every step.")
     return [last] * op.carried + [pulser.keep(track) for track in steps.results]
 
 

@@ -75,7 +75,8 @@ def slices(pulser: Pulser, node: Node[Slice]) -> TimeInvariant | Track | None:
         return None
     x = pulser.track(source)
     if slope(op.start, pulser.symbol):
-        raise Refusal("it runs backwards in time" if op.step < 0 else "it counts from the end of the clip")
+        cause = "it runs backwards in time" if op.step < 0 else "it counts from the end of the clip"
+        raise Refusal(cause, "Slice forwards, from a fixed start.")
     start = pulser.fixed(op.start, "the start of its slice", unless_zero=op.count)
     if not slope(op.count, pulser.symbol):
         return _head(pulser, x, start, pulser.fixed(op.count, "the length of its slice"), op)
@@ -107,7 +108,9 @@ def regroup(pulser: Pulser, node: Node[Reshape]) -> Track | None:
         return None
     course = pulser[source]
     x = course if isinstance(course, Track) else pulser.track(source)
-    scrambles = Refusal("its reshape spreads each frame over the whole clip")
+    scrambles = Refusal(
+        "its reshape spreads each frame over the whole clip, as far as can be proved", "Keep time on its own axis."
+    )
     if len(axes) != 1:
         raise scrambles
     (axis,) = axes

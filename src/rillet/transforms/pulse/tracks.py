@@ -38,6 +38,11 @@ ALWAYS = -1
 class Refusal(Exception):
     """Why a node cannot stream. It matters only if an output comes to depend on that node."""
 
+    def __init__(self, cause: str, way_out: str = "Do that step outside the stream.") -> None:
+        """The cause follows a colon, and has no full stop. The way out is a sentence."""
+        super().__init__(cause)
+        self.cause, self.way_out = cause, way_out
+
 
 class Span(NamedTuple):
     start: int

@@ -19,6 +19,8 @@ from rillet.transforms.pulse.positional.reach import Coordinates, Reach, horizon
 from rillet.transforms.pulse.pulser import Pulser, streams
 from rillet.transforms.pulse.tracks import Refusal, Span, Track, earliest
 
+_CLAMP = "Clamp them, or pad the clip first."
+
 
 @streams(Gather)
 def gathering(pulser: Pulser, node: Node[Gather]) -> Track | None:
@@ -26,12 +28,14 @@ def gathering(pulser: Pulser, node: Node[Gather]) -> Track | None:
     if not pulser.mentions(data.shape[axis]):
         return None
     if not pulser.time_axes(indices):
-        raise Refusal("it picks frames from the whole clip")
+        raise Refusal(
+            "it picks a few frames, from anywhere in the clip as far as can be proved", "Slice from a fixed start."
+        )
     x, index, formula = pulser.track(data), pulser.track(indices), pulser.positions.formula(indices)
     found = list(pieces(formula.tree, formula.region))
     reach = Reach(((part, formula.position[index.axis], at) for part, at in found), index.rate, x.rate)
     if not all(part.proves(at) for part, at in found):
-        raise Refusal("its indices may be negative, and so wrap round to the end of the clip")
+        raise Refusal("its indices may be negative, and so wrap round to the end of the clip", _CLAMP)
     is_in_range = all(part.proves(x.length - 1 - at) for part, at in found)
     x_ready = x.ready if is_in_range else earliest([x.ready, pulser.certain(x.length)])
 
@@ -91,14 +95,14 @@ def _targets(pulser: Pulser, node: Node[Scatter], x: Track, updates: Track) -> t
     flat = flattened(position[axis : axis + 3], map(region.simplified, parts))
     index = pulser.positions.at(broadcast_from(indices, (*position[:axis], flat, *position[axis + 3 :])), region)
     if not is_exact(index):
-        raise Refusal("the places that it writes do not follow from positions alone")
+        raise Refusal("the places that it writes do not follow from positions alone", "Compute them from arange.")
     sizes = tuple(map(region.simplified, (x.outer, x.length, x.inner)))
 
     def target(at: Dim, part: Region) -> Tree[Shape]:
         if not part.proves(at):
-            raise Refusal("its indices may be negative, and so wrap round to the end of the clip")
+            raise Refusal("its indices may be negative, and so wrap round to the end of the clip", _CLAMP)
         if not part.proves(dims.product(sizes) - 1 - at):
-            raise Refusal("its indices may lie past the end of the clip")
+            raise Refusal("its indices may lie past the end of the clip", _CLAMP)
         return unflattened(part, at, sizes)
 
     return Coordinates(position, shape, {axis + 1: updates.rate}), region, bind(index, region, target)

@@ -39,7 +39,10 @@ class Reach:
         low, high = self._ends(Span(0, result_rate))
         if low == -math.inf or high == math.inf:
             side = "back" if high < math.inf else "ahead"
-            raise Refusal(f"its indices reach further {side} as the clip gets longer, as far as can be proved")
+            raise Refusal(
+                f"it moves frames by index, and nothing proves a limit on how far {side} they come from",
+                "Keep each index within a fixed distance of its own position.",
+            )
 
     def source_of(self, span: Span, ready: int | None) -> Span:
         """Never empty, and never past what is ready."""
@@ -88,7 +91,10 @@ def horizon(pulser: Pulser, tree: Tree[Value], region: Region, time: Dim, rate: 
 
 def _as_ready(position: float) -> int | None:
     if position == -math.inf:
-        raise Refusal("its positions depend on the clip's length, which a stream knows only at its end")
+        raise Refusal(
+            "its positions depend on the clip's length, which a stream knows only at its end",
+            "Count positions from the start.",
+        )
     return None if position == math.inf else int(position)
 
 

@@ -91,7 +91,7 @@ def rearranged(pulser: Pulser, wire: Wire) -> Track | Grid | None:
 
 def _traced(pulser: Pulser, element: Element, region: Region, steps: int) -> Tree[Element]:
     """Back through whatever only moves elements, as far as a wire that streams."""
-    course = pulser.courses.get(element.wire, None if element.wire.value is not None else Refusal())
+    course = pulser.courses.get(element.wire, None if element.wire.value is not None else Refusal(""))
     if not steps or not (isinstance(course, Refusal) or (isinstance(course, Track) and course.is_merged)):
         return element
     return bind(
