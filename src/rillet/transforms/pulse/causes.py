@@ -23,7 +23,7 @@ def across_time(pulser: Pulser, node: Node[Any]) -> Refusal:
     """For a node that does not treat each frame by itself, and that no rule can stream."""
     most = max(len(pulser.time_axes(wire)) for wire in node.inputs + node.outputs)
     if most > 2:
-        return Refusal(f"it works on a tensor with {most} time axes", "Relate frames only in pairs.")
+        return Refusal(f"the sizes of {most} of its axes depend on the clip's length", "Give all but two a fixed size.")
     match node.op:
         case Reduce(combiner=combiner):
             return Refusal(*_REDUCTIONS[combiner])
