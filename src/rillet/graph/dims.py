@@ -8,7 +8,7 @@ Minimum and maximum are both written with one atom, `ramp(x) = max(x, 0)`, which
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import TypeAlias
@@ -18,6 +18,11 @@ from rillet.graph.errors import LoadError
 _MOST_FACTORS = 4096  # in one expression, whose length each product or division can double
 _MOST_BITS = 256  # of a coefficient
 _MOST_ATOMS_UNWRAPPED, _MOST_ATOMS_UNWRAPPED_WITH_LIMITS = 4, 6  # each one may double the search for a bound
+
+
+class FormulaTooLong(LoadError):
+    def __init__(self, message: str = "") -> None:
+        super().__init__(message or "the formula for a size has grown too long. Give the inputs fixed shapes.")
 
 
 @dataclass(frozen=True)
@@ -64,7 +69,7 @@ class Expr:
         self.terms = terms
         self.length: int = sum(1 + sum(map(_atom_length, monomial)) for monomial, _ in terms)
         if self.length > _MOST_FACTORS or any(int(factor).bit_length() > _MOST_BITS for _, factor in terms):
-            raise _too_long()
+            raise FormulaTooLong
         self._hash = hash(terms)
         self.symbols: frozenset[str] = frozenset().union(
             *(_atom_symbols(atom) for monomial, _ in terms for atom in monomial)
@@ -248,7 +253,21 @@ def substitute(dim: Dim, values: Mapping[str, Dim]) -> Dim:
             case Ramp(argument):
                 return ramp(substitute(argument, values))
 
-    return total(product(map(atom_value, monomial)) * coefficient for monomial, coefficient in dim.terms)
+    return with_atoms(dim, atom_value)
+
+
+def with_atoms(dim: Dim, value: Callable[[Atom], Dim]) -> Dim:
+    """`dim` with each of its outermost atoms replaced."""
+    return total(product(map(value, monomial)) * coefficient for monomial, coefficient in terms_of(dim))
+
+
+def atoms_in(dim: Dim) -> Iterator[Atom]:
+    """At every depth."""
+    for atom in (atom for monomial, _ in terms_of(dim) for atom in monomial):
+        yield atom
+        if not isinstance(atom, Symbol):
+            for part in (atom.argument,) if isinstance(atom, Ramp) else (atom.dividend, atom.divisor):
+                yield from atoms_in(part)
 
 
 def value_of(dim: Dim, values: Mapping[str, int]) -> int:
@@ -267,7 +286,7 @@ def lower_bound(dim: Dim, limits: SymbolLimits | None = None) -> float:
     """A number that `dim` is never under; `-inf` when none is found.
 
     Without `limits` the search is shorter, and what it finds must stay as it is: it decides the canonical form of
-    sizes, which the fingerprints in saved snapshots cover.
+    sizes, which the fingerprints of traced models cover, and so their saved snapshots. See `scope.Spelling`.
     """
     if isinstance(dim, int):
         return dim
@@ -339,7 +358,7 @@ def _add(a: Expr, b: Dim) -> Dim:
 @lru_cache(maxsize=1 << 14)
 def _multiply(a: Expr, b: Dim) -> Dim:
     if len(a.terms) * len(terms_of(b)) > _MOST_FACTORS:
-        raise _too_long()
+        raise FormulaTooLong
     terms: dict[Monomial, int] = {}
     for left, left_coefficient in a.terms:
         for right, right_coefficient in terms_of(b):
@@ -374,10 +393,6 @@ def _atom_length(atom: Atom) -> int:
         return 1
     parts = (atom.argument,) if isinstance(atom, Ramp) else (atom.dividend, atom.divisor)
     return 1 + sum(part.length for part in parts if isinstance(part, Expr))
-
-
-def _too_long() -> LoadError:
-    return LoadError("the formula for a size has grown too long. Give the inputs fixed shapes with inputs={...}.")
 
 
 def _operand_text(dim: Dim) -> str:

@@ -7,11 +7,25 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
+from enum import Enum, auto
+from functools import reduce
 from typing import Any
 
-from rillet.graph import dims, limits
-from rillet.graph.dims import Dim
+from rillet.graph import dims, limits, periodic
+from rillet.graph.dims import Atom, Dim, Expr
 from rillet.graph.errors import ShapeError
+from rillet.graph.inequalities import Conditions
+
+
+class Spelling(Enum):
+    """How new sizes are written."""
+
+    VERBATIM = auto()
+    """As the algebra gives them. A graph that is its own fingerprint, as a traced one is, must be built so."""
+    PLAIN = auto()
+    """As simply as the guards so far allow."""
+    ABBREVIATED = auto()
+    """Plainly, and a long formula as a symbol that is bound while running."""
 
 
 @dataclass(frozen=True)
@@ -51,6 +65,11 @@ class Scope:
         self.binders: list[Any] = []
         """The nodes so far that give symbols their values. `Graph.close` takes them."""
         self._non_negative = {slack for slack, exact in self.guards if not exact}
+        self._conditions: dict[str, Conditions] = {}
+        """What is known of each symbol alone, once that has been asked."""
+        self.preferences: dict[Atom, Guard] = {}
+        """Guards that are worth adding if a tensor's size comes to hold the atom, since they get rid of it."""
+        self.abbreviations: dict[Dim, Dim] = {}
         self.serials: Iterator[int] = self.parent.serials if self.parent else itertools.count()
 
     def __enter__(self) -> Scope:
@@ -73,7 +92,19 @@ class Scope:
     def note_non_negative(self, dim: Dim) -> None:
         """Record what holds without a check, such as that a tensor's size is not negative."""
         if dims.lower_bound(dim) < 0:
-            self._non_negative.add(dim)
+            self._note(dim)
+
+    def _note(self, dim: Dim) -> None:
+        self._non_negative.add(dim)
+        for name in dims.symbols_of(dim) & self._conditions.keys():
+            self._conditions[name] = _narrowed(self._conditions[name], dim)
+
+    def conditions_on(self, name: str) -> Conditions:
+        if name not in self._conditions:
+            known = [*self._non_negative, *(s * sign for s, exact in self.guards if exact for sign in (1, -1))]
+            own = sorted((dim for dim in known if dims.symbols_of(dim) == {name}), key=str)
+            self._conditions[name] = reduce(_narrowed, own, self.parent.conditions_on(name) if self.parent else _NONE)
+        return self._conditions[name]
 
     def proves_non_negative(self, dim: Dim) -> bool:
         if dim in self._non_negative or any(
@@ -86,11 +117,18 @@ class Scope:
     def add_guard(self, guard: Guard) -> None:
         slack = guard.left - guard.right
         self.guards.setdefault((slack, guard.exact), guard)
-        self._non_negative.add(slack)
+        self._note(slack)
         if guard.exact:
-            self._non_negative.add(-slack)
+            self._note(-slack)
 
 
+def _narrowed(conditions: Conditions, dim: Dim) -> Conditions:
+    is_news = periodic.is_condition(dim) and periodic.extent(dim, conditions)[0] < 0
+    return conditions | {dim} if is_news else conditions
+
+
+_NONE: Conditions = frozenset()
+_spelling: ContextVar[Spelling] = ContextVar("spelling", default=Spelling.VERBATIM)
 _scope: ContextVar[Scope | None] = ContextVar("scope", default=None)
 _origin: ContextVar[str] = ContextVar("origin", default="")
 
@@ -119,6 +157,24 @@ def origin(name: str) -> Iterator[None]:
         _origin.reset(token)
 
 
+@contextmanager
+def spelled(spelling: Spelling) -> Iterator[None]:
+    token = _spelling.set(spelling)
+    try:
+        yield
+    finally:
+        _spelling.reset(token)
+
+
+def simplifies() -> bool:
+    return _spelling.get() is not Spelling.VERBATIM
+
+
+def abbreviates() -> bool:
+    """Not inside a body, whose results cannot have sizes of its own."""
+    return _spelling.get() is Spelling.ABBREVIATED and is_open() and not current_scope().depth
+
+
 def refuse(reason: str) -> ShapeError:
     name = current_origin()
     return ShapeError(f'"{name}": {reason}.' if name else f"{reason}.")
@@ -129,16 +185,51 @@ def proves(left: Dim, *, at_least: Dim) -> bool:
     slack, scope = left - at_least, _scope.get()
     if dims.lower_bound(slack) >= 0:
         return True
-    return not isinstance(slack, int) and scope is not None and scope.proves_non_negative(slack)
+    if isinstance(slack, int) or scope is None:
+        return False
+    is_exact = simplifies() and len(slack.symbols) == 1
+    if is_exact and periodic.extent(slack, scope.conditions_on(*slack.symbols))[0] >= 0:
+        return True
+    return scope.proves_non_negative(slack)
+
+
+def plain(dim: Dim) -> Dim:
+    """`dim`, as simply as the spelling and the guards so far allow."""
+    if not (simplifies() and is_open()) or periodic.is_plain(dim):
+        return dim
+    assert isinstance(dim, Expr)
+    if len(dim.symbols) == 1:
+        return periodic.plain(dim, current_scope().conditions_on(*dim.symbols))
+
+    def plain_atom(atom: Atom) -> Dim:
+        match atom:
+            case _ if len((alone := dims.from_atom(atom)).symbols) == 1:
+                return plain(alone)
+            case dims.Floor(dividend, divisor):
+                return dims.floor_divide(plain(dividend), plain(divisor))
+            case dims.Ramp(argument):
+                return dims.ramp(plain(argument))
+        return alone
+
+    return dims.with_atoms(dim, plain_atom)
+
+
+def as_size(dim: Dim) -> Dim:
+    """`plain`, for a number that is about to be the size of a tensor or a place in one."""
+    if is_open() and (scope := current_scope()).preferences:
+        for atom in dims.atoms_in(plain(dim)):
+            if (guard := scope.preferences.pop(atom, None)) and not proves(guard.left, at_least=guard.right):
+                scope.add_guard(guard)
+    return plain(dim)
 
 
 def larger(a: Dim, b: Dim) -> Dim:
     """`dims.maximum`, simplified by the guards so far."""
-    return a if proves(a, at_least=b) else b if proves(b, at_least=a) else dims.maximum(a, b)
+    return plain(a if proves(a, at_least=b) else b if proves(b, at_least=a) else dims.maximum(a, b))
 
 
 def smaller(a: Dim, b: Dim) -> Dim:
-    return a + b - larger(a, b)
+    return plain(a + b - larger(a, b))
 
 
 def require(left: Dim, *, at_least: Dim, reason: str) -> None:

@@ -9,7 +9,7 @@ from typing import Any, Literal, TypeAlias, cast
 
 import numpy as np
 
-from rillet.graph import Array, Axes, Cost, Dim, DType, Fact, Op, Validation, Wire, dims, scope
+from rillet.graph import Array, Axes, Cost, Dim, DType, Fact, Guard, Op, Validation, Wire, dims, periodic, scope
 from rillet.graph.facts import BOOL, F32, F64, is_float
 from rillet.ops.reductions import working_dtype
 from rillet.ops.views import broadcast_positions, broadcast_shape
@@ -93,8 +93,12 @@ class Elementwise(Op):
         on_sizes = _is_nonzero if self.to is not None and self.to == BOOL else self.function.on_sizes
         if on_sizes is None:
             return None
-        result = np.asarray(np.frompyfunc(on_sizes, len(inputs), 1)(*inputs), object)
-        return None if any(dim is None for dim in result.flat) else [result]
+        return _on_each(on_sizes, inputs)
+
+    def eval_flags(self, inputs: Sequence[Array]) -> Sequence[Array] | None:
+        """`eval_sizes` for a bool result. Logic is then arithmetic on 0 and 1."""
+        logic = _LOGIC.get(self.function) if scope.simplifies() else None
+        return _on_each(logic, inputs) if logic else self.eval_sizes(inputs)
 
     def axes(self, inputs: Sequence[Fact]) -> Axes:
         return [broadcast_positions(inputs, self.facts(inputs)[0].shape)]
@@ -102,6 +106,13 @@ class Elementwise(Op):
     def cost(self, inputs: Sequence[Fact]) -> Cost:
         (result,) = self.facts(inputs)
         return self.function.cost * result.size + Cost.moving(*inputs, result)
+
+
+def _on_each(rule: Callable[..., Dim | None], inputs: Sequence[Array]) -> Sequence[Array] | None:
+    result = np.asarray(np.frompyfunc(rule, len(inputs), 1)(*inputs), object)
+    if any(dim is None for dim in result.flat):
+        return None
+    return [np.asarray(np.frompyfunc(scope.plain, 1, 1)(result), object)]
 
 
 def _is_less(a: Dim, b: Dim) -> Dim:
@@ -115,8 +126,33 @@ def _is_nonzero(a: Dim) -> Dim:
 def _divide_sizes(a: Dim, b: Dim) -> Dim | None:
     if not scope.proves(b, at_least=int(isinstance(b, int))):
         return None
-    exact = dims.divide_exactly(a, b)
-    return scope.larger(a, 0) // b - scope.larger(-a, 0) // b if exact is None else exact
+    if (exact := dims.divide_exactly(a, b)) is not None:
+        return exact
+    quotient = scope.plain(scope.larger(a, 0) // b - scope.larger(-a, 0) // b)
+    if scope.simplifies() and quotient != a // b:
+        _prefer_floor(a, quotient, scope.plain(scope.larger(a, 0) // b))
+    return quotient
+
+
+def _prefer_floor(dividend: Dim, quotient: Dim, clamped: Dim) -> None:
+    """Exporters write Div for `//` where they take the dividend not to be negative, and mend its sign elsewhere.
+
+    So if rounding towards zero ever shows in a size, it is only for inputs that are too short. A guard sends those to a
+    graph of their own, which only the sizes of the main graph's inputs can have.
+    """
+    names, around = dims.symbols_of(dividend), scope.current_scope()
+    if around.depth or len(names) != 1 or min(names).startswith("#") or periodic.long_run_extent(dividend)[0] < 0:
+        return
+    is_only_empty = scope.proves(dividend, at_least=-1)  # as in `(n - 1) // stride + 1`
+    harmless = set(dims.atoms_in(dividend if is_only_empty else clamped))
+    for atom in set(dims.atoms_in(quotient)) - harmless:
+        if any(isinstance(inner, dims.Ramp) for inner in dims.atoms_in(dims.from_atom(atom))):
+            around.preferences[atom] = Guard(dividend, 0, False, scope.current_origin(), "the input is too short")
+
+
+def _remainder_sizes(a: Dim, b: Dim) -> Dim | None:
+    quotient = _divide_sizes(a, b) if scope.simplifies() and scope.proves(b, at_least=1) else None
+    return None if quotient is None else a - quotient * b
 
 
 def _modulo_sizes(a: Dim, b: Dim) -> Dim | None:
@@ -184,7 +220,14 @@ DIV = MiniOp(
 """Integers round towards zero. Like both remainders, an integer division by zero gives 0."""
 MOD = MiniOp("mod", np.mod, _DIVIDE, "iu", on_sizes=_modulo_sizes)
 """Has the sign of the divisor."""
-FMOD = MiniOp("fmod", np.fmod, _DIVIDE, derivative=lambda y, a, b: [1, ROUND((y - a) / b)], has_poles=True)
+FMOD = MiniOp(
+    "fmod",
+    np.fmod,
+    _DIVIDE,
+    on_sizes=_remainder_sizes,
+    derivative=lambda y, a, b: [1, ROUND((y - a) / b)],
+    has_poles=True,
+)
 """Has the sign of the dividend."""
 NEG = MiniOp("neg", np.negative, _ADD, on_sizes=lambda a: -a, derivative=lambda y, x: [-1])
 ABS = MiniOp(
@@ -218,6 +261,12 @@ AND = MiniOp("and", np.bitwise_and, _ADD, "iub")
 OR = MiniOp("or", np.bitwise_or, _ADD, "iub")
 XOR = MiniOp("xor", np.bitwise_xor, _ADD, "iub")
 NOT = MiniOp("not", np.invert, _ADD, "iub")
+_LOGIC: dict[MiniOp, Callable[..., Dim]] = {
+    AND: scope.smaller,
+    OR: scope.larger,
+    XOR: lambda a, b: scope.larger(a - b, b - a),
+    NOT: lambda a: 1 - a,
+}
 SHIFT_LEFT = MiniOp("shift_left", np.left_shift, _ADD, "iu")
 SHIFT_RIGHT = MiniOp("shift_right", np.right_shift, _ADD, "iu")
 

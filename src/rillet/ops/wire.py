@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, cast
 
 import numpy as np
@@ -20,10 +20,11 @@ from rillet.ops import elementwise as mini
 from rillet.ops.assembly import Gather, Pad
 from rillet.ops.elementwise import Elementwise, MiniOp
 from rillet.ops.reductions import Combiner, Reduce
-from rillet.ops.sources import Constant, Sizes
+from rillet.ops.sources import Constant, Measure, Sizes
 from rillet.ops.views import Broadcast, Reshape, Slice, Transpose, Window, known
 
 _MOST_SIZES = 64  # elements of a tensor of dims
+_LONGEST_FORMULA = 24  # in factors, where longer ones are abbreviated
 _MOST_GROWTH = 1 << 20  # elements that folding may make beyond twice what it reads
 
 
@@ -51,6 +52,11 @@ class _CoreWire(Wire):
 
     def reshape(self, shape: Iterable[Dim]) -> Any:
         target = list(shape)
+        if scope.simplifies() and tuple(target) != self.shape:  # both are spelled alike, so that their axes match up
+            target, x = list(map(scope.plain, target)), _respelled(self, scope.plain)
+            if x is not self:
+                with scope.spelled(scope.Spelling.VERBATIM):
+                    return x.reshape(target)
         if target.count(-1) == 1:
             whole, parts = list(self.shape), []
             for dim in target:
@@ -159,7 +165,28 @@ def emit_all(op: Op, *inputs: Wire) -> Sequence[Wire]:
     node = new_node(op, *inputs)
     if op.binds:
         scope.current_scope().binders.append(node)
-    return fold(node) or node.outputs
+    outputs = fold(node) or node.outputs
+    return [_respelled(x, _abbreviated) for x in outputs] if scope.abbreviates() and not op.binds else outputs
+
+
+def _respelled(x: Wire, spell: Callable[[Dim], Dim]) -> Wire:
+    """The same tensor, with other formulas for the same sizes."""
+    for axis, dim in enumerate(x.shape):
+        if (size := spell(dim)) != dim:
+            x = new_node(Slice(axis, 0, size), x).output
+    return x
+
+
+def _abbreviated(dim: Dim) -> Dim:
+    """A symbol that is bound to a long formula's value."""
+    around = scope.current_scope()
+    if isinstance(dim, int) or dim.length <= _LONGEST_FORMULA:
+        return dim
+    if dim not in around.abbreviations:
+        name = around.fresh_name()
+        around.binders.append(new_node(Measure(name), from_sizes(dim)))
+        around.abbreviations[dim] = dims.symbol(name, signed=not scope.proves(dim, at_least=0))
+    return around.abbreviations[dim]
 
 
 def fold(node: Node[Any]) -> Sequence[Wire] | None:
@@ -199,8 +226,15 @@ def _fold_sizes(node: Node[Any]) -> Sequence[Wire] | None:
     values = [value for wire in node.inputs if (value := wire.symbolic_value) is not None]
     if len(values) < len(node.inputs) or not all(_holds_sizes(wire.dtype) for wire in node.outputs):
         return None
-    results = node.op.eval_sizes(values)
-    return results and [from_sizes(x, wire.dtype) for x, wire in zip(results, node.outputs, strict=True)]
+    op = node.op
+    results = (
+        op.eval_flags(values) if isinstance(op, Elementwise) and node.output.dtype == BOOL else op.eval_sizes(values)
+    )
+    if results is None:
+        return None
+    if scope.abbreviates():
+        results = [np.asarray(np.frompyfunc(_abbreviated, 1, 1)(x), object) for x in results]
+    return [from_sizes(x, wire.dtype) for x, wire in zip(results, node.outputs, strict=True)]
 
 
 def _holds_sizes(dtype: DType) -> bool:

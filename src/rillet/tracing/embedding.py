@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -97,7 +97,8 @@ class _Copier:
     def _changed(self, value: Any, bound: Sequence[str] = ()) -> Any:
         match value:
             case Expr():
-                own = {s.name: s for s in _symbols(value) if s.name not in self._sizes}
+                symbols = (atom for atom in dims.atoms_in(value) if isinstance(atom, dims.Symbol))
+                own = {s.name: s for s in symbols if s.name not in self._sizes}
                 renamed = {name: dims.symbol(self._renamed(name), signed=s.signed) for name, s in own.items()}
                 return dims.substitute(value, {**self._sizes, **renamed})
             case str() if value in bound:
@@ -116,14 +117,3 @@ class _Copier:
         if name not in self._names:
             self._names[name] = scope.current_scope().fresh_name()
         return self._names[name]
-
-
-def _symbols(dim: Dim) -> Iterator[dims.Symbol]:
-    for atom in (atom for monomial, _ in dims.terms_of(dim) for atom in monomial):
-        match atom:
-            case dims.Symbol():
-                yield atom
-            case dims.Floor(dividend, divisor):
-                yield from (*_symbols(dividend), *_symbols(divisor))
-            case dims.Ramp(argument):
-                yield from _symbols(argument)

@@ -14,8 +14,11 @@ from rillet.driver.recipes.recipe import Recipe, Signature, Specialised, declutt
 from rillet.formats.common.locations import Source
 from rillet.formats.common.reader import NeedsInputs, Place, Reader
 from rillet.formats.sources import ModelFile
-from rillet.graph import Array, Error, Fact, Graph, LoadError, PartialFact, is_float, solve_sizes
+from rillet.graph import Array, Error, Fact, Graph, LoadError, PartialFact, dims, is_float, scope, solve_sizes
 from rillet.graph.limits import within_room
+from rillet.graph.scope import Spelling
+
+_LONGEST_PRODUCT = 1024  # in factors
 
 
 def general_graph(reader: Reader) -> Graph | None:
@@ -28,9 +31,20 @@ def _try_reading(reader: Reader) -> Graph | NeedsInputs | None:
     """None if an input's dtype or shape is not declared."""
     facts = {name: fact for name, partial in reader.inputs.items() if (fact := partial.completed())}
     try:
-        return reader.build(facts, {}) if len(facts) == len(reader.inputs) else None
+        return _with_short_formulas(reader, facts) if len(facts) == len(reader.inputs) else None
     except NeedsInputs as need:
         return need
+
+
+def _with_short_formulas(reader: Reader, facts: Mapping[str, Fact]) -> Graph:
+    """Sizes stay formulas if they can, since only those stream and bound memory. Strides multiply them later on."""
+    with suppress(dims.FormulaTooLong), scope.spelled(Spelling.PLAIN):
+        graph = reader.build(facts, {})
+        sizes = map(dims.product, {wire.shape for node in graph.nodes for wire in node.outputs})
+        if all(isinstance(size, int) or size.length <= _LONGEST_PRODUCT for size in sizes):
+            return graph
+    with scope.spelled(Spelling.ABBREVIATED):
+        return reader.build(facts, {})
 
 
 class FromFile(Recipe):

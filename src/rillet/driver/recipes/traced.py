@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import secrets
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -11,7 +12,9 @@ from rillet.driver.recipes.files import FromFile, general_graph
 from rillet.driver.recipes.recipe import Recipe, Signature, decluttered, digest_of
 from rillet.formats.common.locations import Source
 from rillet.formats.common.reader import ExtensibleReader, Place, Reader
-from rillet.graph import Array, Error, Fact, Graph, Journal, LoadError, PartialFact, Rules
+from rillet.graph import Array, Error, Fact, Graph, Journal, LoadError, PartialFact, Rules, scope
+from rillet.graph.dims import FormulaTooLong
+from rillet.graph.scope import Spelling
 from rillet.tracing.digests import Digest
 from rillet.tracing.freezing import frozen
 from rillet.tracing.locations import blaming_user
@@ -85,9 +88,12 @@ class _TracingReader:
         return self.reader.output_names
 
     def build(self, facts: Mapping[str, Fact], values: Mapping[str, Array]) -> Graph:
-        if isinstance(self.reader, ExtensibleReader):
-            return self.reader.with_operators(self.operators()).build(facts, values)
-        return self.reader.build(facts, values)
+        reader = self.reader
+        if isinstance(reader, ExtensibleReader):
+            reader = reader.with_operators(self.operators())
+        with suppress(FormulaTooLong), scope.spelled(Spelling.VERBATIM):  # snapshots hold a digest of this graph
+            return reader.build(facts, values)
+        return reader.build(facts, values)
 
 
 class WithOperators(FromFile):

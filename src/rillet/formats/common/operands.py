@@ -141,7 +141,9 @@ def partial_sizes(operand: Wire, what: str) -> Sequence[Dim | Unknown]:
     _require_integers(operand, what)
     (count,) = fixed([operand.size], f"the length of {what}")
     traced = trace_sizes(operand.reshape(fixed(operand.shape, what)))
-    return integers(operand, what) if count > MOST_ELEMENTS else traced
+    if count > MOST_ELEMENTS:
+        return integers(operand, what)
+    return [item if isinstance(item, Unknown) else scope.as_size(item) for item in traced]
 
 
 def measured(item: Unknown) -> Dim:

@@ -138,7 +138,7 @@ def _count(start: Wire, limit: Wire, delta: Wire) -> Dim:
     """A dim where shapes decide it, and measured where data do."""
     (first,), (last,), (step,) = map(trace_sizes, (start, limit, delta))
     if isinstance(step, int) and not isinstance(first, Unknown) and not isinstance(last, Unknown):
-        return scope.larger(dims.ceil_divide(last - first if step > 0 else first - last, abs(step)), 0)
+        return scope.larger(dims.ceil_divide(scope.as_size(last - first if step > 0 else first - last), abs(step)), 0)
     if is_float(start.dtype):
         return measure(ceil((limit - start) / delta), signed=False)
     if first == 0 and step == 1:
