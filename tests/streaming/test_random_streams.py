@@ -2,7 +2,6 @@
 
 RILLET_NETWORKS says how many, and RILLET_FIRST_NETWORK the first seed. About one in a hundred, all past the
 default count, fails the last check alone: its values are right, but its delay cannot be shown to be the least.
-Seed 977 is refused on load, because the formula of one of its lengths is too long.
 """
 
 import itertools

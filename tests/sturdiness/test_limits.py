@@ -106,7 +106,6 @@ GREEDY = {
     "a repeated terabyte": (lambda: tensorflow_constant(500_000, 500_000), "tensor_bytes"),
     "more than can be counted": (lambda: one_node("Expand(x, n)", n=[1 << 62] * 2), "too large for any memory"),
     "a constant that doubles": (lambda: chain(60, "Concat<axis=0>(V, V)", first="Neg(c)", c=ONE), "tensor_bytes"),
-    "a size that squares": (lambda: chain(60, "Mul(V, V)", "float[T] x", "Shape(x)"), "formula for a size"),
     "a hundred axes": (lambda: one_node("Reshape(x, n)", n=[1] * 100), "100 axes"),
     "a billion phases": (
         lambda: one_node("ConvTranspose<strides=[1000000000]>(x, w)", "float[1,1,T]", w=ONE[None, None]),

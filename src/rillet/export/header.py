@@ -67,6 +67,9 @@ def _sizes(signature: Signature) -> Iterator[str]:
     if pulsing := signature.pulsing:
         comment = _comment(f"The steps of {quoted(pulsing.symbol)} in one pulse. N stands for those of a whole clip.")
         yield f"{comment}\n#define {macro(signature, 'PULSE')} {pulsing.size}"
+        if limit := pulsing.limit:
+            comment = _comment(f"The most steps that {quoted(limit.origin)} takes. A call past them gives BAD_SIZES.")
+            yield f"{comment}\n#define {macro(signature, 'MAX_STEPS')} {limit.left}"
 
 
 def describe(signature: Signature, tensor: Tensor) -> str:

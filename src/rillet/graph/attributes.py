@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from fractions import Fraction
 from types import MemberDescriptorType
 from typing import Any
@@ -43,8 +43,12 @@ def symbols_in(attribute: object) -> frozenset[str]:
 
 
 def substituted(attribute: Any, sizes: Mapping[str, Dim]) -> Any:
+    return with_dims(attribute, lambda dim: dims.substitute(dim, sizes))
+
+
+def with_dims(attribute: Any, change: Callable[[Dim], Dim]) -> Any:
     if isinstance(attribute, Fact):
-        return Fact(attribute.dtype, substituted(attribute.shape, sizes))
+        return Fact(attribute.dtype, with_dims(attribute.shape, change))
     if isinstance(attribute, tuple):
-        return tuple(substituted(item, sizes) for item in attribute)
-    return dims.substitute(attribute, sizes) if isinstance(attribute, Expr) else attribute
+        return tuple(with_dims(item, change) for item in attribute)
+    return change(attribute) if isinstance(attribute, Expr) else attribute

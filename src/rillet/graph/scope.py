@@ -175,6 +175,12 @@ def abbreviates() -> bool:
     return _spelling.get() is Spelling.ABBREVIATED and is_open() and not current_scope().depth
 
 
+def may_assume(dim: Dim) -> bool:
+    """Whether a guard on `dim` may be stricter than the model. Inputs that break it then get a graph of their own."""
+    is_of_inputs = not any(name.startswith("#") for name in dims.symbols_of(dim))
+    return simplifies() and is_open() and not current_scope().depth and is_of_inputs
+
+
 def refuse(reason: str) -> ShapeError:
     name = current_origin()
     return ShapeError(f'"{name}": {reason}.' if name else f"{reason}.")

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
-from rillet.graph.dims import Dim
+from rillet.graph.dims import Dim, symbol
 from rillet.graph.facts import Array
 from rillet.graph.scope import Guard
 
@@ -15,6 +15,8 @@ LENGTH = "length"
 """The state of a pulsed graph that is 0 until the end is known, and from then on 1 more than the clip's length."""
 PEAKS = "peaks"
 """The state of a pulsed graph that checks a finite mask: running maxima, which no output depends on."""
+
+_NO_LIMIT = (1 << 31) - 2  # exporters end a slice here to mean that it has no end
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,7 +58,7 @@ class Pulsing:
     inputs: Mapping[str, Timeline]
     outputs: Mapping[str, Timeline]
     guards: tuple[Guard, ...]
-    """What the clip's length must satisfy, which only the end of the stream can check."""
+    """What the clip's length must satisfy. But for the `limit`, only the end of the stream can check that."""
     checked: tuple[Timeline, ...] = field(default=(), repr=False)
     """Inner tensors whose every frame a check must see, even if no output reads the last ones."""
 
@@ -64,3 +66,13 @@ class Pulsing:
     def awaited(self) -> list[Timeline]:
         """A flush runs until all of these are complete."""
         return [*self.outputs.values(), *self.checked]
+
+    @property
+    def limit(self) -> Guard | None:
+        return limit_among(self.guards, self.symbol)
+
+
+def limit_among(guards: Iterable[Guard], name: str) -> Guard | None:
+    """The strictest guard of the form `number >= name`. A clip that breaks it is refused before it ends."""
+    upper = {g.left: g for g in guards if isinstance(g.left, int) and g.right == symbol(name) and not g.exact}
+    return upper[min(upper)] if upper and min(upper) < _NO_LIMIT else None

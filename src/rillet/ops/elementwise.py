@@ -137,17 +137,16 @@ def _divide_sizes(a: Dim, b: Dim) -> Dim | None:
 def _prefer_floor(dividend: Dim, quotient: Dim, clamped: Dim) -> None:
     """Exporters write Div for `//` where they take the dividend not to be negative, and mend its sign elsewhere.
 
-    So if rounding towards zero ever shows in a size, it is only for inputs that are too short. A guard sends those to a
-    graph of their own, which only the sizes of the main graph's inputs can have.
+    So if rounding towards zero ever shows in a size, it is only for inputs that are too short, and a guard is better.
     """
-    names, around = dims.symbols_of(dividend), scope.current_scope()
-    if around.depth or len(names) != 1 or min(names).startswith("#") or periodic.long_run_extent(dividend)[0] < 0:
+    if not scope.may_assume(dividend) or periodic.long_run_extent(dividend)[0] < 0:
         return
     is_only_empty = scope.proves(dividend, at_least=-1)  # as in `(n - 1) // stride + 1`
     harmless = set(dims.atoms_in(dividend if is_only_empty else clamped))
     for atom in set(dims.atoms_in(quotient)) - harmless:
         if any(isinstance(inner, dims.Ramp) for inner in dims.atoms_in(dims.from_atom(atom))):
-            around.preferences[atom] = Guard(dividend, 0, False, scope.current_origin(), "the input is too short")
+            guard = Guard(dividend, 0, False, scope.current_origin(), "the input is too short")
+            scope.current_scope().preferences[atom] = guard
 
 
 def _remainder_sizes(a: Dim, b: Dim) -> Dim | None:

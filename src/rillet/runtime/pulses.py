@@ -46,6 +46,7 @@ class Backlog:
     def advance(self, instance: Instance) -> tuple[dict[str, Array], Backlog]:
         """Run the whole pulses. Gives their results and what is left over."""
         pulses = min(frames // self.pulsing.inputs[name].frames for name, frames in self.frames.items())
+        self._require_within_limit(instance)
         rest = self.without(pulses)
         # A bad index that waited for the rest of its pulse would make every later push fail.
         has_indices_waiting = any(n and rest.arrays[name].dtype.kind in "iu" for name, n in rest.frames.items())
@@ -76,6 +77,15 @@ class Backlog:
         pulses = max(needed - _position(instance), 0)
         instance.back_up()
         return self._run_past_end(instance, pulses, sizes[self.pulsing.symbol], lengths)
+
+    def _require_within_limit(self, instance: Instance) -> None:
+        """Each pulse checks this too, but frames left waiting past the limit would keep the clip from ending."""
+        if limit := self.pulsing.limit:
+            longest = {**instance.sizing.symbols, self.pulsing.symbol: dims.value_of(limit.left, {})}
+            for name, frames in self.frames.items():
+                line = self.pulsing.inputs[name]
+                if _position(instance) * line.frames + frames > dims.value_of(line.length, longest):
+                    raise InputError(limit.complaint({}))
 
     def _rehearse(self, instance: Instance) -> None:
         """Run the frames that are waiting, as if the clip ended with them, and then forget it."""

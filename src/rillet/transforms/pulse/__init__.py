@@ -20,7 +20,8 @@ from rillet.transforms.pulse import edges, recurrences, reindexing
 from rillet.transforms.pulse.attention import blockwise, involves_grid
 from rillet.transforms.pulse.frames import FAR, Carried, HistoryAnalysis, Pulse, Running
 from rillet.transforms.pulse.framewise import framewise
-from rillet.transforms.pulse.growth import fails_when_long, slope
+from rillet.transforms.pulse.growth import slope
+from rillet.transforms.pulse.limits import excess, unmet_guards, within_limits
 from rillet.transforms.pulse.masks import OUTWEIGHED
 from rillet.transforms.pulse.obstacles import Analysis, Obstacle, Obstructed, obstructed
 from rillet.transforms.pulse.positional import indexing
@@ -45,7 +46,7 @@ def pulse(graph: Graph, symbol: str, size: int | None = None) -> Graph:
     positions = Positions(rounding := Rounding())
     if (resolved := with_measures_resolved(graph, positions)) is not graph:
         graph = declutter(resolved)
-    graph = scales_after_windows(graph)
+    graph = within_limits(scales_after_windows(graph), symbol)
     _check_streamable(graph, symbol)
     smallest = _smallest_pulse(graph, symbol)
     if size is not None and (size < 1 or size % smallest):
@@ -54,7 +55,7 @@ def pulse(graph: Graph, symbol: str, size: int | None = None) -> Graph:
             f"Legal sizes are the multiples of {smallest}: {smallest}, {2 * smallest}, {3 * smallest} and so on."
         )
     pulser = Pulser(symbol, size or smallest, graph.guards, positions)
-    limits = [guard for guard in graph.guards if symbol in guard.symbols and fails_when_long(guard, symbol)]
+    limits = unmet_guards(graph, symbol)
     outputs = None
     with graph.scope(), suppress(Refusal):
         outputs = None if graph.binders or limits else _analyse(pulser, graph)
@@ -160,9 +161,10 @@ def _build(pulser: Pulser, graph: Graph, outputs: Mapping[str, Track], rounding:
     running = Running(symbol, position, measure(steps), fed, survey.depths)
     results = _compute(running, pulser, outputs)
     checks = running.checks(OUTWEIGHED)
+    over = excess(pulser.guards, symbol, where(length > 0, length - 1, (position + 1) * pulser.size))
     carried = [
         Carried(State(POSITION), position, position, position + 1),
-        Carried(State(LENGTH), length, length, length),
+        Carried(State(LENGTH), length, length, length + over if over else length),
         *_needed(running.carried, [*results.values(), *(state.following for state in checks)]),
         *checks,
     ]

@@ -43,7 +43,7 @@ def padding(pulser: Pulser, node: Node[Pad]) -> Track | None:
 def _repeating_frames(pulser: Pulser, node: Node[Pad], x: Track, before: int) -> Track:
     reflects, after = node.op.mode == "reflect", dims.upper_bound(node.op.after)
     if not isinstance(after, int):
-        raise Refusal("its padding has no fixed limit", "Pad by a fixed number of frames.")
+        after = pulser.extent(node.op.after, "its padding")[1]
     back, ahead = (1 + reflects) * after, (1 + reflects) * before
 
     def compute(pulse: Pulse, span: Span) -> Wire:
@@ -118,8 +118,11 @@ def _body(pulser: Pulser, wire: Wire, start: Dim) -> _Piece:
 
 
 def _margin(pulser: Pulser, wire: Wire, axis: int, start: Dim, rate: int, body: Wire) -> _Piece:
-    """A few frames before or after the clip: fixed ones, its first ones, or its last ones."""
-    count = pulser.fixed(wire.shape[axis], "the length of what it joins to the clip")
+    """A few frames before or after the clip: fixed ones, its first ones, or its last ones.
+
+    After it, their number may vary, as when they fill it up to a multiple.
+    """
+    count = pulser.extent(wire.shape[axis], "the length of what it joins to the clip")[1]
     source = _repeated_frame(pulser, wire, axis)
     if isinstance(op := (source or wire).producer.op, Slice) and op.axis == axis:
         (whole,), step = (source or wire).producer.inputs, 0 if source else op.step
@@ -166,24 +169,25 @@ def _same_but_for_ones(a: Sequence[Dim], b: Sequence[Dim]) -> bool:
 def _head(x: Track, source: int, step: int, count: int, start: int) -> _Piece:
     """Read from the clip's own history, which costs less than holding a copy."""
     first = x.pulse_with(max(source, source + (count - 1) * step))
-    piece = _copying(x, source, step, count, start, x.rate, Fraction(source - start))
+    piece = _copying(x, source, step, count, start, x.rate, [Fraction(source - start)])
     return replace(piece, ready=None, first=first, alike=1 if step else count)
 
 
 def _tail(pulser: Pulser, x: Track, source: Dim, step: int, count: int, start: Dim, rate: int) -> _Piece:
     if slope(shift := source * rate - start * x.rate, pulser.symbol) != 0:
         raise Refusal("it puts the end of the clip in front", "Pad with zeros or the first frame.")
-    fixed = pulser.fixed(shift, "the place of the frames that it repeats")
-    return _copying(x, source, step, count, start, rate, Fraction(fixed, rate))
+    shifts = pulser.extent(shift, "the place of the frames that it repeats")
+    return _copying(x, source, step, count, start, rate, [Fraction(bound, rate) for bound in shifts])
 
 
-def _copying(x: Track, source: Dim, step: int, count: int, start: Dim, rate: int, shift: Fraction) -> _Piece:
+def _copying(x: Track, source: Dim, step: int, count: int, start: Dim, rate: int, shifts: Sequence[Fraction]) -> _Piece:
     """Position `start + i`, at `rate`, is frame `source + i * step` of `x`.
 
-    `shift` is how many frames of `x` lie between the time of `start` and `source`.
+    `shifts` bound how many frames of `x` lie between the time of `start` and `source`.
     """
     scale = Fraction(x.rate, rate)
-    low, high = sorted((shift, shift + (step - scale) * (count - 1)))
+    ends = [shift + (step - scale) * i for shift in shifts for i in (0, count - 1)]
+    low, high = min(ends), max(ends)
 
     def compute(pulse: Pulse, span: Span) -> Wire:
         positions = pulse.positions(rate, span, start) * step + pulse.size(source)

@@ -74,9 +74,6 @@ def least_excess(length: Dim, symbol: str, size: int, rate: int, shortest: int) 
 
 
 def fails_when_long(guard: Guard, symbol: str) -> bool:
-    """A limit that no clip is meant to reach, such as a slice that ends at 2**31 - 1, is left for the flush."""
-    if not guard.exact and guard.symbols == {symbol} and guard.holds({symbol: _LONG_CLIP}):
-        return False
     slack = steady(guard.left - guard.right, symbol)
     trend = slack if isinstance(slack, int) else slope(slack, symbol) or 0
     return trend != 0 if guard.exact else trend < 0

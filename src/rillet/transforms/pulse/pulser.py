@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from rillet.graph import Dim, Guard, Node, dims, scope
+from rillet.graph import Dim, Guard, Node, dims, periodic, scope
 from rillet.ops import Wire
 from rillet.ops.functions import maximum
 from rillet.ops.positions import Positions
@@ -93,6 +93,18 @@ class Pulser:
             reason = "the clip is too short to stream"
             self.guards.append(Guard(dim * unless_zero, number * unless_zero, True, scope.current_origin(), reason))
         return number
+
+    def extent(self, dim: Dim, what: str) -> tuple[int, int]:
+        """Like `fixed`, the least and the most of a size that may vary, as padding up to a multiple does."""
+        if not self.mentions(dim):
+            return (number := self.fixed(dim, what)), number
+        low, high = periodic.long_run_extent(dim)
+        if not (isinstance(low, int) and isinstance(high, int)):
+            raise Refusal(f"{what}, {dim}, depends on the clip's length")
+        if periodic.extent(dim) != (low, high):
+            origin, reason = scope.current_origin(), "the clip is too short to stream"
+            self.guards += [Guard(dim, low, False, origin, reason), Guard(high, dim, False, origin, reason)]
+        return low, high
 
     def certain(self, length: Dim) -> int:
         """Where the positions end that are sure to be in the clip, whenever it ends."""

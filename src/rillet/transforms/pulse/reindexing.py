@@ -10,6 +10,7 @@ from functools import partial
 from rillet.graph import Dim, Node, dims
 from rillet.ops import Concat, Entropy, Iota, Reshape, Slice, Window, Wire, emit
 from rillet.ops.functions import concatenate, full, pad, where
+from rillet.ops.layers.pointwise import clip
 from rillet.transforms.pulse.frames import Pulse
 from rillet.transforms.pulse.framewise import followed_axes
 from rillet.transforms.pulse.growth import slope
@@ -70,9 +71,7 @@ def _reindexed(
 def slices(pulser: Pulser, node: Node[Slice]) -> TimeInvariant | Track | None:
     op, (source,) = node.op, node.inputs
     if not pulser.mentions(source.shape[op.axis]):
-        if pulser.mentions(op.count):
-            raise Refusal(f"it takes its frames from a table of only {source.shape[op.axis]}")
-        return None
+        return _rows_of_table(pulser, node) if pulser.mentions(op.count) else None
     x = pulser.track(source)
     if slope(op.start, pulser.symbol):
         cause = "it runs backwards in time" if op.step < 0 else "it counts from the end of the clip"
@@ -86,6 +85,21 @@ def slices(pulser: Pulser, node: Node[Slice]) -> TimeInvariant | Track | None:
         return frames.narrow(op.axis, 0, span.frames, op.step)
 
     return _reindexed(pulser, node.output, x, compute, lambda n: -((start - n) // op.step))
+
+
+def _rows_of_table(pulser: Pulser, node: Node[Slice]) -> Track:
+    """A row for each frame. A guard keeps the clip within the table, but a pulse may reach past either end."""
+    op, table = node.op, pulser[node.inputs[0]]
+    if not isinstance(table, TimeInvariant) or pulser.time_axes(node.inputs[0]):
+        raise Refusal("it does not keep time on one axis")
+    start = pulser.fixed(op.start, "the start of its slice", unless_zero=op.count)
+
+    def compute(pulse: Pulse, span: Span) -> Wire:
+        rows, wanted = pulse.held(table), pulse.positions(track.rate, span) * op.step + start
+        return rows.take(clip(wanted, 0, rows.shape[op.axis] - 1), op.axis)
+
+    track = pulser.new_track(node.output, None, compute, table.first)
+    return track
 
 
 def _head(pulser: Pulser, x: Track, start: int, count: int, op: Slice) -> TimeInvariant:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from rillet.formats.common.operands import Unsettled, known, scalar
+from rillet.formats.common.predication import without_branch
 from rillet.formats.common.refusals import malformed, unsupported
 from rillet.formats.onnx.operators.sequences import tensors
 from rillet.formats.onnx.registry import Subgraph, Value, importer
@@ -31,7 +32,7 @@ def conditional(condition: Wire, *, then_branch: Subgraph, else_branch: Subgraph
         return tensors(results)
 
     try:
-        return branch(condition, lambda: arm(then_branch), lambda: arm(else_branch))
+        return without_branch(branch(condition, lambda: arm(then_branch), lambda: arm(else_branch)))
     except BranchesDiffer:
         what = "its condition, which decides the rank or type of its results,"
     try:
