@@ -31,6 +31,9 @@ import test_movement
 import test_specialized_contractions
 from test_primitives import MOST_ULPS
 
+from rillet.target.processors import Caches
+from rillet.target.systems import target_named
+
 MODULES = test_kernels, test_movement, test_compositions, test_specialized_contractions
 BUILDS = [test.build for module in MODULES for test in vars(module).values() if hasattr(test, "build")]
 _MOST_FROM_DATA = 4096
@@ -45,8 +48,8 @@ def check(build, seed, toolchain, folder, monkeypatch):
     bounds |= {name: max(run[name] for run in sketch.runs) for name in sketch.runs[0]}
     with monkeypatch.context() as patches:
         if sketch.chance(0.7):  # small kernels then take the paths of large ones
-            for module in (sketches.choice, sketches.loops, sketches.draft):
-                patches.setattr(module, "CACHE_BUDGET", 256)
+            small = replace(target_named(toolchain.target), caches=Caches(budget=256))
+            patches.setattr("rillet.export.target_named", lambda name: small)
             patches.setattr(sketches.contractions, "_DEEPEST_BYTES", 200)
         try:
             export(graph, folder, "sketch", toolchain.target, bounds, "f32")

@@ -7,6 +7,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 from random_attention import attention
+from random_indexing import INDEXING
 from stream_harness import END
 
 VOCABULARY = 7
@@ -29,7 +30,9 @@ class Feed:
 
 
 class Network:
-    def __init__(self, seed):
+    def __init__(self, seed, *, has_miss=False):
+        """With `has_miss`, one block is a near miss: much like one that streams, though it cannot."""
+        self._owes_miss = has_miss
         self.rng = np.random.default_rng(seed)
         self.nodes, self.weights, self.feeds, self.blocks = [], [], {}, []
         self.batch = self.pick(1, 1, 2, "B")
@@ -37,7 +40,8 @@ class Network:
         """More steps than any output loses or waits for."""
         self.signals = []
         x = self.streamed_input(self.pick(1, 1, 1, 2, 3))
-        for _ in range(self.between(1, 5)):
+        count = self.between(1, 5)
+        while len(self.signals) < count or self._owes_miss:
             x = self.grow(x, BLOCKS)
             self.signals.append(x)
         ends = dict.fromkeys([x, *([self.pick(*self.signals)] if self.chance(0.3) else [])])
@@ -79,6 +83,11 @@ class Network:
 
     def chance(self, probability=0.5):
         return self.rng.random() < probability
+
+    def missing(self):
+        """Whether the block that asks is to be the near miss."""
+        is_miss, self._owes_miss = self._owes_miss, False
+        return is_miss
 
     def noise(self, *shape):
         return self.rng.standard_normal(shape).astype(np.float32)
@@ -421,6 +430,6 @@ def skip_connection(net, x):
 LAYERS = (
     convolution, convolution, pool, transposed_convolution, resize, padding, valid_convolutions, slicing, concatenation,
     merging, splitting, folding, spectrogram, recurrence, running_sum, position_code, attention, attention, activation,
-    conditioning,
+    conditioning, *INDEXING,
 )  # fmt: skip
 BLOCKS = (*LAYERS, second_input, skip_connection, skip_connection)

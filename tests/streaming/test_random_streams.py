@@ -113,5 +113,13 @@ def test_random_network(seed):
     trial.check_delays()
 
 
+@pytest.mark.parametrize("seed", range(FIRST, FIRST + COUNT // 2))
+def test_a_near_miss_is_refused(seed):
+    net = Network(seed, has_miss=True)
+    model = rillet.load(net.model(), inputs=net.facts)
+    with pytest.raises(rillet.StreamError):
+        model.pulse("T")
+
+
 def test_the_quick_share_has_every_block():
     assert {name for seed in range(QUICK) for name in Network(seed).blocks} == {block.__name__ for block in BLOCKS}

@@ -85,9 +85,9 @@ def test_every_recipe_travels(tmp_path):
     shutil.rmtree(folder)
     script = """
         import pathlib, pickle
-        from rillet.runtime import executable
-        targets, link = set(), executable.Library
-        executable.Library = lambda code, target: targets.add(target.name) or link(code, target)
+        from rillet.driver import compiler
+        targets, link = set(), compiler.Library
+        compiler.Library = lambda code, target: targets.add(target.name) or link(code, target)
         found = {}
         for name, (model, program, feeds) in pickle.loads(pathlib.Path("sent").read_bytes()).items():
             found[name] = program.run(feeds), repr(model), model.weights.copy(), pickle.dumps(model)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeAlias, TypeVar
@@ -36,6 +37,7 @@ def select(
         return then(region)
     if region.proves(-1 - condition):
         return otherwise(region)
+    condition //= math.gcd(*(factor for monomial, factor in dims.terms_of(condition) if monomial))
     inside, outside = region.where(condition), region.where(-1 - condition)
     a, b = then(inside), otherwise(outside)
     if a == b or _is_throughout(a, b, outside):

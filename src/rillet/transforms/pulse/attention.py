@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, TypeAlias
 from rillet.graph import Fact, Node, dims
 from rillet.ops import Einsum, Reduce, Softmax, Wire
 from rillet.ops.reductions import identity_of
-from rillet.transforms.pulse.bounds import LARGEST_SCORE, ONWARDS, PULSES, UNDERFLOW, bounds_of
+from rillet.transforms.pulse.bounds import LARGEST_SCORES, ONWARDS, PULSES, UNDERFLOW, bounds_of
 from rillet.transforms.pulse.causes import across_time
 from rillet.transforms.pulse.frames import Pulse
 from rillet.transforms.pulse.framewise import followed_axes, holds_indices, rebuilt, require_no_length
@@ -238,7 +238,16 @@ class _Band:
     def __init__(self, pulser: Pulser, demands: Sequence[_Demand]) -> None:
         self._pulser, self._demands = pulser, demands
         self._queries, self._keys = (pulser.rate(demands[0].wire.shape[a]) for a in (demands[0].query, demands[0].key))
-        self._key_ends, self._query_ends = self._ends_of_sight(of_query=True), self._ends_of_sight(of_query=False)
+        for largest in LARGEST_SCORES:
+            self._key_ends, self._query_ends = (self._ends_of_sight(largest, of_query=x) for x in (True, False))
+            if self._key_ends and self._query_ends:
+                break
+        else:
+            raise Refusal(
+                f"each frame attends to all {'earlier' if self._key_ends else 'later'} ones, as far as can be proved",
+                f"Use a windowed mask that follows from positions alone, within {_WIDEST_BAND} frames, "
+                "and that fills in minus infinity or adds -1000 or less.",
+            )
         self._regions = [
             self._region(phase, end, of_query=of_query)
             for of_query, ends in ((True, self._key_ends), (False, self._query_ends))
@@ -268,24 +277,20 @@ class _Band:
         own, other = PULSES * own_rate + phase, PULSES * other_rate + end + ONWARDS
         return (own, other) if of_query else (other, own)
 
-    def _ends_of_sight(self, *, of_query: bool) -> list[int]:
-        """For each frame of a pulse, where the keys end that it sees, or the queries that see it."""
+    def _ends_of_sight(self, largest: float, *, of_query: bool) -> list[int]:
+        """For each frame of a pulse, where the keys end that it sees, or the queries that see it. Empty if nowhere."""
         own_rate, other_rate = (self._queries, self._keys) if of_query else (self._keys, self._queries)
 
         def is_closed_from(phase: int, end: int) -> bool:
             region = self._region(phase, end, of_query=of_query)
-            return all(demand.is_met(self._pulser, region, LARGEST_SCORE) for demand in self._demands)
+            return all(demand.is_met(self._pulser, region, largest) for demand in self._demands)
 
         ends: list[int] = []
         for phase in range(own_rate):
             level = phase * other_rate // own_rate + 1
             found = _first_from(ends[-1] if ends else level, partial(is_closed_from, phase))
             if found == math.inf:
-                raise Refusal(
-                    f"each frame attends to all {'later' if of_query else 'earlier'} ones, as far as can be proved",
-                    f"Use a windowed mask that follows from positions alone, within {_WIDEST_BAND} frames, "
-                    "and that fills in minus infinity or adds -9000 or less.",
-                )
+                return []
             ends.append(level if found == -math.inf else int(found))
         return ends
 

@@ -13,13 +13,14 @@ from rillet.ops import Broadcast, Constant, Einsum, Elementwise, Gather, Reduce,
 from rillet.ops.positions import Region, Select, Tree
 from rillet.ops.positions.analysis import is_exact, symbols_in
 from rillet.ops.positions.arithmetic import Value
+from rillet.ops.positions.movement import MOVES
 from rillet.ops.positions.reals import Real
 from rillet.transforms.pulse.framewise import followed_axes
 from rillet.transforms.pulse.pulser import Pulser
 from rillet.transforms.pulse.tracks import Track
 
-LARGEST_SCORE = 4000
-"""The scores for which the band of a finite mask, like -1e4, is found. `masks.py` checks the band on the real ones."""
+LARGEST_SCORES = 4000, 20
+"""The band of a finite mask is found for the first of these that it outweighs. `masks.py` checks it on real scores."""
 UNDERFLOW = -800
 """The exponential of anything less is exactly 0, in float64 too."""
 
@@ -119,6 +120,13 @@ def name_of(op: Elementwise) -> str:
     return "" if op.function.formula else op.function.name
 
 
+def is_shifted(pulser: Pulser, wire: Wire) -> bool:
+    """Whether it holds scores that have been moved to other positions, as by a relative shift."""
+    node = wire.producer
+    moves = isinstance(node.op, MOVES | Gather) and not pulser.positions.is_positional(wire)
+    return moves and any(None in axes.values() for axes in followed_axes(pulser, node))
+
+
 def bounds_of(pulser: Pulser, root: Wire, positions: Mapping[int, Dim], largest: float) -> Bounds:
     """Of the elements at these positions, outside the band of every softmax, if no score is past `largest`."""
 
@@ -146,6 +154,8 @@ def bounds_of(pulser: Pulser, root: Wire, positions: Mapping[int, Dim], largest:
                 return Bounds(-largest, largest)
             case Gather() if node.inputs[0].value is not None:
                 return by_operands(node.inputs[0], {})
+            case _ if is_square and is_shifted(pulser, wire):
+                return Bounds(-largest, largest)
             case Elementwise() | Transpose() | Reshape() | Broadcast():
                 followed = followed_axes(pulser, node)
                 is_data = isinstance(course, Track) and course.ready is not None and isinstance(node.op, Elementwise)

@@ -15,9 +15,10 @@ import numpy as np
 
 from rillet.graph import Dim, Node, dims
 from rillet.graph.facts import BOOL, F32, F64, is_float
-from rillet.ops import Broadcast, Einsum, Elementwise, Reshape, Transpose, Wire, constant, from_sizes
+from rillet.ops import Broadcast, Einsum, Elementwise, Gather, Reshape, Scatter, Transpose, Wire, constant, from_sizes
 from rillet.ops.functions import exp, maximum, minimum, sqrt, where
-from rillet.transforms.pulse.bounds import UNDERFLOW, Bounds, bounds_of, name_of
+from rillet.ops.positions.movement import MOVES
+from rillet.transforms.pulse.bounds import UNDERFLOW, Bounds, bounds_of, is_shifted, name_of
 from rillet.transforms.pulse.frames import Pulse, along
 from rillet.transforms.pulse.framewise import followed_axes
 from rillet.transforms.pulse.pulser import Pulser
@@ -110,6 +111,9 @@ class Unseen:
         if frames := self._frames(wire, roles):
             below, above = (self._peak(wire, frames[1], frames[0] * sign, sign) for sign in (-1, 1))
             return lambda: _Range(-below(), above())
+        if is_shifted(self._pulser, wire):
+            size = self._magnitude(wire)
+            return lambda: _Range(-_raised(size()), _raised(size()))
         followed = followed_axes(self._pulser, node)
         if len(roles) < 2 or any(None in axes.values() for axes in followed):
             return proved
@@ -129,6 +133,28 @@ class Unseen:
                 operands = list(map(self._range, node.inputs, inner))
                 return lambda: _meet(formula(wire, *(reach() for reach in operands)), proved())
         return proved
+
+    def _magnitude(self, wire: Wire) -> Callable[[], Wire]:
+        """A bound on all the elements of scores by relative position, or of what they are computed from."""
+        node, course = wire.producer, self._pulser.courses[wire]
+        if frames := self._frames(wire, {course.axis: 0} if isinstance(course, Track) else {}):
+            return self._peak(wire, frames[1], abs(frames[0]), "magnitude")
+        name = name_of(node.op) if isinstance(node.op, Elementwise) else ""
+        if name in ("sin", "cos", "tanh", "sigmoid"):
+            return lambda: constant([1.0])
+        combine: Callable[[Wire, Wire], Wire] = maximum
+        inputs, terms = node.inputs, 1.0
+        if isinstance(node.op, Einsum):
+            sizes = node.op.label_sizes(node.input_facts)
+            combine, terms = _times, dims.upper_bound(dims.product(sizes[label] for label in node.op.summed))
+        elif name in ("add", "sub", "mul"):
+            combine = _times if name == "mul" else Wire.__add__
+        elif isinstance(node.op, Gather | Scatter) and not getattr(node.op, "combine", None):
+            inputs = inputs[::2]
+        elif not isinstance(node.op, MOVES) or getattr(node.op, "value", 0):
+            return lambda: constant([math.inf])
+        operands = list(map(self._magnitude, inputs))
+        return lambda: _times(reduce(combine, (size() for size in operands)), constant([float(terms)]))
 
     def _norm(self, node: Node[Any], index: int, roles: Roles) -> Callable[[], Wire]:
         """A bound on the length of each vector that this operand brings to a sum."""

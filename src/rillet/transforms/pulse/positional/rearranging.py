@@ -90,9 +90,9 @@ def rearranged(pulser: Pulser, wire: Wire) -> Track | Grid | None:
 
 
 def _traced(pulser: Pulser, element: Element, region: Region, steps: int) -> Tree[Element]:
-    """Back through whatever only moves elements, as far as a wire that streams."""
-    course = pulser.courses.get(element.wire, None if element.wire.value is not None else Refusal(""))
-    if not steps or not (isinstance(course, Refusal) or (isinstance(course, Track) and course.is_merged)):
+    """Back through whatever only moves elements, as far as a wire that streams frame by frame."""
+    course = pulser.courses.get(element.wire)
+    if not steps or isinstance(course, TimeInvariant) or (isinstance(course, Track) and not course.is_merged):
         return element
     return bind(
         pulser.positions.source_of(element, region),
