@@ -3,6 +3,7 @@
 RILLET_EXAMPLES multiplies the number of graphs.
 """
 
+from dataclasses import replace
 import itertools
 import math
 import os

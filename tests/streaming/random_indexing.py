@@ -64,14 +64,13 @@ def framing(net, x):
     return net.after(x, name, frames=4 + hop, scale=Fraction(1, hop))
 
 
-def _scattered(net, x, length, indices, updates, reduction):
-    """Into zeros of that length. `indices` is a vector."""
-    zeros = net.op("Expand", 0.0, net.op("Concat", net.size(x.name, 0), [x.channels], length, axis=0))
+def _scattered(net, base, indices, updates, reduction):
+    """`indices` is a vector."""
     if net.chance():
         spread = net.op("Expand", indices, net.op("Shape", updates))
-        return net.op("ScatterElements", zeros, spread, updates, axis=2, reduction=reduction)
-    zeros, updates = (net.transpose(name, 2, 0, 1) for name in (zeros, updates))
-    rows = net.op("ScatterND", zeros, net.op("Unsqueeze", indices, [1]), updates, reduction=reduction)
+        return net.op("ScatterElements", base, spread, updates, axis=2, reduction=reduction)
+    base, updates = (net.transpose(name, 2, 0, 1) for name in (base, updates))
+    rows = net.op("ScatterND", base, net.op("Unsqueeze", indices, [1]), updates, reduction=reduction)
     return net.transpose(rows, 1, 2, 0)
 
 
@@ -87,7 +86,8 @@ def overlap_add(net, x):
         indices = net.op("Mod", net.op("Add", indices, 1), length)
 
     def added(frames):
-        return _scattered(net, x, length, indices, net.op("Reshape", frames, [0, 0, -1]), "add")
+        zeros = net.op("Expand", 0.0, net.op("Concat", net.size(x.name, 0), [x.channels], length, axis=0))
+        return _scattered(net, zeros, indices, net.op("Reshape", frames, [0, 0, -1]), "add")
 
     frames = net.op("Mul", net.op("Unsqueeze", x.name, [3]), window)
     name = added(frames)
@@ -102,8 +102,8 @@ def strided_assignment(net, x):
     indices = net.op("Range", net.between(0, factor - 1), net.op("Squeeze", length), factor)
     if net.missing():
         indices = net.positions(x.name) if factor > 1 else net.op("Sub", net.op("Sub", length, 1), indices)
-    name = _scattered(net, x, length, indices, x.name, "none")
-    return net.after(x, net.op("Add", name, 0.5), scale=factor)
+    base = net.op("Sin", net.at_rate(x, x.rate * factor).name)
+    return net.after(x, _scattered(net, base, indices, x.name, "none"), scale=factor)
 
 
 def float_length(net, x):

@@ -21,8 +21,8 @@ COUNT = int(os.environ.get("RILLET_NETWORKS", QUICK))
 
 
 class Trial:
-    def __init__(self, seed):
-        self.net = net = Network(seed)
+    def __init__(self, net):
+        self.net = net
         file = net.model()
         self.whole, self.model = oracle(file), rillet.load(file, inputs=net.facts)
         self.pulsed = self.model.pulse("T")
@@ -103,7 +103,7 @@ class Trial:
 
 @pytest.mark.parametrize("seed", range(FIRST, FIRST + COUNT))
 def test_random_network(seed):
-    trial = Trial(seed)
+    trial = Trial(Network(seed))
     program = trial.pulsed.compile()
     assert not program.host_ops
     trial.check_pushes(program)
@@ -114,11 +114,13 @@ def test_random_network(seed):
 
 
 @pytest.mark.parametrize("seed", range(FIRST, FIRST + COUNT // 2))
-def test_a_near_miss_is_refused(seed):
-    net = Network(seed, has_miss=True)
-    model = rillet.load(net.model(), inputs=net.facts)
-    with pytest.raises(rillet.StreamError):
-        model.pulse("T")
+def test_a_near_miss_is_refused_or_right(seed):
+    """A few do stream, as when a crop removes the one frame that wraps round."""
+    try:
+        trial = Trial(Network(seed, has_miss=True))
+    except rillet.StreamError:
+        return
+    trial.check_pushes(trial.pulsed.compile())
 
 
 def test_the_quick_share_has_every_block():

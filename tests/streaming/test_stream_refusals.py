@@ -184,10 +184,10 @@ def test_a_chunked_mask_waits_only_for_its_chunk_at_any_pulse_size(size, delay):
 
 
 def test_a_finite_mask_must_outweigh_any_score():
-    file = chunked_attention(-9000, slope=0)
+    file = chunked_attention(-1000, slope=0)
     assert_streams(file, rillet.load(file).pulse("T"))
-    with pytest.raises(rillet.StreamError, match="adds -9000 or less"):
-        rillet.load(chunked_attention(-8000, slope=0)).pulse("T")
+    with pytest.raises(rillet.StreamError, match="adds -1000 or less"):
+        rillet.load(chunked_attention(-800, slope=0)).pulse("T")
 
 
 def test_a_padding_mask_made_from_the_length_streams():

@@ -17,6 +17,7 @@ from rillet.graph import Dim, Node, dims
 from rillet.graph.facts import BOOL, F32, F64, is_float
 from rillet.ops import Broadcast, Einsum, Elementwise, Gather, Reshape, Scatter, Transpose, Wire, constant, from_sizes
 from rillet.ops.functions import exp, maximum, minimum, sqrt, where
+from rillet.ops import Pad
 from rillet.ops.positions.movement import MOVES
 from rillet.transforms.pulse.bounds import UNDERFLOW, Bounds, bounds_of, is_shifted, name_of
 from rillet.transforms.pulse.frames import Pulse, along
@@ -149,9 +150,9 @@ class Unseen:
             combine, terms = _times, dims.upper_bound(dims.product(sizes[label] for label in node.op.summed))
         elif name in ("add", "sub", "mul"):
             combine = _times if name == "mul" else Wire.__add__
-        elif isinstance(node.op, Gather | Scatter) and not getattr(node.op, "combine", None):
+        elif isinstance(node.op, Gather) or (isinstance(node.op, Scatter) and not node.op.combine):
             inputs = inputs[::2]
-        elif not isinstance(node.op, MOVES) or getattr(node.op, "value", 0):
+        elif not isinstance(node.op, MOVES) or (isinstance(node.op, Pad) and node.op.value):
             return lambda: constant([math.inf])
         operands = list(map(self._magnitude, inputs))
         return lambda: _times(reduce(combine, (size() for size in operands)), constant([float(terms)]))
