@@ -3,12 +3,12 @@
 RILLET_EXAMPLES multiplies the number of graphs.
 """
 
-from dataclasses import replace
 import itertools
 import math
 import os
 import random
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np

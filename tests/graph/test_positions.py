@@ -23,6 +23,7 @@ def grown(rng, x, other):
     return rng.choice([
         lambda: x + other, lambda: x * rng.randint(-3, 3) + k, lambda: x / k, lambda: x % k, lambda: abs(x - k),
         lambda: maximum(x, other), lambda: minimum(x, from_sizes(T - 1)), lambda: where(x < other, x, k),
+        lambda: rng.choice([x & k, x | k, x ^ k, x << 2, x >> 1]),
         lambda: (x.equal(k) | (other > k)).astype(I64),
         lambda: pad(x, 0, k, k, mode, 7).narrow(0, rng.randint(0, 2 * k), T),
         lambda: concatenate([constant([3, 1, 4]), x], 0).narrow(0, rng.randint(0, 3), T),

@@ -20,6 +20,8 @@ Value: TypeAlias = Dim | float | Real | None
 Trust: TypeAlias = Callable[[Real, Region], bool]
 """Whether a float may be taken for its ratio in a comparison, or in rounding to a whole number."""
 
+_MOST_BITS = 6
+
 
 def _is_zero(region: Region, a: Dim) -> Tree[Dim]:
     return select(region, a, lambda r: choose(r, -a, 1, 0), lambda _: 0)
@@ -37,6 +39,20 @@ def _truncated(region: Region, a: Dim, b: Dim) -> Tree[Dim | None]:
     return bind_all([larger(region, a, 0), larger(region, -a, 0)], region, towards_zero)
 
 
+def _bitwise(a: Dim, b: Dim, sums: int, overlaps: int) -> Dim | None:
+    """`sums * (a + b) + overlaps * (a & b)`, if one of the two is a small constant."""
+    mask, x = (a, b) if isinstance(a, int) else (b, a)
+    if not (isinstance(mask, int) and 0 <= mask < 1 << _MOST_BITS):
+        return None
+    both = dims.total(x // (1 << bit) % 2 * (1 << bit) for bit in range(_MOST_BITS) if mask >> bit & 1)
+    return (a + b) * sums + both * overlaps
+
+
+def _power_of_two(bits: Dim) -> int:
+    """0 if it is not known."""
+    return 1 << bits if isinstance(bits, int) and 0 <= bits < 31 else 0
+
+
 _INTEGERS: dict[str, Callable[..., Tree[Dim | None]]] = {
     "add": lambda r, a, b: a + b,
     "sub": lambda r, a, b: a - b,
@@ -48,6 +64,11 @@ _INTEGERS: dict[str, Callable[..., Tree[Dim | None]]] = {
     "div": _truncated,
     "fmod": lambda r, a, b: mapped(_truncated(r, a, b), lambda q: None if q is None else a - q * b),
     "mod": lambda r, a, b: mapped(quotient(r, a, b), lambda q: a - q * b) if r.proves(b - 1) else None,
+    "and": lambda r, a, b: _bitwise(a, b, 0, 1),
+    "or": lambda r, a, b: _bitwise(a, b, 1, -1),
+    "xor": lambda r, a, b: _bitwise(a, b, 1, -2),
+    "shift_left": lambda r, a, b: a * scale if (scale := _power_of_two(b)) else None,
+    "shift_right": lambda r, a, b: quotient(r, a, scale) if (scale := _power_of_two(b)) else None,
     "less": lambda r, a, b: choose(r, b - a - 1, 1, 0),
     "less_equal": lambda r, a, b: choose(r, b - a, 1, 0),
     "equal": lambda r, a, b: _is_zero(r, a - b),

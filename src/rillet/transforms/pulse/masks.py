@@ -15,9 +15,20 @@ import numpy as np
 
 from rillet.graph import Dim, Node, dims
 from rillet.graph.facts import BOOL, F32, F64, is_float
-from rillet.ops import Broadcast, Einsum, Elementwise, Gather, Reshape, Scatter, Transpose, Wire, constant, from_sizes
+from rillet.ops import (
+    Broadcast,
+    Einsum,
+    Elementwise,
+    Gather,
+    Pad,
+    Reshape,
+    Scatter,
+    Transpose,
+    Wire,
+    constant,
+    from_sizes,
+)
 from rillet.ops.functions import exp, maximum, minimum, sqrt, where
-from rillet.ops import Pad
 from rillet.ops.positions.movement import MOVES
 from rillet.transforms.pulse.bounds import UNDERFLOW, Bounds, bounds_of, is_shifted, name_of
 from rillet.transforms.pulse.frames import Pulse, along
