@@ -9,7 +9,19 @@ from functools import cache, reduce
 
 from rillet.graph import Dim, Expr, dims
 from rillet.graph.facts import BOOL, is_float
-from rillet.ops import Broadcast, Constant, Einsum, Elementwise, Gather, Reduce, Reshape, Softmax, Transpose, Wire
+from rillet.ops import (
+    Broadcast,
+    Constant,
+    Einsum,
+    Elementwise,
+    Gather,
+    Reduce,
+    Reshape,
+    Slice,
+    Softmax,
+    Transpose,
+    Wire,
+)
 from rillet.ops.positions import Region, Select, Tree
 from rillet.ops.positions.analysis import is_exact, symbols_in
 from rillet.ops.positions.arithmetic import Value
@@ -156,7 +168,7 @@ def bounds_of(pulser: Pulser, root: Wire, positions: Mapping[int, Dim], largest:
                 return by_operands(node.inputs[0], {})
             case _ if is_square and is_shifted(pulser, wire):
                 return Bounds(-largest, largest)
-            case Elementwise() | Transpose() | Reshape() | Broadcast():
+            case Elementwise() | Transpose() | Reshape() | Broadcast() | Slice():
                 followed = followed_axes(pulser, node)
                 is_data = isinstance(course, Track) and course.ready is not None and isinstance(node.op, Elementwise)
                 if not is_data and not any(None in axes.values() for axes in followed):
