@@ -11,7 +11,7 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
 from rillet.driver import display
-from rillet.driver.programs import compile_recipe
+from rillet.driver.programs import checked_sizes, compile_recipe
 from rillet.driver.recipes import FedBack, FromFile, Pulsed, Recipe
 from rillet.driver.recipes.gradients import Differentiated
 from rillet.driver.recipes.quantized import Quantized
@@ -158,15 +158,16 @@ class Model:
         """What `quantize` did to each layer, and the errors. None unless this is the model that it returned."""
         return self.recipe.report if isinstance(self.recipe, Quantized) else None
 
-    def compile(self, *, threads: int = 1, weights: str = "f32") -> Program:
+    def compile(self, *, threads: int = 1, weights: str = "f32", sizes: Mapping[str, int] | None = None) -> Program:
         """Generate native code for this processor. One run uses up to `threads` cores.
 
         `weights` may be "f16" or "bf16", which stores them at half the size. The arithmetic stays in float32.
+        `sizes` such as `{"B": 16}` are the values of symbols to tune for. The program still takes any other.
         """
         if not isinstance(threads, int) or threads < 1:
             raise CompileError(f"threads must be a whole number from 1 up, not {threads!r}.")
         _check_storage(weights)
-        return compile_recipe(self.recipe, threads, weights)
+        return compile_recipe(self.recipe, threads, weights, checked_sizes(self.recipe, sizes))
 
     def cost(self, /, **sizes: int) -> ModelCost:
         """Arithmetic, parameters and memory, by node and in total. Sizes that are not given stay symbolic."""
@@ -194,16 +195,18 @@ class Model:
         target: str = "host",
         bounds: Mapping[str, int] | None = None,
         weights: str = "f32",
+        sizes: Mapping[str, int] | None = None,
     ) -> list[Path]:
         """Write a C library that needs no runtime: `name.o`, `name.h` and an example. It returns the paths.
 
-        `bounds` gives the most that each symbolic size may be. `weights` is as for `compile`.
+        `bounds` gives the most that each symbolic size may be. `weights` and `sizes` are as for `compile`.
         """
         from rillet.export import export
 
         _check_storage(weights)
+        tuned = checked_sizes(self.recipe, sizes)
         graph = self.recipe.require_core_graph(CompileError, "export")
-        return export(graph, folder, name, target, {} if bounds is None else bounds, weights)
+        return export(graph, folder, name, target, {} if bounds is None else bounds, weights, tuned)
 
 
 def _check_storage(weights: str) -> None:

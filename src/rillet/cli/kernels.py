@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from rillet.cli import terminal
-from rillet.driver.programs import host_options
+from rillet.codegen.options import Options
 from rillet.graph import Array
 from rillet.inspection.profile import KernelTime, Peak, measure_peak, profile
 from rillet.model import Model
@@ -24,10 +24,10 @@ class Profile:
 
     @classmethod
     def measure(
-        cls, model: Model, program: Program, feeds: Mapping[str, Array], threads: int, weights: str, seconds: float
+        cls, model: Model, program: Program, feeds: Mapping[str, Array], options: Options, seconds: float
     ) -> Profile:
         """Profile the code that `program` runs for these feeds, compiled again with a timer around each kernel."""
-        arrays, options = list(feeds.values()), host_options(threads, weights)
+        arrays = list(feeds.values())
         executable, _ = program.executable_for(arrays)
         graph = (executable is program.general and model.recipe.core_graph) or model.recipe.core_graph_for(feeds)[0]
         kernels = profile(graph, options, arrays, seconds)

@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -47,6 +47,10 @@ OperatorFiles = Annotated[
 ]
 Sizes = Annotated[
     list[str] | None, typer.Option("--size", metavar="SYMBOL=N", help="A symbol's value, as in T=100. Repeatable.")
+]
+TunedSizes = Annotated[
+    list[str] | None,
+    typer.Option("--size", metavar="SYMBOL=N", help="A value to tune the code for, as in B=16. No limit. Repeatable."),
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 OnnxFile = Annotated[Path, typer.Argument(metavar="FILE", help="The .onnx file to write.")]
@@ -139,9 +143,11 @@ def with_state(model: Model, along: str | None, size: int | None, feedback: Sequ
         return model if pulsing or along is None else model.pulse(along, size)
 
 
-def compile_model(model: Model, threads: int = 1, weights: Storage = Storage.f32) -> Program:
+def compile_model(
+    model: Model, threads: int = 1, weights: Storage = Storage.f32, sizes: Mapping[str, int] | None = None
+) -> Program:
     with terminal.progress("Compiling"):
-        return model.compile(threads=threads, weights=weights.value)
+        return model.compile(threads=threads, weights=weights.value, sizes=sizes)
 
 
 def assignments(texts: Sequence[str] | None, option: str, example: str) -> dict[str, str]:

@@ -6,6 +6,9 @@ from dataclasses import dataclass
 
 from rillet.target.processors import Target
 
+Sizes = tuple[tuple[str, int], ...]
+"""Symbols with their values, sorted by name so that equal choices share a cache entry."""
+
 
 @dataclass(frozen=True)
 class Options:
@@ -15,5 +18,7 @@ class Options:
     """Whether to read the clock around each kernel call."""
     weights: str = "f32"
     """How the float32 weights of contractions are stored: also "f16" or "bf16"."""
+    sizes: Sizes = ()
+    """The values of symbols to tune for. The code still takes any other."""
     is_wrapped: bool = False
     """Whether only further functions of the module will call the entry, so that it is no symbol of the object."""

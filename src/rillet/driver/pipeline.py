@@ -13,6 +13,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from rillet.codegen.cpu.entry import emit_program
+from rillet.codegen.ir.hints import SizeHints
 from rillet.codegen.ir.steps import LoweredProgram
 from rillet.codegen.llvm.builder import Module
 from rillet.codegen.lower.program import lower
@@ -67,7 +68,7 @@ def streaming(symbol: str, size: int | None) -> list[Pass]:
 
 def preparing(options: Options, *, specializes: bool = True) -> list[Pass]:
     """Without `specializes`, contractions stay as the model has them, as for hardware that is no CPU."""
-    specialize = partial(specialize_contractions, target=options.target, storage=options.weights)
+    specialize = partial(specialize_contractions, target=options.target, storage=options.weights, sizes=options.sizes)
     return [
         *[Pass("specializing contractions", specialize)] * specializes,
         Pass("preparing for the processor", prepare),
@@ -79,7 +80,8 @@ def preparing(options: Options, *, specializes: bool = True) -> list[Pass]:
 
 def lowered(prepared: Graph, options: Options) -> LoweredProgram:
     """Fuse the nodes into loop nests, and give each tensor a place."""
-    return lower(prepared, replace(options.target, keeps_denormals=needs_denormals(prepared)))
+    target = replace(options.target, keeps_denormals=needs_denormals(prepared))
+    return lower(prepared, target, SizeHints(prepared, options.sizes))
 
 
 def scheduled(program: LoweredProgram, *, uses_bands: bool) -> LoweredProgram:

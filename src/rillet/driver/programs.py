@@ -1,22 +1,55 @@
 """From a recipe to a program for this processor."""
 
+import numbers
+from collections.abc import Mapping
 from functools import partial
 
-from rillet.codegen.options import Options
+from rillet.codegen.options import Options, Sizes
 from rillet.driver.compiler import Compiler, bridge
 from rillet.driver.recipes import Recipe
+from rillet.graph import CompileError, dims
 from rillet.runtime.program import Program
 from rillet.runtime.threads import usable_cores
 from rillet.target.host import host_target
 
-
-def host_options(threads: int = 1, weights: str = "f32") -> Options:
-    return Options(host_target(), min(threads, usable_cores()), weights=weights)
+_LARGEST_SIZE = (1 << 31) - 1
 
 
-def compile_recipe(recipe: Recipe, threads: int = 1, weights: str = "f32") -> Program:
-    compiler = Compiler(recipe.key, host_options(threads, weights))
+def input_symbols(recipe: Recipe) -> frozenset[str]:
+    return dims.symbols_of(*(dim for fact in recipe.inputs.values() for dim in fact.shape or ()))
+
+
+def checked_sizes(recipe: Recipe, sizes: Mapping[str, int] | None) -> Sizes:
+    """The user's `sizes`, as `Options` holds them."""
+    if sizes is None:
+        return ()
+    if not isinstance(sizes, Mapping):
+        raise CompileError(f'sizes must be a dict such as {{"B": 16}}, not {sizes!r}.')
+    symbols, pulsing = input_symbols(recipe), recipe.signature.pulsing
+    for name, value in sizes.items():
+        if name not in symbols and pulsing and name == pulsing.symbol:
+            raise CompileError(f'cannot tune for "{name}": the model is pulsed along it, so the pulse sets its size.')
+        if name not in symbols:
+            listed = ", ".join(sorted(symbols)) or "none"
+            raise CompileError(f'the model\'s inputs have no size "{name}" to tune for. Their symbols are: {listed}.')
+        if isinstance(value, bool) or not isinstance(value, numbers.Integral) or not 0 <= int(value) <= _LARGEST_SIZE:
+            raise CompileError(f'the size "{name}" must be a whole number from 0 to 2^31 - 1, not {value!r}.')
+    return tuple(sorted((str(name), int(value)) for name, value in sizes.items()))
+
+
+def sizes_among(recipe: Recipe, values: Mapping[str, int]) -> Sizes:
+    """Those of `values` that can be tuned for. The others may be a pulsed axis, or sizes that data decides."""
+    symbols = input_symbols(recipe)
+    return tuple(sorted((name, min(value, _LARGEST_SIZE)) for name, value in values.items() if name in symbols))
+
+
+def host_options(threads: int = 1, weights: str = "f32", sizes: Sizes = ()) -> Options:
+    return Options(host_target(), min(threads, usable_cores()), weights=weights, sizes=sizes)
+
+
+def compile_recipe(recipe: Recipe, threads: int = 1, weights: str = "f32", sizes: Sizes = ()) -> Program:
+    compiler = Compiler(recipe.key, host_options(threads, weights, sizes))
     general = compiler.general(recipe.graph_to_compile) if recipe.signature.has_graph else None
     specialise = partial(compiler.specialised, build=recipe.core_graph_for)
-    recompile = partial(compile_recipe, recipe, threads, weights)
+    recompile = partial(compile_recipe, recipe, threads, weights, sizes)
     return Program(recipe.inputs, general, specialise, recipe.fingerprint, bridge(), recompile)

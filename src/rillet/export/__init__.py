@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from contextlib import ExitStack
 from pathlib import Path
 
-from rillet.codegen.options import Options
+from rillet.codegen.options import Options, Sizes
 from rillet.driver.pipeline import generate
 from rillet.export.calls import Library, Memory
 from rillet.export.constants import Constants
@@ -25,12 +25,18 @@ _MOST_CONSTANTS = 1 << 31  # code reaches them by a 32-bit displacement
 
 
 def export(
-    graph: Graph, folder: str | os.PathLike[str], name: str, target: str, bounds: Mapping[str, int], weights: str
+    graph: Graph,
+    folder: str | os.PathLike[str],
+    name: str,
+    target: str,
+    bounds: Mapping[str, int],
+    weights: str,
+    sizes: Sizes,
 ) -> list[Path]:
     """Nothing is written unless all of it can be made."""
     if not isinstance(folder, str | os.PathLike):
         raise Error(f"export takes the path of a folder, not {folder!r}.")
-    files = files_of(build_library(graph, name, target, bounds, weights))
+    files = files_of(build_library(graph, name, target, bounds, weights, sizes))
     try:
         Path(folder).mkdir(parents=True, exist_ok=True)
         with ExitStack() as drafts:  # so that a new header never stands beside an old object
@@ -43,13 +49,15 @@ def export(
     return [Path(folder, file) for file in files]
 
 
-def build_library(graph: Graph, name: str, target: str, bounds: Mapping[str, int], weights: str = "f32") -> Library:
+def build_library(
+    graph: Graph, name: str, target: str, bounds: Mapping[str, int], weights: str = "f32", sizes: Sizes = ()
+) -> Library:
     if not isinstance(name, str) or not re.fullmatch("[A-Za-z][A-Za-z0-9_]{0,63}", name):
         raise CompileError(
             f"cannot export as {name!r}: the name starts C identifiers. "
             "Use a letter and then up to 63 letters, digits and underscores, all in ASCII."
         )
-    options, symbols = Options(target_named(target), weights=weights, is_wrapped=True), symbols_in(graph)
+    options, symbols = Options(target_named(target), weights=weights, sizes=sizes, is_wrapped=True), symbols_in(graph)
     limits = Bounds(graph, symbols, bounds)
     generated = generate(graph, options)
     if hosted := generated.interface.host_nodes:

@@ -9,6 +9,7 @@ from functools import cached_property, partial
 from rillet.codegen.options import Options
 from rillet.driver import pipeline
 from rillet.driver.pipeline import Pass
+from rillet.driver.programs import compile_recipe
 from rillet.graph import Graph
 from rillet.inspection import engines
 from rillet.inspection.diagnosis import Finding, Symptom, blame_import, diagnose, wrong_kernel
@@ -138,7 +139,8 @@ class _Route:
 
     @cached_property
     def _program(self) -> Program:
-        return self.model.compile(threads=self.options.threads, weights=self.options.weights)
+        recipe, options = self.model.recipe, self.options
+        return compile_recipe(recipe, options.threads, options.weights, options.sizes)
 
     def _run(self) -> Tensors:
         return engines.run(self._program, self.model.recipe.signature.pulsing, self.feeds)

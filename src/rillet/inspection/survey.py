@@ -16,7 +16,7 @@ from rillet.codegen.ir.hints import SizeHints
 from rillet.codegen.ir.printer import program_lines
 from rillet.driver import pipeline
 from rillet.driver.compiler import executable_of
-from rillet.driver.programs import host_options
+from rillet.driver.programs import host_options, sizes_among
 from rillet.driver.recipes.recipe import Recipe
 from rillet.driver.recipes.refusals import streamed
 from rillet.estimate.cost import ModelCost, cost_of
@@ -49,7 +49,7 @@ class Survey:
         self, loaded: Model, model: Model, stage: str, feeds: Mapping[str, Array] | None, sizes: Mapping[str, int]
     ) -> None:
         self._loaded, self.model, self.stage, self._feeds, self._given = loaded, model, stage, feeds, sizes
-        self._options = host_options()
+        self._options = host_options(sizes=sizes_among(model.recipe, sizes))
         self._is_general = stages.is_general(model.recipe, feeds)
         self.has_graph = self._is_general or feeds is not None
 

@@ -11,6 +11,7 @@ from rillet.cli import options, terminal, timing
 from rillet.cli.io import arrays
 from rillet.cli.kernels import Profile
 from rillet.cli.random_feeds import complete_feeds
+from rillet.driver.programs import host_options, sizes_among
 from rillet.graph import Fact, InputError
 from rillet.runtime.threads import usable_cores
 
@@ -22,7 +23,7 @@ def bench(
     files: options.FeedFiles = None,
     sizes: Annotated[
         list[str] | None,
-        typer.Option("--size", metavar="SYMBOL=N", help="A symbol's value for random inputs, as in T=100. Repeatable."),
+        typer.Option("--size", metavar="SYMBOL=N", help="A value to tune for and make inputs at: T=100. Repeatable."),
     ] = None,
     seconds: Annotated[float, typer.Option(metavar="S", min=0, help="How long to measure for.")] = 2.0,
     as_json: options.AsJson = False,
@@ -44,7 +45,8 @@ def bench(
     given = arrays.read_feeds(files, model.inputs)
     feeds = complete_feeds(given, model.inputs, symbols)
     threads = min(threads, usable_cores())
-    program = options.compile_model(model, threads, weights)
+    how = host_options(threads, weights.value, sizes_among(model.recipe, symbols))
+    program = options.compile_model(model, threads, weights, dict(how.sizes))
     is_step = bool(feedback or (program.general and program.general.interface.state.layouts))
     call = partial(program.stream().step if is_step else program.run, feeds)
     with terminal.progress("Running once"):
@@ -53,7 +55,7 @@ def bench(
         call = partial(call, results)
     latency = timing.measure(call, seconds)
     with terminal.progress("Profiling"):
-        profile = Profile.measure(model, program, feeds, threads, weights.value, seconds) if profiled else None
+        profile = Profile.measure(model, program, feeds, how, seconds) if profiled else None
 
     inputs = {name: str(Fact(x.dtype, x.shape)) for name, x in feeds.items()}
     times = {"p50": latency.p50, "p99": latency.p99, "worst": latency.worst}

@@ -14,7 +14,7 @@ import typer
 from rillet.cli import options, terminal
 from rillet.cli.io import arrays
 from rillet.cli.random_feeds import complete_feeds
-from rillet.driver.programs import host_options
+from rillet.driver.programs import host_options, sizes_among
 from rillet.formats.common.locations import resolve
 from rillet.formats.detection import Format, format_of
 from rillet.graph import Array, InputError, is_float
@@ -62,7 +62,7 @@ def compare(
     if against == "whole" and not pulsed:
         raise InputError("--against whole needs a whole-clip model and --along, to say which size is time.")
     feeds = complete_feeds(arrays.read_feeds(files, model.inputs), model.inputs, symbols)
-    how = host_options(threads, weights.value)
+    how = host_options(threads, weights.value, sizes_among(streamed.recipe, symbols))
     comparison = Comparison(model, feeds, how, pulsed, tolerance)
     with terminal.progress("Comparing"):
         if against == "numpy":

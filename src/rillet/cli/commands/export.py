@@ -30,16 +30,18 @@ def export(
     size: options.PulseSize = None,
     feedback: options.FeedbackPairs = None,
     weights: options.Weights = options.Storage.f32,
+    sizes: options.TunedSizes = None,
     facts: options.InputFacts = None,
     outputs: options.OutputNames = None,
     ops: options.OperatorFiles = None,
 ) -> None:
     """Write a model as a C library that needs no runtime: an object file, its header and an example."""
     limits = {symbol: _whole(symbol, text) for symbol, text in options.assignments(bounds, "--bound", "T=1000").items()}
+    tuned = options.symbol_values(sizes)
     loaded = options.load_model(source, facts, outputs, ops, writes=[folder / (name + end) for end in _ENDINGS])
     model = options.with_state(loaded, along, size, feedback)
     with terminal.progress("Compiling"):
-        paths = model.export(folder, name=name, target=target, bounds=limits, weights=weights.value)
+        paths = model.export(folder, name=name, target=target, bounds=limits, weights=weights.value, sizes=tuned)
     terminal.table(("file", "bytes"), ((path, f"{path.stat().st_size:,}") for path in paths))
 
 

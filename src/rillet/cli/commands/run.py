@@ -22,6 +22,7 @@ def run(
     ops: options.OperatorFiles = None,
     threads: options.Threads = 1,
     weights: options.Weights = options.Storage.f32,
+    sizes: options.TunedSizes = None,
 ) -> None:
     """Run a model once on arrays from files."""
     model = options.load_model(source, facts, outputs, ops, feeds=files, writes=[save])
@@ -29,7 +30,7 @@ def run(
     conform(feeds, model.inputs)  # so that a slip does not cost a compile
     if save:
         arrays.check_destination(save, model.outputs)
-    program = options.compile_model(model, threads, weights)
+    program = options.compile_model(model, threads, weights, options.symbol_values(sizes))
     with terminal.progress("Running"):
         results = program.run(feeds)
     if save:

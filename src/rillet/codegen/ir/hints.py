@@ -13,12 +13,14 @@ _SHORTEST_CLIP, _SHORTEST_SIDE = 32, 8
 class SizeHints:
     """Call it on a dim to get a likely value. Hints steer tiling and layout, and never affect a result."""
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, stated: Iterable[tuple[str, int]] = ()) -> None:
+        """Symbols that are not `stated` are guessed."""
         inner = dims.symbols_of(*(dim for wire in graph.inputs for dim in wire.shape[1:]))
         batches = dims.symbols_of(*(wire.shape[0] for wire in graph.inputs if wire.rank > 1)) - inner
         sizes = {dim for node in graph.nodes for wire in node.outputs for dim in wire.shape if isinstance(dim, Expr)}
         shortest = _SHORTEST_CLIP if len(inner) == 1 else _SHORTEST_SIDE
         self._likely = {name: _length_for(name, sizes, shortest) for name in inner} | dict.fromkeys(batches, 1)
+        self._likely |= {name: max(value, 1) for name, value in stated}
         self._hints: dict[Dim, int] = {}
 
     def __call__(self, dim: Dim) -> int:

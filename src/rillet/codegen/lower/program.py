@@ -16,9 +16,9 @@ from rillet.target.processors import Target
 _PULSE = "#pulse"
 
 
-def lower(graph: Graph, target: Target) -> LoweredProgram:
+def lower(graph: Graph, target: Target, hint: SizeHints) -> LoweredProgram:
     """The graph has been through `prepare`. A pulsed one runs in a loop, for as many pulses as the caller gives."""
-    context, fed, results = LoweringContext(target, SizeHints(graph)), graph.fed, graph.results
+    context, fed, results = LoweringContext(target, hint), graph.fed, graph.results
     tick, pulse = dims.symbol(TICK), dims.symbol(_PULSE) if graph.pulsing else 0
     symbols = dims.symbols_of(*(dim for wire in graph.inputs for dim in wire.shape))
     early = {name: wire for name, wire in results.items() if dims.symbols_of(*wire.shape) <= symbols}

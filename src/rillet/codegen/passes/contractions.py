@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from rillet.codegen.ir.hints import SizeHints
+from rillet.codegen.options import Sizes
 from rillet.codegen.passes.rounding import converted, round_quickly
 from rillet.graph import Array, CompileError, DType, Graph, Node, Rules, dims, has_one_reader, scope
 from rillet.graph.facts import F32, I32, dtype_named
@@ -44,9 +45,9 @@ class SumByWords(MixedEinsum):
     dot: DotInstruction = field(repr=False)
 
 
-def specialize_contractions(graph: Graph, target: Target, storage: str) -> Graph:
+def specialize_contractions(graph: Graph, target: Target, storage: str, sizes: Sizes = ()) -> Graph:
     """`storage` names the dtype in which to keep float32 weights."""
-    rules, hint = Rules(), SizeHints(graph)
+    rules, hint = Rules(), SizeHints(graph, sizes)
 
     @rules(Einsum, MixedEinsum)
     def specialize_contraction(node: Node[Contraction]) -> Wire | None:
