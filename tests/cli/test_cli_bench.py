@@ -96,7 +96,7 @@ def test_the_storage_of_weights_reaches_the_compiler(cli, dense, monkeypatch):
     asked, compile = [], rillet.Model.compile
     monkeypatch.setattr(rillet.Model, "compile", lambda self, **how: asked.append(how) or compile(self, **how))
     assert json.loads(cli(*QUICK, "--size", "T=1", "--weights", "bf16", "--json").out)["weights"] == "bf16"
-    assert asked == [{"threads": 1, "weights": "bf16"}]
+    assert asked == [{"threads": 1, "weights": "bf16", "sizes": {"T": 1}}]
     assert cli(*QUICK, "--weights", "int8").status == 2
 
 
