@@ -2,7 +2,7 @@
 
 import numbers
 from collections.abc import Mapping
-from functools import partial
+from functools import cache, partial
 
 from rillet.codegen.options import Options, Sizes
 from rillet.driver.compiler import Compiler, bridge
@@ -52,4 +52,6 @@ def compile_recipe(recipe: Recipe, threads: int = 1, weights: str = "f32", sizes
     general = compiler.general(recipe.graph_to_compile) if recipe.signature.has_graph else None
     specialise = partial(compiler.specialised, build=recipe.core_graph_for)
     recompile = partial(compile_recipe, recipe, threads, weights, sizes)
-    return Program(recipe.inputs, general, specialise, recipe.fingerprint, bridge(), recompile)
+    twin = Compiler(f"{recipe.key}, verbatim", compiler.options)
+    older = cache(lambda: twin.general(recipe.verbatim().graph_to_compile))
+    return Program(recipe.inputs, general, specialise, recipe.fingerprint, bridge(), recompile, older)

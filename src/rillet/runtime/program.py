@@ -35,7 +35,10 @@ class Program:
         fingerprint: str,
         bridge: Bridge,
         recompile: Callable[[], Program] | None = None,
+        older: Callable[[], Executable] | None = None,
     ) -> None:
+        """`older` compiles the model with the states that snapshots of earlier releases hold."""
+        self._older = older
         self._inputs, self.general, self._specialise, self._fingerprint = inputs, general, specialise, fingerprint
         self._names, self._bridge, self._recompile = tuple(inputs), bridge, recompile
         self._seen: dict[Hashable, tuple[Executable, Sizing]] = {}
@@ -73,7 +76,7 @@ class Program:
 
     def stream(self) -> Stream:
         """A new stream, at its initial state. Any number of them may share this program."""
-        return Stream(self._inputs, self.general, self.executable_for, self._fingerprint, self._bridge)
+        return Stream(self._inputs, self.general, self.executable_for, self._fingerprint, self._bridge, self._older)
 
     def executable_for(self, arrays: list[Array]) -> tuple[Executable, Sizing]:
         """The code that runs these feeds: `general` if it takes their shapes, or else code compiled for them."""

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import wraps
 from typing import Any, NoReturn, TypeVar, cast
 
 import numpy as np
 
-from rillet.graph import LENGTH, POSITION, Array, Fact, InputError, PartialFact, Pulsing, StreamError, dims
+from rillet.graph import LENGTH, POSITION, Array, Error, Fact, InputError, PartialFact, Pulsing, StreamError, dims
 from rillet.runtime.bridge import READABLE, ArraySpecs, Bridge
 from rillet.runtime.executable import Executable, Shapes, Sizing
 from rillet.runtime.feeds import conform, specs_of
@@ -79,11 +80,13 @@ class Stream:
         choose: Callable[[list[Array]], tuple[Executable, Sizing]],
         fingerprint: str,
         bridge: Bridge,
+        older: Callable[[], Executable] | None = None,
     ) -> None:
+        self._older = older
         self._inputs, self._general, self._choose, self._fingerprint = inputs, general, choose, fingerprint
         self._names = tuple(inputs)
-        self._pulsing = general.interface.pulsing if general else None
-        self._unstreamed = [name for name in inputs if self._pulsing and name not in self._pulsing.inputs]
+        pulsing = general.interface.pulsing if general else None
+        self._unstreamed = [name for name in inputs if pulsing and name not in pulsing.inputs]
         self._match = bridge.match
         self._state = _State(self._fixed_instance())
         self._spare = _State(None)
@@ -98,9 +101,10 @@ class Stream:
     @_transaction
     def reset(self) -> None:
         """Start a new clip."""
-        if self._instance:
-            self._instance.reset()
-        self._state = _State(self._instance)
+        instance = self._instance if self._code is self._general else self._fixed_instance()
+        if instance:
+            instance.reset()
+        self._state = _State(instance)
 
     @_transaction
     def step(self, feeds: Mapping[str, Any], out: Mapping[str, Array] | None = None) -> dict[str, Array]:
@@ -131,7 +135,9 @@ class Stream:
             instance, backlog = self._pulsed_instance(backlog), backlog.without(1)
         else:
             instance = self._carried_over(*self._choose(list(arrays.values())))
-        is_general = instance.executable is self._general  # other code may depend on the values fed
+        is_general = (
+            bool(self._pulsing) or instance.executable is self._general
+        )  # other code may depend on the values fed
         self._state = _State(instance, backlog, specs=specs_of(arrays.items()) if is_general else None)
         self._spare = replace(self._state, backlog=backlog.without(0)) if backlog and self._unstreamed else _State(None)
         return instance.step(list(arrays.values()), out)
@@ -192,12 +198,30 @@ class Stream:
     def _backlog(self) -> Backlog | None:
         return self._state.backlog
 
+    @property
+    def _code(self) -> Executable | None:
+        """The general code, unless the clip goes on from an older snapshot."""
+        return self._instance.executable if self._instance and self._instance.interface.pulsing else self._general
+
+    @property
+    def _pulsing(self) -> Pulsing | None:
+        return self._code.interface.pulsing if self._code else None
+
     def _revived(self, saved: Snapshot) -> tuple[Instance | None, Backlog | None]:
+        try:
+            return self._revived_in(self._general, saved)
+        except InputError:
+            if self._pulsing and self._older:
+                with suppress(Error):
+                    return self._revived_in(self._older(), saved)
+            raise
+
+    def _revived_in(self, code: Executable | None, saved: Snapshot) -> tuple[Instance | None, Backlog | None]:
         instance: Instance | None
-        if self._general and self._pulsing and (saved.pending or saved.states):
+        if code and code.interface.pulsing and (saved.pending or saved.states):
             arrays = dict(zip(self._names, conform(saved.pending, self._inputs), strict=True))
-            backlog = self._checked(self._pulsing, arrays, None)
-            instance = Instance(self._general, self._general.sizing(backlog.pulse_shapes))
+            backlog = self._checked(code.interface.pulsing, arrays, None)
+            instance = Instance(code, code.sizing(backlog.pulse_shapes))
         else:
             instance, backlog = self._fixed_instance(), None
         if instance and saved.states:
@@ -246,10 +270,10 @@ class Stream:
         return Instance(self._general, self._general.sizing(shapes)) if list(shapes) == declared else None
 
     def _pulsed_instance(self, fed: Backlog) -> Instance:
-        assert self._general
+        assert self._code
         if self._instance and self._backlog and self._backlog.pulse_shapes == fed.pulse_shapes:
             return self._instance
-        return self._carried_over(self._general, self._general.sizing(fed.pulse_shapes))
+        return self._carried_over(self._code, self._code.sizing(fed.pulse_shapes))
 
     def _carried_over(self, executable: Executable, sizing: Sizing) -> Instance:
         """The present instance, or one for new shapes that goes on from it."""

@@ -21,27 +21,27 @@ from rillet.graph.scope import Spelling
 _LONGEST_PRODUCT = 1024  # in factors
 
 
-def general_graph(reader: Reader) -> Graph | None:
+def general_graph(reader: Reader, *, verbatim: bool = False) -> Graph | None:
     """The graph for the declared inputs, before any rewrite. None if the reader must know more of them."""
-    found = _try_reading(reader)
+    found = _try_reading(reader, verbatim=verbatim)
     return found if isinstance(found, Graph) else None
 
 
-def _try_reading(reader: Reader) -> Graph | NeedsInputs | None:
+def _try_reading(reader: Reader, *, verbatim: bool = False) -> Graph | NeedsInputs | None:
     """None if an input's dtype or shape is not declared."""
     facts = {name: fact for name, partial in reader.inputs.items() if (fact := partial.completed())}
     try:
-        return _with_short_formulas(reader, facts) if len(facts) == len(reader.inputs) else None
+        return _built(reader, facts, verbatim) if len(facts) == len(reader.inputs) else None
     except NeedsInputs as need:
         return need
 
 
-def _with_short_formulas(reader: Reader, facts: Mapping[str, Fact]) -> Graph:
+def _built(reader: Reader, facts: Mapping[str, Fact], verbatim: bool) -> Graph:
     """Sizes stay formulas if they can, since only those stream and bound memory. Strides multiply them later on."""
-    with suppress(dims.FormulaTooLong), scope.spelled(Spelling.PLAIN):
+    with suppress(dims.FormulaTooLong), scope.spelled(Spelling.VERBATIM if verbatim else Spelling.PLAIN):
         graph = reader.build(facts, {})
         sizes = map(dims.product, {wire.shape for node in graph.nodes for wire in node.outputs})
-        if all(isinstance(size, int) or size.length <= _LONGEST_PRODUCT for size in sizes):
+        if verbatim or all(isinstance(size, int) or size.length <= _LONGEST_PRODUCT for size in sizes):
             return graph
     with scope.spelled(Spelling.ABBREVIATED):
         return reader.build(facts, {})
@@ -135,7 +135,7 @@ class FromFile(Recipe):
 
     def imported_graph(self) -> Graph | None:
         """`graph` before any rewrite."""
-        return general_graph(self._opened())
+        return general_graph(self._opened(), verbatim=self.is_verbatim)
 
     def why_no_graph(self) -> str:
         found = _try_reading(self._opened())

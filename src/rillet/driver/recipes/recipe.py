@@ -52,6 +52,8 @@ class Recipe(ABC):
     key: str
     """A digest for the cache. It tells apart even what the fingerprint does not, such as the order of a cut."""
     signature: Signature
+    is_verbatim = False
+    """Whether a file's sizes are left as the algebra gives them. See `verbatim`."""
 
     @property
     def inputs(self) -> Facts:
@@ -74,6 +76,14 @@ class Recipe(ABC):
     def cut_at(self, outputs: Sequence[str]) -> Graph | None:
         """The graph that loading with these `outputs` gives, before any rewrite. None if no file is read as it is."""
         return None
+
+    def verbatim(self) -> Recipe:
+        """A twin whose graph has the states that older snapshots hold. Plainer sizes can make histories shorter."""
+        twin = object.__new__(type(self))
+        for name, value in Recipe.__getstate__(self).items():
+            setattr(twin, name, value.verbatim() if isinstance(value, Recipe) else value)
+        twin.is_verbatim = True
+        return twin
 
     def __reduce__(self) -> tuple[Any, ...]:
         from rillet.driver.recipes.pickling import packed  # for start-up time

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import secrets
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -12,9 +11,7 @@ from rillet.driver.recipes.files import FromFile, general_graph
 from rillet.driver.recipes.recipe import Recipe, Signature, decluttered, digest_of
 from rillet.formats.common.locations import Source
 from rillet.formats.common.reader import ExtensibleReader, Place, Reader
-from rillet.graph import Array, Error, Fact, Graph, Journal, LoadError, PartialFact, Rules, scope
-from rillet.graph.dims import FormulaTooLong
-from rillet.graph.scope import Spelling
+from rillet.graph import Array, Error, Fact, Graph, Journal, LoadError, PartialFact, Rules
 from rillet.tracing.digests import Digest
 from rillet.tracing.freezing import frozen
 from rillet.tracing.locations import blaming_user
@@ -88,12 +85,9 @@ class _TracingReader:
         return self.reader.output_names
 
     def build(self, facts: Mapping[str, Fact], values: Mapping[str, Array]) -> Graph:
-        reader = self.reader
-        if isinstance(reader, ExtensibleReader):
-            reader = reader.with_operators(self.operators())
-        with suppress(FormulaTooLong), scope.spelled(Spelling.VERBATIM):  # snapshots hold a digest of this graph
-            return reader.build(facts, values)
-        return reader.build(facts, values)
+        if isinstance(self.reader, ExtensibleReader):
+            return self.reader.with_operators(self.operators()).build(facts, values)
+        return self.reader.build(facts, values)
 
 
 class WithOperators(FromFile):
@@ -101,6 +95,8 @@ class WithOperators(FromFile):
 
     Any later tracing, as for other shapes, is of copies that were frozen then.
     """
+
+    is_verbatim = True  # the graph is part of the fingerprint
 
     def __init__(
         self,
@@ -121,7 +117,7 @@ class WithOperators(FromFile):
         return general_graph(_TracingReader(reader, lambda: frozen(self._operators)))
 
     def _other_sources(self) -> tuple[list[str], list[str]]:
-        self._made = general_graph(_TracingReader(super()._opened(), lambda: self._live))
+        self._made = general_graph(_TracingReader(super()._opened(), lambda: self._live), verbatim=True)
         if self._made is None:  # nothing is traced until it runs
             return [secrets.token_hex()], sorted(self._operators)
         digest = Digest(self._made)
@@ -138,7 +134,7 @@ class WithOperators(FromFile):
     def _opened(self) -> Reader:
         """For whoever reads the model again. What no copy holds, such as a file on disk, must not have changed."""
         reader = _TracingReader(super()._opened(), lambda: frozen(self._operators))  # tracing may change a copy
-        if self._made and (again := general_graph(reader)) and Digest(again).fingerprint != self._traced:
+        if self._made and (again := general_graph(reader, verbatim=True)) and Digest(again).fingerprint != self._traced:
             names = ", ".join(self._operators)
             raise LoadError(f"an operator among {names} has changed since the model was loaded. Load it again.")
         return reader
