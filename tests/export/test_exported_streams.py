@@ -94,6 +94,19 @@ def test_scores_that_outweigh_a_finite_mask_are_refused(tmp_path):
     assert_played(results, wanted)
 
 
+def test_a_pulse_past_the_end_of_a_table_is_refused(tmp_path):
+    def coded(x):
+        return {"y": x + np.asarray(WEIGHTS, like=x)[: x.shape[0]]}
+
+    pulsed = rillet.trace(coded, {"x": "T,9,f32"}).pulse("T", 4)
+    pulsed.export(tmp_path)
+    assert "#define MODEL_MAX_STEPS 9" in (tmp_path / "model.h").read_text()
+    (init, first, second, flush), wanted = clip_calls(pulsed, {"x": normal(9, 9)}, 9)
+    results = HOST.play(tmp_path, "model", [init, first, second, second, flush])
+    assert results.pop(3)[0] == Outcome.BAD_SIZES
+    assert_played(results, wanted)
+
+
 def test_a_clip_cannot_end_where_the_model_forbids(tmp_path):
     pulsed = rillet.trace(lambda x: {"y": x.reshape(-1, 2).sum(axis=1)}, {"x": "T,f32"}).pulse("T", 4)
     pulsed.export(tmp_path)

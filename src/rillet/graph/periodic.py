@@ -11,7 +11,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from fractions import Fraction
 from functools import lru_cache, reduce
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -68,6 +70,15 @@ def long_run_extent(dim: Dim) -> tuple[float, float]:
     return -math.inf if (growth < 0).any() else int(values.min()), math.inf if (growth > 0).any() else int(values.max())
 
 
+def slope(dim: Dim) -> Fraction | None:
+    """How much it grows for each step in the long run, if that is the same along every remainder."""
+    try:
+        growth = _tail(dim, pattern := _pattern(dim))[1]
+    except _Undecided:
+        return None
+    return Fraction(int(growth[0]), pattern.period) if (growth == growth[0]).all() else None
+
+
 def is_condition(dim: Dim) -> bool:
     """Whether `dim >= 0` can serve as one."""
     try:
@@ -85,7 +96,9 @@ def plain(dim: Dim, conditions: Conditions = frozenset()) -> Dim:
     if is_plain(rebuilt):
         return rebuilt
     assert isinstance(rebuilt, Expr)
-    return next((form for form in _forms(rebuilt, conditions) if extent(form - rebuilt, conditions) == (0, 0)), rebuilt)
+    equal = (form for form in _forms(rebuilt, conditions) if extent(form - rebuilt, conditions) == (0, 0))
+    # Intervals must still see that `min(n, 1)` is at most 1, which they do only while both `n` are spelled alike.
+    return next((form for form in chain(equal, [rebuilt]) if dims.upper_bound(form) <= dims.upper_bound(dim)), dim)
 
 
 def is_plain(dim: Dim) -> bool:
@@ -111,13 +124,16 @@ def _plain_atom(atom: Atom, conditions: Conditions) -> Dim:
 
 
 def _forms(dim: Expr, conditions: Conditions) -> Iterator[Dim]:
-    """Guesses: what `dim` is in the long run, that with a clamp, and that with another value at 0."""
+    """Guesses: what `dim` is in the long run, that clamped by a number or by its first slope, and that but for 0."""
     if (fitted := _with_one_floor(dim)) is None:
         return
     yield fitted
-    (name,), clamps = dim.symbols, zip((dims.maximum, dims.minimum), extent(dim, conditions), strict=True)
-    forms = [clamp(fitted, bound) for clamp, bound in clamps if isinstance(bound, int)]
-    forms.append(fitted + dims.ramp(1 - dims.symbol(name)) * dims.value_of(dim - fitted, {name: 0}))
+    (name,), clamps = dim.symbols, (dims.maximum, dims.minimum)
+    steps, (first, second) = dims.symbol(name), (dims.value_of(dim, {name: n}) for n in (0, 1))
+    bounds = zip(clamps, extent(dim, conditions), strict=True)
+    forms = [clamp(fitted, bound) for clamp, bound in bounds if isinstance(bound, int)]
+    forms += [clamp(steps * (second - first) + first, fitted) for clamp in clamps]
+    forms.append(fitted + dims.ramp(1 - steps) * (first - dims.value_of(fitted, {name: 0})))
     yield from (form for form in forms if isinstance(form, Expr) and form.length < dim.length)
 
 

@@ -231,11 +231,15 @@ def as_size(dim: Dim) -> Dim:
 
 def larger(a: Dim, b: Dim) -> Dim:
     """`dims.maximum`, simplified by the guards so far."""
-    return plain(a if proves(a, at_least=b) else b if proves(b, at_least=a) else dims.maximum(a, b))
+    return plain(_larger(a, b))
 
 
 def smaller(a: Dim, b: Dim) -> Dim:
-    return plain(a + b - larger(a, b))
+    return plain(a + b - _larger(a, b))
+
+
+def _larger(a: Dim, b: Dim) -> Dim:
+    return a if proves(a, at_least=b) else b if proves(b, at_least=a) else dims.maximum(a, b)
 
 
 def require(left: Dim, *, at_least: Dim, reason: str) -> None:

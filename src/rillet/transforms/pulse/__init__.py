@@ -163,8 +163,8 @@ def _build(pulser: Pulser, graph: Graph, outputs: Mapping[str, Track], rounding:
     checks = running.checks(OUTWEIGHED)
     over = excess(pulser.guards, symbol, where(length > 0, length - 1, (position + 1) * pulser.size))
     carried = [
-        Carried(State(POSITION), position, position, position + 1),
-        Carried(State(LENGTH), length, length, length + over if over else length),
+        Carried(State(POSITION), position, position, position + 1 + over if over else position + 1),
+        Carried(State(LENGTH), length, length, length),
         *_needed(running.carried, [*results.values(), *(state.following for state in checks)]),
         *checks,
     ]

@@ -13,7 +13,8 @@ from rillet.ops.functions import maximum, minimum, where
 from rillet.ops.layers.pointwise import clip
 from rillet.transforms.pulse.frames import Pulse, along
 from rillet.transforms.pulse.growth import slope, steady
-from rillet.transforms.pulse.pulser import Pulser, streams
+from rillet.transforms.pulse.pulser import Pulser, StreamValue, streams
+from rillet.transforms.pulse.reindexing import first_frames
 from rillet.transforms.pulse.tracks import ALWAYS, Refusal, Span, TimeInvariant, Track, earliest
 
 
@@ -131,7 +132,11 @@ def _margin(pulser: Pulser, wire: Wire, axis: int, start: Dim, rate: int, body: 
         if whole is body and not pulser.mentions(start):
             first = pulser.fixed(op.start, "the start of its slice")
             return _head(pulser.track(whole), first, step, count, pulser.fixed(start, "its place"))
-    held = pulser[wire]
+    held: StreamValue
+    if not source and isinstance(op, Slice) and wire.producer.inputs == (body,) and pulser.mentions(op.count):
+        held = first_frames(pulser, pulser.track(body), pulser.fixed(op.start, "the start of its slice"), count, op)
+    else:
+        held = pulser[wire]
     assert isinstance(held, TimeInvariant)
 
     def compute(pulse: Pulse, span: Span) -> Wire:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from fractions import Fraction
 from functools import lru_cache
 
-from rillet.graph import Dim, Guard, dims
+from rillet.graph import Dim, Guard, dims, periodic
 from rillet.graph.dims import Atom, Floor, Ramp, Symbol
 
 _LONG_CLIP = 10**6
@@ -20,7 +21,7 @@ def slope(dim: Dim, symbol: str) -> Fraction | None:
     for monomial, coefficient in dims.terms_of(steady(dim, symbol)):
         slopes = [_atom_slope(atom, symbol) for atom in monomial]
         if None in slopes or (any(slopes) and len(slopes) > 1):
-            return None
+            return periodic.slope(dim) if dims.symbols_of(dim) == {symbol} else None
         total += coefficient * sum(filter(None, slopes))
     return total
 
@@ -70,7 +71,11 @@ def least_excess(length: Dim, symbol: str, size: int, rate: int, shortest: int) 
     # Intervals lose at clamps and floors. Past the short clips, and a remainder at a time, those come out exactly.
     short = range(shortest, shortest + _SHORT_CLIPS)
     clips = [*short, *(short.stop + pulses * size + rest for rest in range(size))]
-    return max(rough, min(excess(steps, steps // size) for steps in clips))
+    found = max(rough, min(excess(steps, steps // size) for steps in clips))
+    if found > -math.inf:
+        return found
+    whole = dims.symbol(symbol)  # intervals also lose all in a product with a remainder
+    return periodic.extent(length - whole // size * rate, frozenset([whole - shortest]))[0]
 
 
 def fails_when_long(guard: Guard, symbol: str) -> bool:

@@ -8,16 +8,17 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, lru_cache
+from operator import itemgetter
 from typing import Any
 
 from rillet.graph import Dim, Graph, Guard, Node, dims, inequalities, periodic, scope
-from rillet.graph.facts import I64
 from rillet.graph.graph import ancestry
 from rillet.graph.streaming import limit_among
-from rillet.ops import Elementwise, Gather, Iota, Measure, Reshape, Slice, Transpose, Wire, emit
-from rillet.ops import elementwise as mini
+from rillet.ops import Gather, Measure, Slice, Wire, emit
 from rillet.ops.functions import maximum, minimum
+from rillet.ops.positions.analysis import is_exact, positions_in_scope, symbols_in
+from rillet.ops.positions.trees import pieces
 from rillet.transforms.pulse.growth import fails_when_long, slope, steady
 from rillet.transforms.resizing import resized
 
@@ -67,12 +68,18 @@ def _is_new(limit: Guard, graph: Graph, symbol: str) -> bool:
 def _lowest_limit(graph: Graph, symbol: str) -> Guard | None:
     """Of the guards that hold for no clip past some length."""
     limits = [
-        (steps, _table_behind(graph, guard, symbol))
-        for guard in graph.guards
+        (steps, _slice_behind(graph, guard, symbol, steps))
+        for guard in (_for_one_clip(guard, symbol) for guard in graph.guards)
         if guard.symbols == {symbol} and fails_when_long(guard, symbol) and (steps := _longest_clip(guard, symbol))
     ]
     lowest = _limit(symbol, *min(limits)) if limits else None
     return lowest if lowest and _is_new(lowest, graph, symbol) else None
+
+
+def _for_one_clip(guard: Guard, symbol: str) -> Guard:
+    """A reshape takes two products to be equal, in which a batch is only a factor."""
+    ones = dict.fromkeys(guard.symbols - {symbol} if guard.exact else (), 1)
+    return replace(guard, left=dims.substitute(guard.left, ones), right=dims.substitute(guard.right, ones))
 
 
 def _longest_clip(guard: Guard, symbol: str) -> int:
@@ -83,11 +90,11 @@ def _longest_clip(guard: Guard, symbol: str) -> int:
     return next((steps for steps in nearby if guard.holds({symbol: steps})), 0)
 
 
-def _table_behind(graph: Graph, guard: Guard, symbol: str) -> str:
+def _slice_behind(graph: Graph, guard: Guard, symbol: str, steps: int) -> str:
     """The slice that runs out, where the guard is only that of a later node, which takes two lengths to be equal."""
-    clamps = set(_clamps(guard.left - guard.right, symbol))
-    slices = (node for node in graph.nodes if isinstance(node.op, Slice))
-    return next((node.origin for node in slices if clamps.intersection(_clamps(node.op.count, symbol))), guard.origin)
+    slices = (node for node in graph.nodes if guard.exact and isinstance(node.op, Slice))
+    ends = [(n, node.origin) for node in slices for n in _clamps(node.op.count, symbol) if steps // 2 < n <= steps]
+    return max(ends, key=itemgetter(0), default=(0, guard.origin))[1]
 
 
 def _truncation(graph: Graph, symbol: str) -> Guard | None:
@@ -101,6 +108,7 @@ def _truncation(graph: Graph, symbol: str) -> Guard | None:
         (steps, node.origin)
         for node in ancestry(graph.outputs, lambda node: any(map(is_cut_short, node.outputs)))
         if isinstance(op := node.op, Slice) and op.step > 0 and isinstance(steady(op.start, symbol), int)
+        if not is_cut_short(node.inputs[0])
         if isinstance(count := steady(op.count, symbol), int) and count > _LONGEST_HEAD
         for steps in _clamps(op.count, symbol)
     ]
@@ -121,25 +129,36 @@ def _clamps(dim: Dim, symbol: str) -> Iterator[int]:
                 yield steps
 
 
-def _under(graph: Graph, symbol: str, limit: Guard) -> Graph:
-    conditions = frozenset([limit.left - limit.right])
+@lru_cache(maxsize=1 << 12)
+def _unclamped(dim: Dim, symbol: str, steps: int) -> Dim:
+    """Without the clamps that treat all clips of up to so many steps alike."""
 
-    def atom_under(atom: dims.Atom) -> Dim:
+    def unclamped(atom: dims.Atom) -> Dim:
         match atom:
             case dims.Floor(dividend, divisor):
-                return dims.floor_divide(under(dividend), under(divisor))
+                return _unclamped(dividend, symbol, steps) // _unclamped(divisor, symbol, steps)
             case dims.Ramp(argument):
-                inner = under(argument)
+                inner = _unclamped(argument, symbol, steps)
                 if inequalities.holds(inner, conditions):
                     return inner
                 return 0 if inequalities.holds(-inner, conditions) else dims.ramp(inner)
         return dims.from_atom(atom)
 
+    conditions = frozenset([steps - dims.symbol(symbol)])
+    return dims.with_atoms(dim, unclamped) if symbol in dims.symbols_of(dim) else dim
+
+
+def _under(graph: Graph, symbol: str, limit: Guard) -> Graph:
+    steps, conditions = dims.value_of(limit.left, {}), frozenset([limit.left - limit.right])
+
     @cache
     def under(dim: Dim) -> Dim:
-        if symbol not in dims.symbols_of(dim) or (changed := dims.with_atoms(dim, atom_under)) == dim:
-            return dim
-        return periodic.plain(changed) if dims.symbols_of(changed) == {symbol} else changed
+        changed = _unclamped(dim, symbol, steps)
+        # A clamp may start just short of the limit and yet not show, as in a table of odd size that is read in twos.
+        for earlier in sorted({n for n in _clamps(changed, symbol) if steps // 2 < n < steps}, reverse=True):
+            gap = changed - (guess := _unclamped(changed, symbol, earlier))
+            changed = guess if inequalities.holds(gap, conditions) and inequalities.holds(-gap, conditions) else changed
+        return periodic.plain(changed) if changed != dim and dims.symbols_of(changed) == {symbol} else changed
 
     sizes = {dim for node in graph.walk() for wire in node.outputs for dim in wire.shape}
     sizes.update(guard.left - guard.right for guard in graph.guards)
@@ -150,19 +169,20 @@ def _under(graph: Graph, symbol: str, limit: Guard) -> Graph:
 
 def _with_guarded_lookups(graph: Graph, symbol: str) -> Graph:
     """`table[arange(T)]` gets a guard. A pulse may look ahead of the clip's end, so its indices are clamped too."""
-    lookups: dict[Node[Any], Guard] = {}
-    for node in graph.nodes:
-        if isinstance(node.op, Gather) and isinstance(rows := node.inputs[0].shape[node.op.axis], int):
-            last = _last_of_range(node.inputs[1])
-            if last is not None and dims.symbols_of(last) == {symbol} and (slope(last, symbol) or 0) > 0:
-                lookups[node] = Guard(rows, last + 1, False, node.origin, "its table is too short")
+    with graph.scope():
+        lookups = {
+            node: Guard(steps - 1, dims.symbol(symbol), False, node.origin, "its table is too short")
+            for node in graph.nodes
+            if isinstance(node.op, Gather) and isinstance(rows := node.inputs[0].shape[node.op.axis], int)
+            if (steps := _overrun(node.inputs[1], rows, symbol))
+        }
     if not lookups:
         return graph
 
     def build(node: Node[Any], inputs: list[Wire]) -> Sequence[Wire]:
         if node in lookups:
             with scope.origin(node.origin):
-                inputs = [inputs[0], minimum(inputs[1], lookups[node].left - 1)]
+                inputs = [inputs[0], minimum(inputs[1], inputs[0].shape[node.op.axis] - 1)]
         return node.rebuilt(inputs).outputs
 
     with graph.scope() as current:
@@ -172,19 +192,14 @@ def _with_guarded_lookups(graph: Graph, symbol: str) -> Graph:
     return replace(graph, outputs=closed.outputs, guards=closed.guards, binders=closed.binders)
 
 
-def _last_of_range(indices: Wire) -> Dim | None:
-    """The greatest element, if they are a range with some numbers added and multiplied in."""
-    node = indices.producer
-    match node.op:
-        case Iota(count):
-            return count - 1
-        case Reshape() | Transpose():
-            return _last_of_range(node.inputs[0])
-        case Elementwise(mini.CAST) if indices.dtype.kind == "i" and indices.dtype.itemsize >= I64.itemsize // 2:
-            return _last_of_range(node.inputs[0])
-        case Elementwise(mini.ADD | mini.MUL):
-            for x, other in (node.inputs, node.inputs[::-1]):
-                if (value := other.value) is not None and value.size == 1 and (number := int(value.item())) > 0:
-                    last = _last_of_range(x)
-                    return None if last is None else last + number if node.op.function is mini.ADD else last * number
-    return None
+def _overrun(indices: Wire, rows: int, symbol: str) -> int | None:
+    """The shortest clip with an index past the table, if they are positions that go on growing."""
+    positions, steps = positions_in_scope(), dims.symbol(symbol)
+    if sum(symbol in dims.symbols_of(dim) for dim in indices.shape) != 1 or not positions.is_positional(indices):
+        return None
+    formula = positions.formula(indices)
+    if not is_exact(formula.tree) or symbol in symbols_in(formula.tree):
+        return None
+    past = (part.where(index - rows).conditions for part, index in pieces(formula.tree, formula.region))
+    shortest = min(inequalities.least(steps, conditions) for conditions in past)
+    return shortest if isinstance(shortest, int) and shortest > 1 else None

@@ -78,7 +78,7 @@ def slices(pulser: Pulser, node: Node[Slice]) -> TimeInvariant | Track | None:
         raise Refusal(cause, "Slice forwards, from a fixed start.")
     start = pulser.fixed(op.start, "the start of its slice", unless_zero=op.count)
     if not slope(op.count, pulser.symbol):
-        return _head(pulser, x, start, pulser.fixed(op.count, "the length of its slice"), op)
+        return first_frames(pulser, x, start, pulser.fixed(op.count, "the length of its slice"), op)
 
     def compute(pulse: Pulse, span: Span) -> Wire:
         frames = pulse.fetch(x, Span(start + span.start * op.step, (span.frames - 1) * op.step + 1))
@@ -102,7 +102,7 @@ def _rows_of_table(pulser: Pulser, node: Node[Slice]) -> Track:
     return track
 
 
-def _head(pulser: Pulser, x: Track, start: int, count: int, op: Slice) -> TimeInvariant:
+def first_frames(pulser: Pulser, x: Track, start: int, count: int, op: Slice) -> TimeInvariant:
     """Some frames near the start, which are held from the pulse that brings the last of them."""
     low, high = sorted((start, start + max(count - 1, 0) * op.step))
     number = max(x.pulse_with(high), 0)
