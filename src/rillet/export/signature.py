@@ -43,6 +43,11 @@ class Bounds:
             )
         keys = {name: name for name in arguments} | self._binders
         self.limits = {symbol: int(stated[key]) for symbol, key in keys.items() if key in stated}
+        bodies = [graph, *(body for node in graph.walk() for body in node.op.nested_graphs.values())]
+        for guard in (guard for body in bodies for guard in body.guards):  # the model may limit a size itself
+            name = str(guard.right)
+            if isinstance(guard.left, int) and name in self._binders and guard.right == dims.symbol(name):
+                self.limits.setdefault(name, guard.left)
 
     def most(self, dim: Dim, further: Mapping[str, int] | None = None) -> int:
         """An upper bound, which is exact for a size that only grows with its symbols."""

@@ -300,11 +300,16 @@ class Graph:
                 readers[wire].append(node)
         return readers
 
+    @property
+    def bound_symbols(self) -> frozenset[str]:
+        """The symbols that get their values while this graph runs."""
+        return frozenset(name for node in self.binders for name in node.op.binds)
+
     @cached_property
     def free_symbols(self) -> frozenset[str]:
         """The symbols that no node of this graph binds."""
         mentioned = frozenset[str]().union(*(n.symbols for n in self.nodes), *(g.symbols for g in self.guards))
-        return mentioned.difference(*(node.op.binds for node in self.binders))
+        return mentioned - self.bound_symbols
 
     @cached_property
     def validation(self) -> Validation:
@@ -333,11 +338,13 @@ class Graph:
         scope = current_scope()
         for guard in self.guards:
             scope.add_guard(guard)
-        wires = dict(zip(self.inputs, inputs, strict=True))
+        wires, bound = dict(zip(self.inputs, inputs, strict=True)), self.bound_symbols
         for node in self.nodes:
             if node.outputs[0] not in wires:
                 operands = [wires[wire] for wire in node.inputs]
                 outputs = build(node, operands) if build else node.rebuilt(operands).outputs
+                if bound and outputs[0].producer is node and bound & node.symbols:
+                    outputs = node.rebuilt(operands, node.op).outputs  # shared, it would seem older than its binder
                 wires.update(zip(node.outputs, outputs, strict=True))
                 if node.op.binds and outputs[0].producer not in scope.binders:
                     scope.binders.append(outputs[0].producer)

@@ -89,6 +89,11 @@ class Scope:
         """A symbol name for a size that is bound while running. No file or user can spell it."""
         return f"#{next(self.serials)}"
 
+    def avoid(self, names: Iterable[str]) -> None:
+        """Keep fresh names apart from those of an older graph, whose bodies the new one takes over."""
+        numbers = [int(name[1:]) for name in names if name[0] == "#" and name[1:].isdigit()]
+        self.serials = itertools.count(max(next(self.serials), max(numbers, default=-1) + 1))
+
     def note_non_negative(self, dim: Dim) -> None:
         """Record what holds without a check, such as that a tensor's size is not negative."""
         if dims.lower_bound(dim) < 0:
@@ -113,6 +118,10 @@ class Scope:
         ):
             return True
         return self.parent is not None and self.parent.proves_non_negative(dim)
+
+    def ramp(self, dim: Dim) -> Dim:
+        """`max(dim, 0)` where the sign is not known. The scope of a loop may have a simpler name for it."""
+        return self.parent.ramp(dim) if self.parent else dims.ramp(dim)
 
     def add_guard(self, guard: Guard) -> None:
         slack = guard.left - guard.right
@@ -239,7 +248,9 @@ def smaller(a: Dim, b: Dim) -> Dim:
 
 
 def _larger(a: Dim, b: Dim) -> Dim:
-    return a if proves(a, at_least=b) else b if proves(b, at_least=a) else dims.maximum(a, b)
+    if proves(a, at_least=b):
+        return a
+    return b if proves(b, at_least=a) else b + (current_scope().ramp if is_open() else dims.ramp)(a - b)
 
 
 def require(left: Dim, *, at_least: Dim, reason: str) -> None:

@@ -61,9 +61,12 @@ class Reduce(Reduction):
         return [np.asarray(result, x.dtype)]
 
     def eval_sizes(self, inputs: Sequence[Array]) -> Sequence[Array] | None:
-        if self.combiner not in ("add", "mul"):
+        if self.combiner in ("add", "mul"):
+            return [COMBINERS[self.combiner].reduce(inputs[0], self.over, keepdims=True)]
+        if not inputs[0].size or len(self.over) > 1:
             return None
-        return [COMBINERS[self.combiner].reduce(inputs[0], self.over, keepdims=True)]
+        extreme = np.frompyfunc(scope.larger if self.combiner == "max" else _smaller_size, 2, 1)
+        return [extreme.reduce(inputs[0], self.over[0], keepdims=True)]
 
     def axes(self, inputs: Sequence[Fact]) -> Axes:
         return [[() if axis in self.over else [Reads(0, axis)] for axis in range(inputs[0].rank)]]
@@ -72,6 +75,11 @@ class Reduce(Reduction):
         each = {"add": Cost(adds=1), "mul": Cost(muls=1)}.get(self.combiner, Cost(compares=1))
         (result,), values = self.facts(inputs), dims.product(inputs[0].shape[axis] for axis in self.over)
         return each * (result.size * scope.larger(values - 1, 0)) + Cost.moving(*inputs, result)
+
+
+def _smaller_size(a: Dim, b: Dim) -> Dim:
+    """The largest int64 stands for no limit, as in the length of PyTorch's `enumerate`."""
+    return b if a == np.iinfo(np.int64).max else a if b == np.iinfo(np.int64).max else scope.smaller(a, b)
 
 
 @dataclass(frozen=True)

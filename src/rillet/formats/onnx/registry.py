@@ -10,16 +10,59 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from rillet.formats.common.importers import Importer, ImporterTable
-from rillet.graph import DType
+from rillet.formats.common.operands import fixed
+from rillet.graph import Dim, DType, dims, scope
 from rillet.ops import Wire
 
 
 @dataclass(frozen=True)
 class WireSequence:
-    """An ONNX sequence. Its length is known while importing, so none reaches the graph."""
+    """An ONNX sequence, as a wire for each item. No sequence reaches the graph."""
 
     items: tuple[Wire, ...]
     dtype: DType
+
+
+@dataclass(frozen=True)
+class SplitSequence:
+    """An ONNX sequence whose length may be symbolic, as one tensor that is cut along `axis`.
+
+    The parts have `size` positions, but for the last, which may have fewer. With no `size`, each is one position,
+    without the axis. Items of other shapes may come before and after them.
+    """
+
+    whole: Wire
+    axis: int = 0
+    size: int | None = None
+    front: tuple[Wire, ...] = ()
+    back: tuple[Wire, ...] = ()
+
+    @property
+    def dtype(self) -> DType:
+        return self.whole.dtype
+
+    @property
+    def parts(self) -> Dim:
+        return dims.ceil_divide(self.whole.shape[self.axis], self.size or 1)
+
+    @property
+    def items(self) -> tuple[Wire, ...]:
+        """For the operators that must know how many there are."""
+        (count,) = fixed([self.parts], "the length of its sequence")
+        return (*self.front, *map(self.part, range(count)), *self.back)
+
+    def part(self, index: Dim) -> Wire:
+        if self.size is None or self.size == 1:
+            row = self.whole.pick(self.axis, index)
+            return row.unsqueeze(self.axis) if self.size else row
+        reason = f"position {index} is outside a sequence of {self.parts} tensors"
+        index += self.parts * scope.smaller(scope.larger(-index, 0), 1)
+        scope.require(index, at_least=0, reason=reason)
+        scope.require(self.parts, at_least=index + 1, reason=reason)
+        start = index * self.size
+        return self.whole.narrow(
+            self.axis, start, scope.smaller(start + self.size, self.whole.shape[self.axis]) - start
+        )
 
 
 @dataclass(frozen=True)
@@ -27,7 +70,8 @@ class Absent:
     """An ONNX optional that is empty. One that holds a value is just that value."""
 
 
-Value: TypeAlias = Wire | WireSequence | Absent
+AnySequence: TypeAlias = WireSequence | SplitSequence
+Value: TypeAlias = Wire | AnySequence | Absent
 Subgraph: TypeAlias = Callable[[Sequence[Value]], list[Value]]
 
 

@@ -14,7 +14,7 @@ from rillet.formats.common.operands import Unsettled
 from rillet.formats.common.reader import UserOperator
 from rillet.formats.common.refusals import malformed, unsupported
 from rillet.formats.onnx.blocks import SUPPLIED, Block, Call, Decoder, Reference, find_schema
-from rillet.formats.onnx.registry import IMPORTERS, Value, WireSequence, qualified
+from rillet.formats.onnx.registry import IMPORTERS, AnySequence, Value, qualified
 from rillet.formats.onnx.tensors import TensorStore, stored
 from rillet.graph import scope
 from rillet.ops import Wire, from_sizes
@@ -77,7 +77,7 @@ def _translate_call(call: Call, frame: Frame) -> Sequence[Value]:
 def _described(value: Value | None) -> str:
     if isinstance(value, Wire):
         return f"[{value.fact}]"
-    return "a sequence" if isinstance(value, WireSequence) else "an empty optional" if value else "nothing"
+    return "a sequence" if isinstance(value, AnySequence) else "an empty optional" if value else "nothing"
 
 
 def _bound_attributes(call: Call, frame: Frame) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from rillet.ops import Combiner, arange, full, measure, put_along_axis, stack, w
 from rillet.ops.assembly import Concat
 from rillet.ops.bodies import cumulative_sum
 from rillet.ops.layers.pointwise import is_nan
+from rillet.ops.sources import Sizes
 from rillet.ops.views import Broadcast, Reshape
 from rillet.ops.wire import Wire, constant, from_sizes
 
@@ -56,19 +57,22 @@ def scatter_nd(data: Wire, coordinates: Wire, updates: Wire, combine: Combiner |
     scope.require_equal(updates.rank, len(expected), reason)
     for given, wanted in zip(updates.shape, expected, strict=True):
         scope.require_equal(given, wanted, reason)
-    if combine is None and (lines := _outer_factors(coordinates)):
+    if combine is None and (lines := _outer_factors(coordinates, indexed)):
         return _assigned(data, lines, updates.reshape((*(line.size for line in lines), *rest)))
     indices = _flat_indices(coordinates, indexed).reshape((count, *[1] * len(rest)))
     rows = data.reshape((dims.product(indexed), *rest))
     return put_along_axis(rows, indices, updates.reshape((count, *rest)), 0, combine).reshape(data.shape)
 
 
-def _outer_factors(coordinates: Wire) -> list[Wire] | None:
+def _outer_factors(coordinates: Wire, indexed: Shape) -> list[Wire] | None:
     """A vector for each indexed axis, if the coordinates are all their combinations, as in assigning to a slice."""
     node, last = coordinates.producer, coordinates.rank - 1
-    if node.op != Concat(last) or any(column.shape[last] != 1 for column in node.inputs):
+    parts: Sequence[Wire] = node.inputs
+    if isinstance(node.op, Sizes) or (coordinates.value is not None and dims.symbols_of(*indexed[1:])):
+        parts = [coordinates.narrow(last, i, 1) for i in range(len(indexed))]
+    elif node.op != Concat(last) or any(column.shape[last] != 1 for column in parts):
         return None
-    columns = [_unbroadcast(column) for column in node.inputs]
+    columns = [_unbroadcast(column) for column in parts]
     moving = [[axis for axis, size in enumerate(column.shape) if size != 1] for column in columns]
     spanned = [axis for axis, size in enumerate(coordinates.shape[:last]) if size != 1]
     if max(map(len, moving)) > 1 or [*itertools.chain(*moving)] != spanned:
@@ -83,6 +87,10 @@ def _unbroadcast(x: Wire) -> Wire:
             return _unbroadcast(inner)
         case Reshape(), [inner] if x.shape == (*inner.shape, 1):
             return _unbroadcast(inner).unsqueeze(-1)
+    if (values := x.symbolic_value if x.value is None else x.value) is not None and values.size:
+        for axis in range(x.rank):
+            if (values == values.take([0], axis)).all():
+                x = x.narrow(axis, 0, 1)
     return x
 
 

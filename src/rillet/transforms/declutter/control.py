@@ -113,7 +113,7 @@ def hoist_invariants(node: Node[Scan | Loop]) -> Sequence[Wire] | None:
 
 def _invariant_work(body: Graph, shared: Mapping[Wire, Wire], varying: Sequence[str], *, may_raise: bool) -> list[Wire]:
     """The results that are the same at every step and cost something. Views are free, so they stay inside."""
-    own_symbols = {*varying, *(name for binder in body.binders for name in binder.op.binds)}
+    own_symbols = body.bound_symbols.union(varying)
     invariant = set(shared)
     work: list[Wire] = []
     for step in body.nodes:

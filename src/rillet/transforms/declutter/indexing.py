@@ -142,7 +142,7 @@ def _boxes(node: Node[Scatter]) -> Iterator[tuple[Shape, list[tuple[Dim, Dim]]]]
                     yield lengths, list(zip(starts, counts, strict=True))
     elif grid := _grid_in_range(indices, length):
         fits = scope.proves(length, at_least=grid.start + count)  # an empty range may start anywhere
-        if fits and grid.steps == with_dim((0,) * data.rank, axis, 1):
+        if fits and grid.steps == with_dim((0,) * data.rank, axis, int(count != 1)):
             yield (length,), [(grid.start, count)]
 
 

@@ -28,9 +28,8 @@ class _Body:
         self.fixed = dict(pairs[op.carried + op.scanned :])
         self.sequences = dict(pairs[op.carried : op.carried + op.scanned])
         self.invariant, self.stepwise = set(self.fixed), set(self.sequences)
-        own_symbols = {name for binder in op.body.binders for name in binder.op.binds}
         for step in op.body.nodes:
-            if not own_symbols.isdisjoint(step.symbols):
+            if not op.body.bound_symbols.isdisjoint(step.symbols):
                 continue
             if isinstance(step.op, Constant | Sizes | Reshape | Transpose) and self.invariant.issuperset(step.inputs):
                 self.invariant.add(step.output)

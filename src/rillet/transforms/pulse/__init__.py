@@ -15,6 +15,7 @@ from rillet.graph.streaming import LENGTH, POSITION, Pulsing, State, Timeline
 from rillet.ops import Wire, placeholder
 from rillet.ops.functions import measure, where
 from rillet.ops.positions import Positions
+from rillet.ops.positions.rounding import Rounding
 from rillet.transforms.declutter import declutter
 from rillet.transforms.pulse import edges, recurrences, reindexing
 from rillet.transforms.pulse.attention import blockwise, involves_grid
@@ -26,7 +27,7 @@ from rillet.transforms.pulse.masks import OUTWEIGHED
 from rillet.transforms.pulse.obstacles import Analysis, Obstacle, Obstructed, obstructed
 from rillet.transforms.pulse.positional import indexing
 from rillet.transforms.pulse.positional.formulas import by_formula
-from rillet.transforms.pulse.positional.measures import Rounding, with_measures_resolved
+from rillet.transforms.pulse.positional.measures import with_measures_resolved
 from rillet.transforms.pulse.positional.rearranging import rearranged
 from rillet.transforms.pulse.pulser import RULES, Pulser, StreamValue
 from rillet.transforms.pulse.scales import scales_after_windows
@@ -63,7 +64,8 @@ def pulse(graph: Graph, symbol: str, size: int | None = None) -> Graph:
         with graph.scope():
             again = Pulser(symbol, pulser.size, graph.guards, positions)
             raise obstructed(again, graph, Analysis(_entering, _courses, _leaving), limits)
-    with Scope(guard for guard in graph.guards if symbol not in guard.symbols):
+    with Scope(guard for guard in graph.guards if symbol not in guard.symbols) as building:
+        building.avoid(name for node in graph.walk() for name in node.op.binds)
         return _build(pulser, graph, outputs, rounding)
 
 

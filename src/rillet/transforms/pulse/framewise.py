@@ -13,6 +13,7 @@ from rillet.ops import (
     Concat,
     Elementwise,
     Gather,
+    Measure,
     Pad,
     Reshape,
     Scan,
@@ -109,7 +110,7 @@ def holds_indices(node: Node[Any], index: int) -> bool:
     if isinstance(node.op, Gather | Scatter):
         return index == 1
     inner = (n.op for body in node.op.nested_graphs.values() for n in body.walk())
-    return node.inputs[index].dtype.kind in "iu" and any(isinstance(op, Gather | Scatter) for op in inner)
+    return node.inputs[index].dtype.kind in "iu" and any(isinstance(op, Gather | Scatter | Measure) for op in inner)
 
 
 def framewise(pulser: Pulser, node: Node[Any]) -> list[TimeInvariant | Track]:

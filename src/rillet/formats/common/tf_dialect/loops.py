@@ -2,22 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import reduce
 
+from rillet.formats.common.loops.counting import increment, trip_limits
+from rillet.formats.common.loops.growth import bounded_loop
+from rillet.formats.common.loops.induction import Irregular
+from rillet.formats.common.loops.scanning import counted_loop
 from rillet.formats.common.operands import size
 from rillet.formats.common.refusals import malformed, unsupported
 from rillet.formats.common.tf_dialect.carrying import Arguments, Body, allocated_like, conformed, truth
 from rillet.formats.common.tf_dialect.values import TensorList, Value, describe, settled, wires_of, with_wires
-from rillet.graph import I64, Dim, Input, Scope, Validation, ancestry, dims, next_serial, scope
-from rillet.ops import Elementwise, Loop, MiniOp, Wire, constant, placeholder, while_loop
-from rillet.ops import elementwise as mini
-from rillet.ops.bodies import scan
-from rillet.ops.functions import arange, maximum, measure, minimum, pad
-from rillet.ops.wire import as_wire
+from rillet.graph import I64, Dim, Scope, Validation, ancestry, dims, next_serial
+from rillet.ops import Wire, constant, measure, minimum, placeholder, while_loop
 
-_Step = Callable[[list[Wire]], Sequence[Wire]]
 _MOST_RESERVED = 1 << 12  # the most trips to allocate for, in a loop that may stop early
 
 
@@ -25,8 +25,6 @@ _MOST_RESERVED = 1 << 12  # the most trips to allocate for, in a loop that may s
 class _Trial:
     """What translating the body once, in a scope that is thrown away, shows of the loop. Keys are positions."""
 
-    counters: Mapping[int, int]
-    """The integers that a fixed amount is added to, and that amount."""
     logs: Mapping[int, int | None]
     """The lists that get one item a step and are never read, and the counter that places it. None appends."""
     limits: Sequence[Wire | None]
@@ -71,11 +69,13 @@ class WhileLoop:
         grows = any(
             counter is None or _as_list(trial.following[position]).grows for position, counter in trial.logs.items()
         )
-        if trial.keeps_shapes and trial.trips and (trial.logs or trial.trips.symbolic_value is not None):
-            final = self._counted(trial, measure(trial.trips, signed=False))
-        elif trial.keeps_shapes and grows and not trial.is_random:  # twice the steps, but no size changes in them
-            final = self._counted(trial, measure(self._repeated(starts, trial.logs)[0], signed=False))
-        else:
+        final = None
+        with suppress(Irregular):
+            if trial.trips and (trial.logs or trial.trips.symbolic_value is not None):
+                final = self._counted(trial, measure(trial.trips, signed=False))
+            elif trial.keeps_shapes and grows and not trial.is_random:  # twice the steps, but no size changes in them
+                final = self._counted(trial, measure(self._repeated(starts, trial.logs)[0], signed=False))
+        if final is None:
             self._allocate(trial, trial.logs)
             final = self._repeated(starts, (), None if trial.keeps_shapes else trial.most_trips)[1]
         return self._arguments.finish(self._with(final))
@@ -134,7 +134,7 @@ class WhileLoop:
             holds = self._holds(before)
             is_plain = not trial.binders
             after = self._step(before)
-            counters = {i: amount for i in self._moving if (amount := _increment(before[i], after[i]))}
+            counters = {i: amount for i in self._moving if (amount := increment(before[i], after[i]))}
             places = {before[i]: i for i, amount in counters.items() if amount == 1 and self._start(i) is not None}
             inner_sizes = {name for node in trial.binders for name in node.op.binds}
             logs = {
@@ -153,11 +153,10 @@ class WhileLoop:
         ):
             raise unsupported("the items of a list that it fills differ in shape")
         made = ancestry([holds, *new_wires], lambda node: node.serial > first_serial)
-        steps = {before[i]: (self._initial[i], amount) for i, amount in counters.items()}
+        steps = {wires_of([before[i]])[0]: (wires_of([self._initial[i]])[0], amount) for i, amount in counters.items()}
         return _Trial(
-            counters,
             logs,
-            _limits(holds, steps, first_serial) if is_plain else [None],
+            trip_limits(holds, steps, first_serial) if is_plain else [None],
             [wire.fact for wire in old_wires] == [wire.fact for wire in new_wires],
             any(node.op.validation is Validation.RANDOM for node in made),
             following,
@@ -168,25 +167,21 @@ class WhileLoop:
         return size(start, "a counter") if isinstance(start, Wire) and start.symbolic_value is not None else None
 
     def _counted(self, trial: _Trial, trips: Dim) -> dict[int, Value]:
-        """Counters are scanned, not carried, so that whatever they index can be scanned in turn."""
-        carried = [i for i in self._moving if i not in trial.counters and i not in trial.logs]
+        carried = [position for position in self._moving if position not in trial.logs]
 
-        def counters(steps: Wire) -> dict[int, Value]:
-            found: dict[int, Value] = {}
-            for position, amount in trial.counters.items():
-                (start,) = wires_of([self._initial[position]])
-                gone = (steps if amount == 1 else steps * amount).astype(start.dtype)
-                found[position] = gone if self._start(position) == 0 else gone + start
-            return found
-
-        def advance(wires: list[Wire], items: list[Wire]) -> tuple[list[Wire], list[Wire]]:
-            after = self._step(self._from_wires(carried, wires) | counters(items[0]))
+        def advance(_: Dim, wires: list[Wire]) -> tuple[list[Wire], list[Wire]]:
+            before = self._from_wires(carried, wires)
+            if not trial.keeps_shapes and not self._holds(before).value:  # the bound may be a size that changes
+                raise Irregular
+            after = self._step(before)
             lists = (after[position] for position in trial.logs)
             written = [x.pending.item for x in lists if isinstance(x, TensorList) and x.pending]
             return conformed(wires_of([after[position] for position in carried]), wires), written
 
-        last, stacks = scan(advance, wires_of([self._initial[i] for i in carried]), [arange(trips)])
-        final = self._from_wires(carried, last) | counters(as_wire(trips, I64))
+        last, stacks = counted_loop(advance, wires_of([self._initial[i] for i in carried]), trips)
+        final = self._from_wires(carried, last)
+        if not trial.keeps_shapes and not (~self._holds(final)).value:
+            raise Irregular
         for (position, counter), items in zip(trial.logs.items(), stacks, strict=True):
             log = replace(_as_list(self._initial[position]), grows=_as_list(trial.following[position]).grows)
             start = None if counter is None else self._start(counter)
@@ -205,95 +200,10 @@ class WhileLoop:
             return [self._holds(self._from_wires(carried, following)), wires[1] + 1, *following]
 
         initial = [starts, constant(0, I64), *wires_of([self._initial[position] for position in carried])]
-        _, trips, *last = _bounded_loop(advance, initial, most) if most else while_loop(advance, initial)
+        _, trips, *last = bounded_loop(advance, initial, most) if most else while_loop(advance, initial)
         return trips, self._from_wires(carried, last)
 
 
 def _as_list(value: Value) -> TensorList:
     assert isinstance(value, TensorList)
     return value
-
-
-def _operands(wire: Value, function: MiniOp) -> Sequence[Wire]:
-    op = wire.producer.op if isinstance(wire, Wire) else None
-    return (
-        wire.producer.inputs
-        if isinstance(wire, Wire) and isinstance(op, Elementwise) and op.function is function
-        else ()
-    )
-
-
-def _increment(before: Value, after: Value) -> int:
-    """What a step adds to an integer scalar, if that is a constant."""
-    if isinstance(before, Wire) and before.rank == 0 and before.dtype.kind == "i" and before.dtype.itemsize >= 4:
-        sums, differences = _operands(after, mini.ADD), _operands(after, mini.SUB)
-        for operands, sign in ((sums, 1), (sums[::-1], 1), (differences, -1)):
-            if operands and operands[0] is before and operands[1].value is not None:
-                return sign * int(operands[1].value)
-    return 0
-
-
-def _limits(holds: Wire, counters: Mapping[Value, tuple[Value, int]], first_serial: int) -> list[Wire | None]:
-    """For each term of the condition, the trips that it allows, if it compares a counter with a fixed bound."""
-    if terms := _operands(holds, mini.AND):
-        doubtful = (term for term in terms if term.value is None or not term.value)
-        return [limit for term in doubtful for limit in _limits(term, counters, first_serial)]
-    for function, reach in ((mini.LESS, 0), (mini.LESS_EQUAL, 1)):
-        operands = _operands(holds, function)
-        for (counter, bound), sign in ((operands, 1), (operands[::-1], -1)) if operands else ():
-            start, amount = counters.get(counter, (None, 0))
-            made = ancestry([bound], lambda node: node.serial > first_serial)
-            moves = any(isinstance(node.op, Input) or node.op.validation is Validation.RANDOM for node in made)
-            if isinstance(start, Wire) and amount * sign > 0 and not moves:
-                distance = maximum((bound.astype(I64) - start.astype(I64)) * sign + reach, 0)
-                return [distance if abs(amount) == 1 else (distance + (abs(amount) - 1)) / abs(amount)]
-    return [None]
-
-
-def _bounded_loop(step: _Step, initial: Sequence[Wire], most: Wire) -> list[Wire]:
-    """`while_loop`, whose second value counts at most `most` trips.
-
-    What grows by the same amount at every trip, as a decoder's tokens and caches do, is carried at its largest size.
-    So no shape changes, and the loop is native.
-    """
-    if not (rates := _rates(step, initial)):
-        return while_loop(step, initial)
-    limit = measure(most, signed=False)
-
-    def size(position: int, axis: int, trips: Dim) -> Dim:
-        return initial[position].shape[axis] + rates[position, axis] * trips
-
-    def filled(wires: Sequence[Wire]) -> list[Wire]:
-        wires = list(wires)
-        for position, axis in rates:
-            spare = size(position, axis, limit) - wires[position].shape[axis]
-            scope.require(spare, at_least=0, reason="the loop runs past its bound")
-            wires[position] = pad(wires[position], axis, 0, spare)
-        return wires
-
-    def used(wires: Sequence[Wire]) -> list[Wire]:
-        wires, trips = list(wires), measure(wires[1], signed=False)
-        for position, axis in rates:
-            wires[position] = wires[position].narrow(axis, 0, size(position, axis, trips))
-        return wires
-
-    return used(while_loop(lambda wires: filled(step(used(wires))), filled(initial)))
-
-
-def _rates(step: _Step, initial: Sequence[Wire]) -> Mapping[tuple[int, int], Dim]:
-    """What a trip adds to each axis that changes. Nothing, unless all of them grow steadily."""
-    with Scope(nested=True):
-        loop = while_loop(step, initial)[0].producer.op
-    assert isinstance(loop, Loop)
-    inner = {*loop.varying, *(name for node in loop.body.binders for name in node.op.binds)}
-    changes = {
-        (position, axis): (before, after)
-        for position, (old, new) in enumerate(zip(loop.body.inputs, loop.body.outputs, strict=False))
-        for axis, (before, after) in enumerate(zip(old.shape, new.shape, strict=True))
-        if inner & dims.symbols_of(before)
-    }
-    # No size falls below its first if no rate is negative. That makes `x[-1:]` one row.
-    grown = {str(size): size + initial[position].shape[axis] for (position, axis), (size, _) in changes.items()}
-    rates = {place: dims.substitute(after - before, grown) for place, (before, after) in changes.items()}
-    is_steady = inner.isdisjoint(dims.symbols_of(*rates.values()))
-    return rates if is_steady and all(rate != 0 and scope.proves(rate, at_least=0) for rate in rates.values()) else {}

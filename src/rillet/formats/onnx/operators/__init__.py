@@ -10,6 +10,7 @@ from rillet.formats.onnx.operators import (  # noqa: F401
     detection,
     generators,
     indexing,
+    loops,
     microsoft,
     microsoft_attention,
     ngrams,

@@ -9,29 +9,11 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Sequence
 
-from rillet.graph import Dim, Graph, Guard, Op, Scope, dims, scope
+from rillet.graph import Dim, Graph, Guard, Op, Scope, scope
 from rillet.graph.attributes import substituted
 from rillet.ops import Measure, Wire, emit_all, from_sizes, placeholder
-from rillet.ops.positions import Positions, Region
+from rillet.ops.positions import Positions
 from rillet.ops.positions.analysis import as_size
-from rillet.ops.positions.reals import Real
-
-_ROUNDS = "at this length, its float32 arithmetic on sizes may round to another whole number than a stream assumes"
-
-
-class Rounding:
-    """Trusts floats to be the ratios that they stand for, and collects the guards under which they are."""
-
-    def __init__(self) -> None:
-        self.guards: list[Guard] = []
-
-    def __call__(self, x: Real, region: Region) -> bool:
-        for condition in sorted([*x.limits, *x.margins(region)], key=str):
-            if dims.upper_bound(condition) < 0:
-                return False
-            if dims.lower_bound(condition) < 0:
-                self.guards.append(Guard(condition, 0, False, scope.current_origin(), _ROUNDS))
-        return True
 
 
 def with_measures_resolved(graph: Graph, positions: Positions) -> Graph:

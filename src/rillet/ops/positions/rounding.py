@@ -1,0 +1,24 @@
+"""Taking float arithmetic on sizes to be exact, at the lengths where it is."""
+
+from __future__ import annotations
+
+from rillet.graph import Guard, dims, scope
+from rillet.ops.positions.reals import Real
+from rillet.ops.positions.regions import Region
+
+_ROUNDS = "at this length, its float32 arithmetic on sizes may round to another whole number than a stream assumes"
+
+
+class Rounding:
+    """Trusts floats to be the ratios that they stand for, and collects the guards under which they are."""
+
+    def __init__(self) -> None:
+        self.guards: list[Guard] = []
+
+    def __call__(self, x: Real, region: Region) -> bool:
+        for condition in sorted([*x.limits, *x.margins(region)], key=str):
+            if dims.upper_bound(condition) < 0:
+                return False
+            if dims.lower_bound(condition) < 0:
+                self.guards.append(Guard(condition, 0, False, scope.current_origin(), _ROUNDS))
+        return True
