@@ -15,8 +15,8 @@ from rillet.formats.common.locations import Source
 from rillet.formats.common.reader import NeedsInputs, Place, Reader
 from rillet.formats.sources import ModelFile
 from rillet.graph import Array, Error, Fact, Graph, LoadError, PartialFact, dims, is_float, scope, solve_sizes
-from rillet.graph.limits import within_room
 from rillet.graph.scope import Spelling
+from rillet.runtime.building import building
 
 _LONGEST_PRODUCT = 1024  # in factors
 
@@ -106,8 +106,7 @@ class FromFile(Recipe):
                 if (known := cache.fetch((*key, digests))) is not None:
                     locations, metadata = known
                     return digests, locations, metadata
-        with within_room(LoadError):
-            reader, digests = self._parsed()
+        reader, digests = building(LoadError, self._parsed)
         self._reader = reader
         locations, metadata = getattr(reader, "locations", []), getattr(reader, "metadata", {})
         cache.store(key, list(digests))
