@@ -13,5 +13,5 @@ def test_importers_take_every_attribute_and_input_of_every_version():
         for schema in versions:
             if importer := IMPORTERS.find(name, schema.since_version):
                 where = f"{name} of opset {schema.since_version}"
-                assert schema.attributes.keys() <= importer.attributes, where
+                assert schema.attributes.keys() <= importer.attributes.keys(), where
                 assert schema.max_input <= importer.most_inputs, where

@@ -70,10 +70,11 @@ class Importer:
         return {name: hint for name, hint in hints.items() if AttributeGroup in getattr(hint, "__mro__", ())}
 
     @cached_property
-    def attributes(self) -> set[str]:
-        """The names of those that it reads."""
-        grouped = {field.name for group in self._groups.values() for field in fields(group)}
-        return grouped | self.keywords.difference(self._groups, self.CONTEXT)
+    def attributes(self) -> dict[str, str]:
+        """Those that it reads, each with its annotation."""
+        grouped = {field.name: str(field.type) for group in self._groups.values() for field in fields(group)}
+        own = self.keywords.difference(self._groups, self.CONTEXT)
+        return grouped | {p.name: str(p.annotation) for p in self._parameters if p.name in own}
 
     def may_ignore(self, attribute: str) -> bool:
         """Whether the format has this attribute only as a hint, or to repeat what the inputs say."""

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
-from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, OperatorSetIdProto, defs, helper
-
+from rillet.formats.common.importers import Importer
 from rillet.formats.common.refusals import malformed, with_places
 from rillet.formats.onnx import operators  # noqa: F401  (registers the importers)
+from rillet.formats.onnx.messages import AttributeProto, FunctionProto, GraphProto, NodeProto, OperatorSetIdProto
 from rillet.formats.onnx.registry import IMPORTERS, qualified
 from rillet.formats.onnx.tensors import TensorStore
 from rillet.graph import Array, LoadError, scope
@@ -20,6 +20,24 @@ SUPPLIED = "rillet.Supplied"
 """The operator of a call to one that was given to `load`, and also the attribute that holds its name in `ops=`."""
 
 _MEANINGLESS = "consumed_inputs"  # the first opset's hint that a buffer may be reused
+
+_KINDS: dict[int, tuple[str, str | None]] = {
+    AttributeProto.FLOAT: ("f", "float"),
+    AttributeProto.INT: ("i", "int"),
+    AttributeProto.STRING: ("s", "str"),
+    AttributeProto.TENSOR: ("t", "Array"),
+    AttributeProto.GRAPH: ("g", "Subgraph"),
+    AttributeProto.SPARSE_TENSOR: ("sparse_tensor", None),
+    AttributeProto.TYPE_PROTO: ("tp", None),
+    AttributeProto.FLOATS: ("floats", "Sequence[float]"),
+    AttributeProto.INTS: ("ints", "Sequence[int]"),
+    AttributeProto.STRINGS: ("strings", "Sequence[str]"),
+    AttributeProto.TENSORS: ("tensors", None),
+    AttributeProto.GRAPHS: ("graphs", None),
+    AttributeProto.SPARSE_TENSORS: ("sparse_tensors", None),
+    AttributeProto.TYPE_PROTOS: ("type_protos", None),
+}
+"""For each type of attribute: the field that holds its value, and how an importer annotates such a parameter."""
 
 
 @dataclass(frozen=True)
@@ -68,7 +86,10 @@ def opsets_of(imports: Iterable[OperatorSetIdProto]) -> dict[str, int]:
 
 
 @cache
-def find_schema(domain: str, operator: str, opset: int) -> defs.OpSchema | None:
+def find_schema(domain: str, operator: str, opset: int) -> Any:
+    """The standard's `OpSchema`, or None. The first call is slow, so a well-formed common node does without."""
+    from onnx import defs
+
     try:
         return defs.get_schema(operator, min(opset, 2**31 - 1), domain)
     except defs.SchemaError:
@@ -154,28 +175,28 @@ class Decoder:
                 given = {x.name: self.attribute(x, opsets) for x in node.attribute} | {SUPPLIED: key}
             return Call(name, "", SUPPLIED, 0, tuple(node.input), _without_blank_tail(node.output), given, None)
         opset = opsets.get(domain, 0)
-        schema = find_schema(domain, node.op_type, opset)
+        schema = partial(find_schema, domain, node.op_type, opset)
         with scope.origin(name):
             # The standard's meaning wins over a function of the same name, which is only its slower spelling.
-            has_importer = IMPORTERS.find(qualified(domain, node.op_type), opset) is not None
-            function = None if has_importer and schema else self._local((domain, node.op_type, node.overload), opsets)
-            if not (has_importer or function or (schema and has_body(schema))):
+            importer = IMPORTERS.find(qualified(domain, node.op_type), opset)
+            local = domain, node.op_type, node.overload
+            is_local = local in self._definitions and not (importer and schema())
+            function = self._local(local, opsets) if is_local else None
+            if not (importer or function or (schema() and has_body(schema()))):
                 self.unsupported[qualified(domain, node.op_type)].insert(0, name)
             attributes = {}
             for attribute in node.attribute:
-                if schema and not function:
-                    _check_type(attribute, schema)
+                if not (function or (importer and takes(importer, attribute.name, attribute.type))) and schema():
+                    _check_type(attribute, schema())
                 if attribute.name != _MEANINGLESS:
                     attributes[attribute.name] = self.attribute(attribute, opsets)
         # A blank name is an absent output, but a variadic one keeps its place: a Split still has that many parts.
-        is_variadic = schema and any(output.option == output.option.Variadic for output in schema.outputs)
-        inputs = _without_blank_tail(node.input)
-        outputs = tuple(node.output) if is_variadic else _without_blank_tail(node.output)
+        inputs, outputs = _without_blank_tail(node.input), _without_blank_tail(node.output)
+        if len(outputs) < len(node.output) and _is_variadic(schema()):
+            outputs = tuple(node.output)
         return Call(name, domain, node.op_type, opset, inputs, outputs, attributes, function)
 
     def _local(self, key: tuple[str, str, str], opsets: Mapping[str, int]) -> Block | None:
-        if key not in self._definitions:
-            return None
         if key not in self._functions:
             self._functions[key] = None
             self._functions[key] = self.function(self._definitions[key], opsets)
@@ -188,7 +209,7 @@ class Decoder:
             return Reference(attribute.ref_attr_name)
         if attribute.type == AttributeProto.UNDEFINED:
             raise malformed(f"its attribute {attribute.name} has no type")
-        value = helper.get_attribute_value(attribute)
+        value = getattr(attribute, _KINDS[attribute.type][0])
         match attribute.type:
             case AttributeProto.STRING:
                 return value.decode(errors="replace")
@@ -200,7 +221,12 @@ class Decoder:
                 tensors = {tensor.name for tensor in value.initializer}
                 inputs = [info.name for info in value.input if info.name not in tensors]
                 return self.graph(value, opsets, inputs, [info.name for info in value.output])
-        return value
+        return list(value) if isinstance(value, Sequence) else value
+
+
+def takes(importer: Importer, attribute: str, kind: int) -> bool:
+    """Whether the importer declares an attribute of this name and type."""
+    return kind in _KINDS and _KINDS[kind][1] in importer.attributes.get(attribute, "").split(" | ")
 
 
 def has_body(schema: Any) -> bool:
@@ -208,7 +234,11 @@ def has_body(schema: Any) -> bool:
     return bool(schema.has_function or schema.has_context_dependent_function)
 
 
-def _check_type(attribute: AttributeProto, schema: defs.OpSchema) -> None:
+def _is_variadic(schema: Any) -> bool:
+    return bool(schema) and any(output.option == output.option.Variadic for output in schema.outputs)
+
+
+def _check_type(attribute: AttributeProto, schema: Any) -> None:
     expected = _attribute_types(schema).get(attribute.name, attribute.type)
     if attribute.type != expected and not attribute.ref_attr_name:
         given, wanted = (AttributeProto.AttributeType.Name(kind).lower() for kind in (attribute.type, expected))

@@ -6,9 +6,8 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
-from onnx import ModelProto, NodeProto
-
 from rillet.formats.common.reader import Place
+from rillet.formats.onnx.messages import ModelProto, NodeProto
 
 _STACK_TRACE, _NAME_SCOPES = "pkg.torch.onnx.stack_trace", "pkg.torch.onnx.name_scopes"
 _LONGEST_RECORD = 1 << 16

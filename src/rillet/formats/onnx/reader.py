@@ -8,7 +8,6 @@ from dataclasses import replace
 from functools import cache, partial
 
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
-from onnx import GraphProto, ModelProto, ValueInfoProto, checker, shape_inference
 
 from rillet.formats.common.held import Locate
 from rillet.formats.common.operands import bound_inputs, explaining_failures
@@ -18,6 +17,7 @@ from rillet.formats.common.widening import widen_halves
 from rillet.formats.detection import lookalike
 from rillet.formats.onnx import stateful
 from rillet.formats.onnx.blocks import Block, Decoder, opsets_of
+from rillet.formats.onnx.messages import GraphProto, ModelProto, ValueInfoProto
 from rillet.formats.onnx.metadata import Metadata, damaged
 from rillet.formats.onnx.rules import implied_inputs
 from rillet.formats.onnx.saved_sizes import SavedSizes
@@ -213,6 +213,8 @@ def _declared_type(name: str, graph: GraphProto) -> int:
 
 
 def _inferred_graph(model: ModelProto) -> GraphProto:
+    from onnx import checker, shape_inference  # for start-up time
+
     try:
         return shape_inference.infer_shapes(model).graph
     except (shape_inference.InferenceError, checker.ValidationError, ValueError):

@@ -6,8 +6,7 @@ import dataclasses
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
-from onnx import GraphProto
-
+from rillet.formats.onnx.messages import GraphProto
 from rillet.formats.onnx.metadata import Metadata, damaged
 from rillet.formats.onnx.saved_sizes import SavedSizes
 from rillet.graph import I64, Array, Fact, Graph, LoadError, Node, dims, scope

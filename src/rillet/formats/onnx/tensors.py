@@ -6,17 +6,45 @@ import re
 from collections.abc import Iterable, Iterator
 
 import numpy as np
-from onnx import GraphProto, ModelProto, NodeProto, SparseTensorProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
 from rillet.formats.common.held import Locate
 from rillet.formats.common.refusals import unsupported
+from rillet.formats.onnx.messages import (
+    GraphProto,
+    ModelProto,
+    NodeProto,
+    SparseTensorProto,
+    TensorProto,
+    ValueInfoProto,
+)
 from rillet.graph import Array, Dim, DType, Fact, LoadError, PartialFact, dims, limits, unnamed_size
 from rillet.ops import Wire, constant
 
 _LABEL = re.compile(r"(?!unk__\d+$|None$)[^\W\d]\w*(\.\w+)*")
 
+_NUMPY_TYPES: dict[int, tuple[DType, str]] = {
+    TensorProto.FLOAT: (np.dtype("f4"), "float_data"),
+    TensorProto.DOUBLE: (np.dtype("f8"), "double_data"),
+    TensorProto.INT32: (np.dtype("i4"), "int32_data"),
+    TensorProto.INT64: (np.dtype("i8"), "int64_data"),
+    TensorProto.UINT64: (np.dtype("u8"), "uint64_data"),
+    TensorProto.FLOAT16: (np.dtype("f2"), "int32_data"),
+    TensorProto.INT8: (np.dtype("i1"), "int32_data"),
+    TensorProto.INT16: (np.dtype("i2"), "int32_data"),
+    TensorProto.UINT8: (np.dtype("u1"), "int32_data"),
+    TensorProto.UINT16: (np.dtype("u2"), "int32_data"),
+    TensorProto.UINT32: (np.dtype("u4"), "uint64_data"),
+    TensorProto.BOOL: (np.dtype("?"), "int32_data"),
+}
+"""The element types that NumPy has itself, each with the field that lists its elements where there is no raw data."""
+_LISTED_TYPES = {"float_data": "f4", "double_data": "f8", "int32_data": "i4", "int64_data": "i8", "uint64_data": "u8"}
+
 
 def element_type(code: int) -> DType:
+    if code in _NUMPY_TYPES:
+        return _NUMPY_TYPES[code][0]
+    from onnx import helper  # for start-up time
+
     try:
         return _numeric(np.dtype(helper.tensor_dtype_to_np_dtype(code)))
     except KeyError:
@@ -77,6 +105,16 @@ def _held_by(nodes: Iterable[NodeProto]) -> Iterator[TensorProto]:
             yield from _tensors_in(attribute.g)
 
 
+def _elements(tensor: TensorProto, external: bytes | None) -> Array:
+    """Of a type that NumPy has. One that is narrower than its field has its bits in the low end."""
+    dtype, field = _NUMPY_TYPES[tensor.data_type]
+    if external is not None or tensor.HasField("raw_data"):
+        raw = tensor.raw_data if external is None else external
+        return np.frombuffer(raw, dtype.newbyteorder("<")).astype(dtype, copy=False).view(dtype)
+    listed = np.array(getattr(tensor, field), _LISTED_TYPES[field])
+    return listed if listed.dtype == dtype else listed.astype(f"u{dtype.itemsize}").view(dtype)
+
+
 class TensorStore:
     """Reads stored tensors. `locate` finds the files of external data; a model in memory has none."""
 
@@ -92,8 +130,13 @@ class TensorStore:
     def _dense(self, tensor: TensorProto, name: str) -> Array:
         if any(size < 0 for size in tensor.dims):
             raise ValueError(f"its shape is {list(tensor.dims)}")
-        if tensor.data_location == TensorProto.EXTERNAL:
-            content = self._external({entry.key: entry.value for entry in tensor.external_data}, name)
+        is_external = tensor.data_location == TensorProto.EXTERNAL
+        content = self._external({x.key: x.value for x in tensor.external_data}, name) if is_external else None
+        if tensor.data_type in _NUMPY_TYPES and not tensor.HasField("segment"):
+            return _elements(tensor, content).reshape(tuple(tensor.dims))
+        from onnx import numpy_helper  # for start-up time
+
+        if is_external:
             tensor = TensorProto(dims=tensor.dims, data_type=tensor.data_type, raw_data=content)
         return numpy_helper.to_array(tensor)
 

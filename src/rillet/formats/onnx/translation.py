@@ -7,13 +7,12 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
-from onnx import FunctionProto, TypeProto, checker, helper, shape_inference
-
 from rillet.formats.common.importers import blaming_node, refuse_unread
 from rillet.formats.common.operands import Unsettled
 from rillet.formats.common.reader import UserOperator
 from rillet.formats.common.refusals import malformed, unsupported
 from rillet.formats.onnx.blocks import SUPPLIED, Block, Call, Decoder, Reference, find_schema
+from rillet.formats.onnx.messages import FunctionProto, TypeProto
 from rillet.formats.onnx.registry import IMPORTERS, AnySequence, Value, qualified
 from rillet.formats.onnx.tensors import TensorStore, stored
 from rillet.graph import scope
@@ -101,6 +100,8 @@ def _inline(
 
 def _inline_standard(call: Call, inputs: Sequence[Value | None], attributes: Mapping[str, Any]) -> list[Value]:
     """For an operator with no importer, the standard's own spelling of it with simpler ones."""
+    from onnx import checker, helper, shape_inference  # for start-up time
+
     schema: Any = find_schema(call.domain, call.operator, call.opset)
     refuse_unread([name for name in attributes if name not in schema.attributes or callable(attributes[name])])
     if schema.has_function:
@@ -144,6 +145,8 @@ def _nearest(versions: Sequence[int], opset: int) -> int:
 
 
 def _type_of(value: Value | None) -> TypeProto:
+    from onnx import helper  # for start-up time
+
     if not isinstance(value, Wire):
         return TypeProto()
     shape = [dim if isinstance(dim, int) else None for dim in value.shape]

@@ -2,25 +2,33 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
-import ml_dtypes
 import numpy as np
-from onnx import TensorProto
 
 from rillet.formats.common.refusals import choose, malformed
 from rillet.formats.common.size_tracing import Unknown, trace_sizes
 from rillet.formats.common.widening import file_cast
+from rillet.formats.onnx.messages import TensorProto
 from rillet.formats.onnx.registry import importer
 from rillet.formats.onnx.tensors import element_type
 from rillet.graph import BOOL, F32, F64, I32, I64, DType, is_float
 from rillet.ops import Wire, from_sizes, where
 from rillet.ops.layers.pointwise import clip, reinterpreted, widened
 
-# NumPy's own do not know the narrow types.
-_float_limits: Callable[[DType], Any] = ml_dtypes.finfo
-integer_limits: Callable[[DType], Any] = ml_dtypes.iinfo
+
+def _float_limits(dtype: DType) -> Any:
+    return np.finfo(dtype) if np.issubdtype(dtype, np.floating) else _narrow_types().finfo(dtype)
+
+
+def integer_limits(dtype: DType) -> Any:
+    return np.iinfo(dtype) if np.issubdtype(dtype, np.integer) else _narrow_types().iinfo(dtype)
+
+
+def _narrow_types() -> Any:
+    import ml_dtypes  # for start-up time
+
+    return ml_dtypes
 
 
 @importer("Cast")

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from onnx import TensorProto
-
 from rillet.formats.common.operands import scalar
 from rillet.formats.common.refusals import malformed
+from rillet.formats.onnx.messages import TensorProto
 from rillet.formats.onnx.operators.conversion import converted, integer_limits
 from rillet.formats.onnx.operators.convolution import Convolution, convolution
 from rillet.formats.onnx.registry import importer
