@@ -3,8 +3,9 @@
 import numpy as np
 from sketches import DTYPES, FLOATS, NUMBERS, agrees_with_numpy, awkward_numbers, small_numbers
 
+from rillet.graph import dims
 from rillet.graph.facts import BOOL, F32, F64, I32, I64, is_float
-from rillet.ops import Fourier, emit, pointwise
+from rillet.ops import Argsort, Fourier, emit, pointwise
 from rillet.ops import elementwise as mini
 from rillet.ops import functions as f
 from rillet.ops.layers.indexing import arg_extreme
@@ -204,6 +205,22 @@ def test_fourier_transforms(s):
     length = s.choice([1, 2, 7, 16, 33, 37, 64, 74, 100, 257, 320, 400, 512, 514, 2048, 37 * 41])
     x = s.tensor((*s.shape(s.randint(0, 2), room=12), length, s.randint(1, 2)), s.dtype(FLOATS))
     return emit(Fourier(s.choice([length, length // 2 + 1, s.randint(1, length)]), s.chance(0.3)), x)
+
+
+def with_many_ties(numbers, shape, dtype):
+    x = numbers.integers(-(spread := numbers.choice([2, 50, 5000])), spread, shape).astype(dtype)
+    odd = [np.nan, -np.nan, np.inf, -np.inf, -0.0] if dtype in FLOATS else [np.iinfo(dtype).min, np.iinfo(dtype).max]
+    x = np.where(numbers.random(shape) < numbers.choice([0, 0.02, 0.9]), numbers.choice(np.array(odd, dtype), shape), x)
+    return np.sort(x) if numbers.random() < 0.2 else x
+
+
+@agrees_with_numpy(20)
+def test_sorts(s):
+    lengths = [s.choice([1, 3, 16, 33, 97, 200, 700, 2500]) for _ in s.runs]
+    length = s.symbol(lengths) if s.chance(0.5) else lengths[0]
+    count = s.choice([length, length // 2, length // 9, dims.minimum(length, s.choice([1, 3, 20]))])
+    x = s.tensor((*s.shape(s.randint(0, 2), room=20), length), s.choice([F32, F32, F64, I32, I64]), with_many_ties)
+    return emit(Argsort(count, s.chance(0.5)), x)
 
 
 @agrees_with_numpy(25)

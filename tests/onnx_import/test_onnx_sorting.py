@@ -52,6 +52,14 @@ def test_one_program_takes_any_length_and_k(tmp_path):
         program.run({"x0": noise(2, 3), "x1": ints(4)})
 
 
+def test_top_k_streams_frame_by_frame():
+    x = with_ties(9, 300)
+    model = rillet.load(fed("TopK", x, [ints(4)], outputs=2, free=False)[0], inputs={"x0": "T,300"})
+    stream = model.pulse("T").compile().stream()
+    frames = [list(stream.step({"x0": frame[None]}).values()) for frame in x]
+    compare(map(np.concatenate, zip(*frames, strict=True)), by_stable_sort(x, 4, 1, True), 0, 0)
+
+
 @pytest.mark.parametrize(("axis", "order"), [(None, 0), (1, 1), (-2, 0)])
 def test_unique(axis, order):
     x = (noise(2, 300, 2) * 1.5).round() + 0

@@ -31,7 +31,7 @@ def export(
     target: str,
     bounds: Mapping[str, int],
     weights: str,
-    sizes: Sizes,
+    sizes: Sizes = (),
 ) -> list[Path]:
     """Nothing is written unless all of it can be made."""
     if not isinstance(folder, str | os.PathLike):

@@ -33,6 +33,7 @@ from rillet.ops.functions import (
     tanh,
     where,
 )
+from rillet.ops.ordering import Argsort
 from rillet.ops.reductions import (
     Combiner,
     Contraction,
@@ -61,11 +62,12 @@ from rillet.ops.views import (
 from rillet.ops.wire import Wire, constant, emit, emit_all, from_sizes, placeholder, pointwise
 
 __all__ = [
-    "Broadcast", "Combiner", "Concat", "Constant", "Contraction", "Delay", "Einsum", "Elementwise", "Entropy",
-    "Fourier", "Gather", "If", "Iota", "Loop", "Measure", "MiniOp", "MixedEinsum", "Pad", "Reduce", "Reduction",
-    "Reshape", "Scan", "Scatter", "Sizes", "Slice", "Softmax", "Transpose", "ViewOp", "Window", "Wire", "arange",
-    "branch", "broadcast_shape", "ceil", "concatenate", "constant", "contract", "convolve", "cos", "emit", "emit_all",
-    "erf", "exp", "floor", "fmod", "from_sizes", "full", "identity_of", "known", "log", "matmul", "maximum", "measure",
-    "minimum", "pad", "placeholder", "pointwise", "put_along_axis", "reshape_groups", "rint", "scan", "shape_of",
-    "sigmoid", "sin", "softmax", "sqrt", "stack", "tanh", "where", "while_loop", "with_dim", "working_dtype",
+    "Argsort", "Broadcast", "Combiner", "Concat", "Constant", "Contraction", "Delay", "Einsum", "Elementwise",
+    "Entropy", "Fourier", "Gather", "If", "Iota", "Loop", "Measure", "MiniOp", "MixedEinsum", "Pad", "Reduce",
+    "Reduction", "Reshape", "Scan", "Scatter", "Sizes", "Slice", "Softmax", "Transpose", "ViewOp", "Window", "Wire",
+    "arange", "branch", "broadcast_shape", "ceil", "concatenate", "constant", "contract", "convolve", "cos", "emit",
+    "emit_all", "erf", "exp", "floor", "fmod", "from_sizes", "full", "identity_of", "known", "log", "matmul", "maximum",
+    "measure", "minimum", "pad", "placeholder", "pointwise", "put_along_axis", "reshape_groups", "rint", "scan",
+    "shape_of", "sigmoid", "sin", "softmax", "sqrt", "stack", "tanh", "where", "while_loop", "with_dim",
+    "working_dtype",
 ]  # fmt: skip

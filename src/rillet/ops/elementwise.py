@@ -95,17 +95,18 @@ class Elementwise(Op):
             return None
         return _on_each(on_sizes, inputs)
 
-    def eval_flags(self, inputs: Sequence[Array]) -> Sequence[Array] | None:
-        """`eval_sizes` for a bool result. Logic is then arithmetic on 0 and 1."""
-        logic = _LOGIC.get(self.function) if scope.simplifies() else None
-        return _on_each(logic, inputs) if logic else self.eval_sizes(inputs)
-
     def axes(self, inputs: Sequence[Fact]) -> Axes:
         return [broadcast_positions(inputs, self.facts(inputs)[0].shape)]
 
     def cost(self, inputs: Sequence[Fact]) -> Cost:
         (result,) = self.facts(inputs)
         return self.function.cost * result.size + Cost.moving(*inputs, result)
+
+
+def eval_flags(op: Elementwise, inputs: Sequence[Array]) -> Sequence[Array] | None:
+    """`eval_sizes` for a bool result. Logic is then arithmetic on 0 and 1."""
+    logic = _LOGIC.get(op.function) if scope.simplifies() else None
+    return _on_each(logic, inputs) if logic else op.eval_sizes(inputs)
 
 
 def _on_each(rule: Callable[..., Dim | None], inputs: Sequence[Array]) -> Sequence[Array] | None:

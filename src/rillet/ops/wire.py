@@ -18,7 +18,7 @@ from rillet.graph.methods import AxisOrAxes, TensorMethods
 from rillet.graph.methods import Operand as Operand
 from rillet.ops import elementwise as mini
 from rillet.ops.assembly import Gather, Pad
-from rillet.ops.elementwise import Elementwise, MiniOp
+from rillet.ops.elementwise import Elementwise, MiniOp, eval_flags
 from rillet.ops.reductions import Combiner, Reduce
 from rillet.ops.sources import Constant, Measure, Sizes
 from rillet.ops.views import Broadcast, Reshape, Slice, Transpose, Window, known
@@ -228,7 +228,7 @@ def _fold_sizes(node: Node[Any]) -> Sequence[Wire] | None:
         return None
     op = node.op
     results = (
-        op.eval_flags(values) if isinstance(op, Elementwise) and node.output.dtype == BOOL else op.eval_sizes(values)
+        eval_flags(op, values) if isinstance(op, Elementwise) and node.output.dtype == BOOL else op.eval_sizes(values)
     )
     if results is None:
         return None

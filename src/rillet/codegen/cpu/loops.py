@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 
 from rillet.codegen.cpu.cells import Cell, Cells, Operands
+from rillet.codegen.cpu.ranking import Ranking
 from rillet.codegen.cpu.tiles import Share, TiledLoops
 from rillet.codegen.ir.kernel import Kernel
 from rillet.codegen.ir.tiling import Schedule
@@ -19,6 +20,9 @@ _NEAR = 1024  # bytes ahead of the reads, which is time enough to come from the 
 
 def emit_kernel(k: Builder, kernel: Kernel, schedule: Schedule, operands: Operands, share: Share | None) -> None:
     cells = Cells(k, kernel, schedule.vector_axis, operands)
+    if kernel.rank:
+        Ranking(cells, kernel.rank).emit(share)
+        return
     loops = (TiledLoops if schedule.streamed is None else _BlockedLoops)(cells, schedule, share)
     axis = schedule.row_axis
     if axis is None or dims.lower_bound(loops.length(axis)) >= schedule.rows:

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal, TypeAlias
+from typing import ClassVar, Literal, TypeAlias
 
 import numpy as np
 
@@ -77,6 +77,21 @@ class Apply:
     operands: tuple[int, ...]
     dtype: DType
     cost: int
+
+
+@dataclass(frozen=True)
+class Rank(Apply):
+    """How many elements along the one reduced axis go before this one, in the order of `Argsort`.
+
+    It is only the subscript of a kernel's one store, which leaves out the ranks past its length.
+    """
+
+    MOST_ROOMS: ClassVar[int] = 8
+    """And so the most threads that share the rows."""
+
+    descending: bool
+    room: int
+    """The access to work in: integers as wide as the elements, four for each element of up to `MOST_ROOMS` rows."""
 
 
 @dataclass(frozen=True)
@@ -224,6 +239,10 @@ class Kernel:
     @property
     def scatters(self) -> bool:
         return any(store.subscript for store in self.stores)
+
+    @cached_property
+    def rank(self) -> Rank | None:
+        return next((term for term in self.terms if isinstance(term, Rank)), None)
 
     @property
     def has_scalars(self) -> bool:

@@ -9,11 +9,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from rillet.codegen.ir.buffers import Buffer, Order, View, Weights
-from rillet.codegen.ir.kernel import Apply, Immediate, Load, Scalar, Store, Subscript, Term
-from rillet.graph import Array, Dim, DType, Shape, is_float
+from rillet.codegen.ir.kernel import Apply, Immediate, Load, Rank, Scalar, Store, Subscript, Term
+from rillet.graph import I64, Array, Dim, DType, Fact, Shape, dims, is_float
 from rillet.ops import Combiner, working_dtype
 
 _LARGEST_IMMEDIATE = 8  # other floats stay out of the code, so that layers which differ only in them share it
+_RANKING_COST = 24  # instructions for a vector of elements, if few of them are wanted
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,6 +97,13 @@ class KernelBuilder:
     def scatter(self, view: View, axis: int, index: int, term: int, combiner: Combiner | None) -> None:
         access, subscript = self._subscripted(view, axis, index, self._origins[0])
         self._stores.append(Store(access, term, subscript, combiner))
+
+    def rank(self, view: View, *, descending: bool) -> int:
+        """Along the last axis."""
+        *rows, length = view.shape
+        size = 4 * length * dims.minimum(dims.product(rows), Rank.MOST_ROOMS)
+        room = View.temporary(Fact(np.dtype(f"i{view.dtype.itemsize}"), (size,))).rearranged([None] * len(view.shape))
+        return self.add(Rank("rank", (self.load(view),), I64, _RANKING_COST, descending, self._access(room)))
 
     def finish(self, order: Order, trip: Dim = 0) -> LoopNest:
         scalars = View.constant(np.concatenate(self._scalars)) if self._scalars else None

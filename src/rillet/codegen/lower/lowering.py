@@ -269,6 +269,18 @@ class Lowering:
         self._call(builder, order)
         return [result]
 
+    @_lower.register
+    def _argsort(self, op: ops.Argsort, node: Node[Any]) -> list[View]:
+        x, (result,) = self._in_memory(node.inputs[0]), self._allocate_plainly(node.outputs)
+        if x.strides[-1] not in (0, 1):  # each row is read twice
+            x = self._copy(x, View.temporary(x.fact), node.output)
+        axis = len(x.shape) - 1
+        builder = KernelBuilder(x.shape, [axis], [node.origin])
+        positions = builder.load(View.counting(x.shape[-1:]).rearranged([*[None] * axis, 0]))
+        builder.scatter(result, axis, builder.rank(x, descending=op.descending), positions, None)
+        self._call(builder, tuple(range(axis + 1)))
+        return [result]
+
     def _nested(self, body: Graph, inputs: Sequence[View], outputs: Sequence[View], trip: Dim = 0) -> list[Step]:
         return Lowering(body, inputs, outputs, self.context, trip=trip).steps
 

@@ -99,6 +99,9 @@ class _CostModel:
 
     def candidates(self) -> Iterator[Schedule]:
         kernel = self.kernel
+        if kernel.rank:
+            yield Schedule(kernel.reduced_axes[-1], self.target.lanes(kernel.accesses[kernel.rank.room].dtype))
+            return
         for axis in reversed(kernel.parallel_axes):
             yield from self._across(axis)
         if kernel.reduced_axes and not kernel.scatters:

@@ -6,7 +6,7 @@ from typing import Any
 
 from rillet.graph import Node
 from rillet.graph.graph import is_outside
-from rillet.ops import Concat, Gather, Pad, Reduce, Reshape, Scatter, Slice, Softmax, Window
+from rillet.ops import Argsort, Concat, Gather, Pad, Reduce, Reshape, Scatter, Slice, Softmax, Window
 from rillet.ops.reductions import Contraction
 from rillet.transforms.pulse.pulser import Pulser
 from rillet.transforms.pulse.tracks import Refusal
@@ -31,6 +31,10 @@ def across_time(pulser: Pulser, node: Node[Any]) -> Refusal:
             return Refusal("its softmax runs over the whole clip", "Take it over features, or over a window of frames.")
         case Contraction():
             return Refusal("it sums products over the whole clip", "Use a cumulative sum, or a windowed mask.")
+        case Argsort():
+            return Refusal(
+                "it sorts the frames of the whole clip", "Sort within each frame, or within a sliding window."
+            )
         case Gather():
             return Refusal(
                 "it picks frames by index, from anywhere in the clip as far as can be proved",

@@ -14,8 +14,7 @@ from typing import Any, NamedTuple
 
 from rillet.graph import Graph, Guard, Node, StreamError, dims, scope
 from rillet.graph.graph import ancestry
-from rillet.ops import Concat, Gather, If, Loop, Pad, Reshape, Sizes, ViewOp, Wire
-from rillet.ops.layers.sorting import TOO_LONG_TO_SORT
+from rillet.ops import Argsort, Concat, Gather, If, Loop, Pad, Reshape, Sizes, ViewOp, Wire
 from rillet.transforms.pulse.attention import involves_grid
 from rillet.transforms.pulse.pulser import Pulser, StreamValue
 from rillet.transforms.pulse.tracks import Refusal, Track
@@ -24,8 +23,6 @@ _USUAL_PULSES = 64
 """The length of the clip for which work is counted."""
 _LEAST_SHARE = 0.1
 """Of the model's work. A cut that holds less is not worth suggesting."""
-_SORTING = "it sorts the frames of the whole clip", "Sort within each frame, or within a sliding window."
-"""A sort is spelled with many core operators. What tells it is the guard on its length."""
 
 
 @dataclass(frozen=True)
@@ -72,8 +69,7 @@ def obstructed(pulser: Pulser, graph: Graph, analysis: Analysis, limits: Iterabl
 
     # One node of the file is often several here. It is reported once, by the cause that says most.
     nodes = sorted(blamed, key=search.rank)
-    sorts = {guard.origin for guard in pulser.guards if guard.reason == TOO_LONG_TO_SORT}
-    sorting = [Obstacle(node.origin, *_SORTING) for node in nodes if node.origin in sorts]
+    sorting = [search.found[node] for node in nodes if isinstance(node.op, Argsort)]
     by_origin: dict[str, Obstacle] = {}
     for obstacle in [*sorting, *guards, *(search.found[node] for node in nodes)]:
         by_origin.setdefault(obstacle.origin, obstacle)

@@ -1,4 +1,4 @@
-"""Reductions and pools, softmax, and Fourier transforms."""
+"""Reductions and pools, softmax, sorts and Fourier transforms."""
 
 from __future__ import annotations
 
@@ -6,9 +6,22 @@ import numpy as np
 
 from rillet.formats.onnx.writer.movement import arranged
 from rillet.formats.onnx.writer.sliding import unwindowed, with_attributes
-from rillet.formats.onnx.writer.table import kernel_dtype, standard, vector, with_kernels, writer
+from rillet.formats.onnx.writer.table import Standard, kernel_dtype, standard, vector, with_kernels, writer
 from rillet.graph import F32, I64, U64, Fact, Node, dims, is_float
-from rillet.ops import Elementwise, Fourier, Pad, Reduce, Softmax, Wire, constant, emit, identity_of, known, with_dim
+from rillet.ops import (
+    Argsort,
+    Elementwise,
+    Fourier,
+    Pad,
+    Reduce,
+    Softmax,
+    Wire,
+    constant,
+    emit,
+    identity_of,
+    known,
+    with_dim,
+)
 from rillet.ops import elementwise as mini
 from rillet.ops.bodies import scan
 from rillet.ops.functions import concatenate, full, maximum, minimum, pad
@@ -91,6 +104,13 @@ def _with_padding_joined(x: Wire) -> Wire:
 def softmax(node: Node[Softmax]) -> Wire:
     x = with_kernels(node.inputs[0])
     return standard("Softmax", x.fact, x, axis=node.op.axis).astype(node.output.dtype)
+
+
+@writer(Argsort)
+def argsort(node: Node[Argsort]) -> Wire:
+    (x,), op, positions = node.inputs, node.op, node.output.fact
+    top = Standard("TopK", (Fact(x.dtype, positions.shape), positions), {"largest": int(op.descending)})
+    return top.on(x, vector([op.count]))[1]
 
 
 @writer(Fourier)
