@@ -8,6 +8,7 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 from random_attention import attention
 from random_indexing import INDEXING
+from random_lengths import LENGTHS
 from random_loops import loop_over_time
 from stream_harness import END
 
@@ -431,6 +432,6 @@ def skip_connection(net, x):
 LAYERS = (
     convolution, convolution, pool, transposed_convolution, resize, padding, valid_convolutions, slicing, concatenation,
     merging, splitting, folding, spectrogram, recurrence, running_sum, position_code, attention, attention, activation,
-    conditioning, *INDEXING, loop_over_time,
+    conditioning, *INDEXING, *LENGTHS, loop_over_time,
 )  # fmt: skip
 BLOCKS = (*LAYERS, second_input, skip_connection, skip_connection)

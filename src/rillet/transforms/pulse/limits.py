@@ -112,8 +112,9 @@ def _truncation(graph: Graph, symbol: str) -> Guard | None:
         if isinstance(count := steady(op.count, symbol), int) and count > _LONGEST_HEAD
         for steps in _clamps(op.count, symbol)
     ]
-    highest = _limit(symbol, *max(limits)) if limits else None
-    return highest if highest and _is_new(highest, graph, symbol) else None
+    # A much shorter slice may be a margin. One that is about as long is the cause, of which the others are echoes.
+    chosen = min((limit for limit in limits if 2 * limit[0] > max(limits)[0]), default=None)
+    return found if chosen and _is_new(found := _limit(symbol, *chosen), graph, symbol) else None
 
 
 def _clamps(dim: Dim, symbol: str) -> Iterator[int]:
