@@ -10,11 +10,12 @@ from rillet.codegen.cpu.sizes import evaluate
 from rillet.codegen.ir.kernel import Apply, Immediate, Kernel, Load, Scalar, Store, Subscript, storage_dtype
 from rillet.codegen.llvm.builder import Builder, Index, Value
 from rillet.codegen.schedule.workload import Movement, movement_of
-from rillet.graph import I64, U64, Dim, DType
+from rillet.graph import I32, I64, U64, Dim, DType
 from rillet.ops import working_dtype
 
 Known: TypeAlias = dict[Hashable, Value]
 """Values already computed, by term and cell."""
+_NARROWEST_VECTOR = 16  # bytes
 
 
 class Cell(NamedTuple):
@@ -22,7 +23,21 @@ class Cell(NamedTuple):
 
     offsets: tuple[int, ...]
     lanes: int = 1
-    mask: Value | None = None
+    live: Value | None = None
+    """In the last vector of a symbolic axis, how many elements are left. The lanes past them are masked."""
+
+    @property
+    def mask(self) -> Value | None:
+        return self.mask_of(range(self.lanes))
+
+    def mask_of(self, lanes: Sequence[int]) -> Value | None:
+        """Which of these lanes are live."""
+        return None if self.live is None else self.live.k.vector(lanes, I32) < self.live.to(I32)
+
+    @property
+    def storing_order(self) -> range:
+        """For stores by lane. Masked lanes share the place of the last live one, so they must come before it."""
+        return range(self.lanes)[:: 1 if self.live is None else -1]
 
     def moved(self, axis: int, offset: int) -> Cell:
         return self._replace(offsets=(*self.offsets[:axis], offset, *self.offsets[axis + 1 :]))
@@ -95,13 +110,23 @@ class Cells:
             fixed += stride * (offset + counter if isinstance(counter, int) else offset)
             if stride != 0 and not isinstance(counter, int):
                 steps.append(counter * self.size(stride))
-        for step in [*sorted(steps, key=lambda step: k.value(step).depth), self.size(fixed)]:
+        steps.sort(key=lambda step: k.value(step).depth)
+        if any(access.strides[axis] != 0 for axis in place):  # the rows share one index, and each keeps one pointer
+            depth = max(k.value(counter).depth for counter in place.values())
+            own, shared = ([s for s in steps if (k.value(s).depth > depth) == side] for side in (False, True))
+            steps = [*own, sum(shared)]
+        for step in [*steps, self.size(fixed)]:
             address = address + step if access.role == "position" else k.offset(address, step, access.dtype)
         return address
 
     def _lane_stride(self, access: int) -> Dim:
         found = self.kernel.accesses[access]
         return 1 if found.panel else found.strides[self.vector_axis]
+
+    def lane_address(self, number: int, first: Value, cell: Cell, lane: int) -> Value:
+        """A masked lane is sent to the last live one."""
+        at = lane if cell.live is None or lane == 0 else self.k.smaller(cell.live - 1, lane)
+        return self.k.offset(first, at * self.size(self._lane_stride(number)), self.kernel.accesses[number].dtype)
 
     def load(self, number: int, cell: Cell, known: Known) -> Value:
         address, stride = self.address(number, cell), self._lane_stride(number)
@@ -123,21 +148,32 @@ class Cells:
         elif stride == 1:
             whole = k.load(address, dtype, 1 << (lanes - 1).bit_length())
             bits = whole if whole.lanes == lanes else whole.shuffle(list(range(lanes)))
-        elif isinstance(stride, int) and movement_of(access, self.vector_axis) is Movement.SHUFFLED:
-            bits = self._read_shuffled(address, dtype, lanes, stride)
+        elif isinstance(stride, int) and self._is_shuffled(number, cell):
+            bits = self._read_shuffled(address, dtype, cell, stride)
         else:
-            each = (k.offset(address, self.size(stride * lane), dtype) for lane in range(lanes))
+            each = (self.lane_address(number, address, cell, lane) for lane in range(lanes))
             bits = k.vector([k.load(pointer, dtype) for pointer in each], dtype)
         return primitives.from_storage(bits, access.dtype)
 
-    def _read_shuffled(self, address: Value, dtype: DType, lanes: int, stride: int) -> Value:
+    def _is_shuffled(self, number: int, cell: Cell) -> bool:
+        """Processors with the narrowest vectors have no masked loads."""
+        can_load = cell.live is None or self.k.target.vector_bytes > _NARROWEST_VECTOR
+        return can_load and movement_of(self.kernel.accesses[number], self.vector_axis) is Movement.SHUFFLED
+
+    def _read_shuffled(self, address: Value, dtype: DType, cell: Cell, stride: int) -> Value:
         """Two loads that between them cover the first lane to the last, and nothing beyond."""
-        k, span = self.k, (lanes - 1) * abs(stride) + 1
+        k, lanes = self.k, cell.lanes
+        span = (lanes - 1) * abs(stride) + 1
         address = k.offset(address, min(0, (lanes - 1) * stride), dtype)
         width = span if stride < 0 else min(span, (lanes * stride + 1) // 2)
         places = [lane * abs(stride) for lane in range(lanes)][:: 1 if stride > 0 else -1]
-        low = k.load(address, dtype, width)
-        high = low if width == span else k.load(k.offset(address, span - width, dtype), dtype, width)
+        owners = [-(-place // abs(stride)) for place in range(span)][:: 1 if stride > 0 else -1]
+
+        def part(start: int) -> Value:
+            return k.load(k.offset(address, start, dtype), dtype, width, cell.mask_of(owners[start : start + width]))
+
+        low = part(0)
+        high = low if width == span else part(span - width)
         return low.shuffle([place if place < width else place - span + 2 * width for place in places], high)
 
     def _subscripted(self, number: int, subscript: Subscript, cell: Cell, index: Value, lane: int = 0) -> Value:
@@ -175,13 +211,13 @@ class Cells:
 
         def address_of(lane: int) -> Value:
             if subscript is None or index is None:
-                return k.offset(self.address(number, cell), self.size(stride * lane), dtype)
+                return self.lane_address(number, self.address(number, cell), cell, lane)
             return self._subscripted(number, subscript, cell, index.lane(lane), lane)
 
         if cell.lanes == 1 or (stride == 1 and (index is None or index.lanes == 1)):
             write(value, address_of(0), cell)
         else:
-            for lane in range(cell.lanes):
+            for lane in cell.storing_order:
                 write(value.lane(lane), address_of(lane), Cell(cell.offsets))
 
 

@@ -70,11 +70,10 @@ class Epilogue:
         lanes, count = 1 << (cell.lanes - 1).bit_length(), 1 << (len(rows) - 1).bit_length()
         vectors = [k.widen(primitives.to_storage(row, access.dtype), max(lanes, count)) for row in rows]
         vectors = _transposed([*vectors, *vectors[: count - len(rows)]])
-        for lane in range(cell.lanes):
+        for lane in cell.storing_order:
             start = lane * count % vectors[0].lanes
             column = vectors[lane * count // vectors[0].lanes].shuffle(list(range(start, start + len(rows))))
-            step = cells.size(access.strides[cells.vector_axis] * lane)
-            k.store(k.offset(cells.address(store.access, cell), step, access.dtype), column)
+            k.store(cells.lane_address(store.access, cells.address(store.access, cell), cell, lane), column)
 
 
 class _Spilled:

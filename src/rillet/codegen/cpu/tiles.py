@@ -16,7 +16,7 @@ from rillet.codegen.ir.kernel import Reduction, Store
 from rillet.codegen.ir.tiling import Schedule
 from rillet.codegen.llvm.builder import Index, Value, Variable
 from rillet.codegen.schedule.workload import can_mask, for_pass, slides
-from rillet.graph import I32, I64, Dim, dims
+from rillet.graph import I64, Dim, dims
 from rillet.ops import identity_of, working_dtype
 
 
@@ -35,7 +35,7 @@ class _Piece(NamedTuple):
 
     offset: int
     lanes: int
-    mask: Value | None = None
+    live: Value | None = None
 
 
 class TiledLoops:
@@ -45,9 +45,10 @@ class TiledLoops:
         self.cells, self.schedule, self.share = cells, schedule, share
         self.k, self.kernel = cells.k, cells.kernel
         self.is_across = schedule.vector_axis < self.kernel.parallel
-        skipped = schedule.vector_axis, schedule.row_axis, *schedule.lines
+        skipped = schedule.vector_axis, *schedule.lines
         self.outer_axes = [axis for axis in self.kernel.parallel_axes if axis not in skipped]
-        self.outer_axes += [] if schedule.row_axis is None else [schedule.row_axis]
+        if not schedule.lines:  # a tile that runs across lines stays, so that finding its rows serves the later axes
+            self.outer_axes.sort(key=lambda axis: axis == schedule.row_axis)
 
     def _size(self, axis: int) -> Index:
         return self.cells.size(self.length(axis))
@@ -165,7 +166,7 @@ class TiledLoops:
                 yield [_Piece(offset, min(lanes, size - whole - offset)) for offset in range(0, size - whole, lanes)]
             elif lanes > 1 and can_mask(self.kernel, axis):
                 with k.loop(size, whole, lanes) as counters[axis]:
-                    yield [_Piece(0, lanes, k.vector(range(lanes), I32) < k.value(size - counters[axis]).to(I32))]
+                    yield [_Piece(0, lanes, k.value(size - counters[axis]))]
             else:
                 with k.loop(size, whole) as counters[axis]:
                     yield [_Piece(0, 1)]
@@ -175,7 +176,7 @@ class TiledLoops:
     def _tile(self, pieces: Sequence[_Piece]) -> None:
         kernel, schedule = self.kernel, self.schedule
         origin = Cell((0,) * len(kernel.sizes))
-        row = [Cell(origin.moved(schedule.vector_axis, offset).offsets, lanes, mask) for offset, lanes, mask in pieces]
+        row = [Cell(origin.moved(schedule.vector_axis, offset).offsets, lanes, live) for offset, lanes, live in pieces]
         axis = schedule.row_axis
         tile = row if axis is None else [cell.moved(axis, i) for i in range(schedule.rows) for cell in row]
         known: Known = {}
@@ -238,7 +239,7 @@ class TiledLoops:
         order = [(step, i) for step in range(steps) for i in range(len(tile))]
         axis, kernel = self.schedule.row_axis, self.kernel
         slide = 0 if axis is None else max(slides(a, axis, kernel.reduced_axes[-1]) for a in kernel.accesses)
-        if slide and axis is not None and self.is_across:
+        if slide and axis is not None and self.is_across and not self.schedule.lines:
             order.sort(key=lambda visit: tile[visit[1]].offsets[axis] * slide + visit[0])
         return order
 

@@ -11,6 +11,8 @@ from rillet.ops.wire import new_node
 
 rewrite = Rules()
 
+_ROUND_TRIP = 6  # terms of a reduction that take as long as storing a result and loading it again
+
 
 def prepare(graph: Graph) -> Graph:
     return rewrite.apply(graph)
@@ -132,6 +134,24 @@ def _shape_before(shape: Shape, before: Shape, after: Shape) -> Shape | None:
         elif any(shape[axis] != 1 for axis in new):
             return None
     return tuple(result)
+
+
+@rewrite(ops.Reduce)
+def reduce_before_window(node: Node[ops.Reduce]) -> Wire | None:
+    """A large pool goes one axis at a time, so that windows which overlap share their partial results."""
+    (x,), op, window = node.inputs, node.op, node.inputs[0].producer.op
+    if not isinstance(window, ops.Window) or x.rank - 1 not in op.over or window.axis in op.over:
+        return None
+    (source,), others = x.producer.inputs, [axis for axis in op.over if axis != x.rank - 1]
+    depth, taps = dims.product(x.shape[axis] for axis in others), x.shape[-1]
+    if not isinstance(depth, int) or not isinstance(taps, int) or working_dtype(x.dtype) != x.dtype:
+        return None
+    length, count = source.shape[window.axis], x.shape[window.axis]
+    step = length / max(count, 1) if isinstance(length, int) and isinstance(count, int) else window.stride
+    if depth * taps <= (depth + _ROUND_TRIP) * step + taps:
+        return None
+    partial = source.reduce(op.combiner, others, keepdims=True)
+    return ops.emit(window, partial).reduce(op.combiner, [x.rank - 1], keepdims=True)
 
 
 @rewrite(ops.Reduce)

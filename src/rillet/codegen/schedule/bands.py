@@ -19,6 +19,7 @@ from rillet.ops import with_dim
 
 _LONGEST_CHAIN = 6
 _MOST_POOLED = 8  # rows of one kernel that make a row of the next
+_FEWEST_LINES = 32  # a shorter symbolic axis is taken for a batch
 _FEWEST_ROWS = 48  # to pay for reading once more what all rows share
 
 
@@ -92,7 +93,7 @@ class _Banding:
         counter, length = f"#band{next(self._counters)}", chain[-1].shape[cuts[-1].axis]
         links = [k.written[0].narrow(cut.axis, 0, cut.rows) for k, cut in zip(chain[:-1], cuts, strict=False)]
         row = max(map(_bytes_in, links), key=self._hint)
-        if self._hint(row) > self._budget // (1 if isinstance(row, int) else 4):
+        if self._hint(row) > self._budget // (1 if isinstance(row, int) else 4) and not self._are_lines(length, row):
             return Repeat(counter, length, self._steps_of(_band(chain, cuts, dims.symbol(counter), 1)))
         lanes = max(self._hint(_run_of(kernel.written[0])) for kernel in chain[:-1])
         fewest = -(-_FEWEST_ROWS * lanes // self._hint(row))
@@ -101,6 +102,11 @@ class _Banding:
         # The last band steps back to fit, and computes a few rows again.
         band = _band(chain, cuts, dims.minimum(dims.symbol(counter) * count, length - count), count)
         return Repeat(counter, bands, [replace(kernel, trip=0) for kernel in band])
+
+    def _are_lines(self, length: Dim, row: Dim) -> bool:
+        """Whether the rows are the lines of an image of any size. Those may be too short to fill tiles one by one."""
+        is_linear = max((len(monomial) for monomial, _ in dims.terms_of(row)), default=0) == 1
+        return is_linear and not isinstance(length, int) and self._hint(length) >= _FEWEST_LINES
 
 
 def _reading(reader: LoopNest, link: View, own: int) -> _Cut | None:

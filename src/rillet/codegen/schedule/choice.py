@@ -9,6 +9,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import lru_cache
+from statistics import fmean
 
 from rillet.codegen.ir.kernel import Access, Apply, Kernel, Reduction
 from rillet.codegen.ir.tiling import Schedule
@@ -20,32 +21,37 @@ _MOST_ROWS, _MOST_NARROW_ROWS, _MOST_DOT_ROWS = 8, 12, 4
 _MOST_VECTORS = _MOST_PARTIALS = 4
 _MOST_UNROLLED_TAPS = 9
 
-_DEEP = 64  # terms in a sum that hide the finding of a row's place
-_LONG_LINE = 64  # rows, past which little is lost to a line's last, partial tile
+_MOST_UNROLLED_CELLS = 96  # multiply-adds in one trip, where unrolling only saves the loop
+
+_DEEP = 16  # terms in a sum, below which finding each row's place is not even tried
 
 # In cycles.
 _TILE_OVERHEAD, _LOOP_OVERHEAD = 2.0, 0.2
 _HORIZONTAL_SUM = 4
+_ROW_PLACE = 2
 _TRANSPOSE = 24  # of one vector's worth of a tile, besides storing its lanes
+
+_FAR_BYTES_PER_CYCLE = 32  # from the second-level cache
 
 # In contiguous loads or stores.
 _PER_LANE, _PER_GATHERED_LANE, _PER_SHUFFLED_VECTOR = 2, 4, 2
 _EXPOSED_LOADS = 1 / 8  # loads that fit beside the arithmetic are not quite free, which breaks ties towards reuse
 
 _CHANCE_OF_LONG = 0.1  # that a symbolic axis is long, though its hint is short
+_SHRINKINGS, _SHORT = (1, 4, 16), 8  # a symbolic axis is also priced at these fractions of its hint, down to a length
 
 
 @lru_cache(maxsize=1 << 12)
 def choose_schedule(kernel: Kernel, target: Target) -> Schedule:
     model = _CostModel(kernel, target)
     best = min((replace(s, cycles=model.cycles(s)) for s in model.candidates()), key=lambda s: s.cycles)
-    best = replace(best, lines=_lines(kernel, best))
     streamed = _streamed_operand(kernel, best, target)
     if streamed is None:
         return best
     depth = kernel.sizes[-1]
     has_pairs = isinstance(depth, int) and depth % 2 == 0  # two steps a trip make room for the prefetches
-    repeats = _can_place_rows(kernel, best)
+    repeats = _can_place_rows(kernel, best) and not any(is_transposed(kernel, s, best) for s in kernel.stores)
+    repeats = repeats and (bool(best.lines) or not _rows_share_loads(kernel, best.row_axis))
     return replace(best, streamed=streamed, unroll=max(best.unroll, 1 + has_pairs), repeats_last_row=repeats)
 
 
@@ -54,19 +60,26 @@ def _can_place_rows(kernel: Kernel, schedule: Schedule) -> bool:
     axis, depth = schedule.row_axis, math.prod(kernel.size_hints[kernel.parallel :])
     if kernel.factors is None or axis is None or isinstance(kernel.sizes[axis], int) or depth < _DEEP:
         return False
-    if schedule.vector_axis >= kernel.parallel or any(slides(kernel.accesses[i], axis, -1) for i in kernel.factors):
-        return False
-    return not any(is_transposed(kernel, store, schedule) for store in kernel.stores)
+    return schedule.vector_axis < kernel.parallel
+
+
+def _rows_share_loads(kernel: Kernel, row_axis: int | None) -> bool:
+    return row_axis is not None and any(slides(access, row_axis, -1) for access in kernel.accesses)
 
 
 def _lines(kernel: Kernel, schedule: Schedule) -> tuple[int, ...]:
+    """The axes that a tile's rows may run across: those along which it reads the same second operand."""
     axis = schedule.row_axis
-    if axis is None or not _can_place_rows(kernel, schedule) or kernel.size_hints[axis] >= _LONG_LINE:
+    if axis is None or not _can_place_rows(kernel, schedule):
         return ()
     factors = (kernel.accesses[number] for number in kernel.factors or ())
     shared = next((access for access in factors if access.strides[axis] == 0), None)
     others = (other for other in kernel.parallel_axes if other not in (axis, schedule.vector_axis))
-    return tuple(other for other in others if shared and shared.strides[other] == 0)
+    lines = [other for other in others if shared and shared.strides[other] == 0]
+    # A transposed store writes a tile's rows as one run, so each line must start where the last one ended.
+    runs = [kernel.accesses[store.access] for store in kernel.stores if is_transposed(kernel, store, schedule)]
+    lines = [line for line in lines if all(run.strides[line] == kernel.sizes[axis] for run in runs)]
+    return tuple(lines[-1:] if runs else lines)
 
 
 def _streamed_operand(kernel: Kernel, schedule: Schedule, target: Target) -> int | None:
@@ -137,20 +150,35 @@ class _CostModel:
                     tile for tile in tiles if any(is_transposed(kernel, store, tile) for store in kernel.stores)
                 )
             return
-        taps = kernel.reduced_axes[-1]
         yield self._with_partials(Schedule(axis, lanes, self._vectors_in(axis, self.costs.chains)))
         for row_axis in reversed(kernel.parallel_axes):
-            if row_axis == axis:
-                continue
-            length = kernel.sizes[taps]
-            shares = any(slides(access, row_axis, taps) for access in kernel.accesses)
-            unroll = length if shares and isinstance(length, int) and 0 < length <= _MOST_UNROLLED_TAPS else 1
-            for vectors in range(1, self._vectors_in(axis, _MOST_VECTORS) + 1):
-                free = self.target.registers - vectors * unroll - self.spare_registers
-                most = _MOST_NARROW_ROWS if vectors == 1 and unroll == 1 else _MOST_ROWS
-                rows = self._rows_in(row_axis, min(free // vectors, most))
-                if rows > 1:
-                    yield self._with_partials(Schedule(axis, lanes, vectors, row_axis, rows, unroll))
+            if row_axis != axis:
+                for vectors in range(1, self._vectors_in(axis, _MOST_VECTORS) + 1):
+                    yield from self._tiles(Schedule(axis, lanes, vectors, row_axis))
+
+    def _tiles(self, row: Schedule) -> Iterator[Schedule]:
+        """As many such rows as the registers hold: from wherever they lie, or from one line."""
+        assert row.row_axis is not None
+        kernel, axis, vectors = self.kernel, row.row_axis, row.vectors
+        length = kernel.sizes[-1]
+        taps = length if isinstance(length, int) and 0 < length <= _MOST_UNROLLED_TAPS else 1
+
+        def filled(unroll: int) -> Schedule:
+            free = self.target.registers - vectors * unroll - self.spare_registers
+            most = _MOST_NARROW_ROWS if vectors == 1 and unroll == 1 else _MOST_ROWS
+            return replace(row, rows=self._rows_in(axis, min(free // vectors, most)), unroll=unroll)
+
+        tile = filled(1)
+        lines = _lines(kernel, tile) if tile.rows > 1 else ()
+        if lines:
+            unroll = taps if taps * tile.rows * vectors <= _MOST_UNROLLED_CELLS else 1
+            yield self._with_partials(replace(tile, lines=lines, unroll=unroll))
+        # Rows that share only scalars gain too little by it to give up running across lines.
+        sliding = [access for access in kernel.accesses if slides(access, axis, -1)]
+        if any(access.strides[row.vector_axis] != 0 or not lines for access in sliding):
+            tile = filled(taps)
+        if tile.rows > 1:
+            yield self._with_partials(tile)
 
     def _along(self, axis: int) -> Iterator[Schedule]:
         """With the lanes along the last reduced axis, so that they are combined at the end."""
@@ -181,33 +209,61 @@ class _CostModel:
         return replace(schedule, unroll=partials, partials=partials)
 
     def cycles(self, schedule: Schedule) -> float:
-        tiled = self._tiled_cycles(schedule)
-        axis = schedule.row_axis
-        if axis is None or self.kernel.size_hints[axis] >= schedule.rows:
+        tiled, axis = self._tiled_cycles(schedule), schedule.row_axis
+        rows = 0 if axis is None else math.prod(self.kernel.size_hints[each] for each in (*schedule.lines, axis))
+        if axis is None or rows >= schedule.rows:
             return tiled
         # A symbolic axis that is likely to be short takes the one-row path, but it may yet be long.
         one_row = self._with_partials(Schedule(schedule.vector_axis, schedule.lanes, schedule.vectors * _MOST_VECTORS))
         if schedule.vector_axis >= self.kernel.parallel:
             one_row = replace(schedule, row_axis=None, rows=1)
-        if_long = _CHANCE_OF_LONG * tiled * self.kernel.size_hints[axis] / schedule.rows
-        return (1 - _CHANCE_OF_LONG) * self._tiled_cycles(one_row) + if_long
+        return (1 - _CHANCE_OF_LONG) * self._tiled_cycles(one_row) + _CHANCE_OF_LONG * tiled * rows / schedule.rows
+
+    def _lengths(self, *axes: int) -> list[int]:
+        """Of these axes as one: at their hints, and shorter where they are symbolic."""
+        sizes = [(self.kernel.size_hints[axis], isinstance(self.kernel.sizes[axis], int)) for axis in axes]
+        return [
+            math.prod(hint if is_fixed else max(hint // shrinking, min(hint, _SHORT)) for hint, is_fixed in sizes)
+            for shrinking in _SHRINKINGS
+        ]
 
     def _tiled_cycles(self, schedule: Schedule) -> float:
         kernel, axis = self.kernel, schedule.vector_axis
-        counts = list(kernel.size_hints)
+        counts: list[float] = list(kernel.size_hints)
         if schedule.row_axis is not None:
-            counts[schedule.row_axis] = -(-counts[schedule.row_axis] // schedule.rows)
-        vectors = -(-counts[axis] // schedule.lanes)
+            for line in schedule.lines:
+                counts[line] = 1
+            counts[schedule.row_axis] = self._row_tiles(schedule.row_axis, schedule)
         if axis >= kernel.parallel:
-            counts[axis] = vectors
+            counts[axis] = -(-counts[axis] // schedule.lanes)
             return math.prod(counts[: kernel.parallel]) * self._tile(schedule, 1, math.prod(counts[kernel.parallel :]))
         counts[axis] = 1
-        steps = math.prod(counts[kernel.parallel :])
-        whole, rest = divmod(vectors, schedule.vectors)
-        row = whole * self._tile(schedule, schedule.vectors, steps) + (rest and self._tile(schedule, rest, steps))
-        return math.prod(counts[: kernel.parallel]) * row
+        row = self._row_of_tiles(schedule, math.prod(counts[kernel.parallel :]))
+        return math.prod(counts[: kernel.parallel]) * (row + _ROW_PLACE * schedule.rows * bool(schedule.lines))
 
-    def _tile(self, schedule: Schedule, vectors: int, steps: int) -> float:
+    def _row_tiles(self, axis: int, schedule: Schedule) -> float:
+        """Along a symbolic axis, half of the last tile is wasted on average."""
+        lengths, rows = self._lengths(*schedule.lines, axis), schedule.rows
+        if isinstance(self.kernel.sizes[axis], int) or lengths[0] < rows:
+            return -(-lengths[0] // rows)
+        return lengths[0] * fmean((length + (rows - 1) / 2) / rows / length for length in lengths)
+
+    def _row_of_tiles(self, schedule: Schedule, steps: float) -> float:
+        """The cycles of all the tiles along the vector axis. What a symbolic one leaves goes a vector at a time."""
+        lengths, lanes, width = self._lengths(schedule.vector_axis), schedule.lanes, schedule.width
+        tile = self._tile(schedule, schedule.vectors, steps)
+        if isinstance(self.kernel.sizes[schedule.vector_axis], int):
+            whole, rest = divmod(-(-lengths[0] // lanes), schedule.vectors)
+            return whole * tile + (rest and self._tile(schedule, rest, steps))
+        single = tile if schedule.vectors == 1 else self._tile(schedule, 1, steps)
+
+        def cycles(length: int) -> float:
+            rest = min(length, (width - 1) / 2)
+            return (length - rest) / width * tile + max(1, (rest + (lanes - 1) / 2) / lanes) * single
+
+        return lengths[0] * fmean(cycles(length) / length for length in lengths)
+
+    def _tile(self, schedule: Schedule, vectors: int, steps: float) -> float:
         kernel, costs, cells = self.kernel, self.costs, schedule.rows * vectors
         joining = _HORIZONTAL_SUM if schedule.vector_axis >= kernel.parallel else schedule.partials / 2
         cycles = _TILE_OVERHEAD
@@ -215,7 +271,8 @@ class _CostModel:
             memory = self._loads(schedule, vectors, terms, inner=True) / costs.loads_per_cycle
             memory += sum(cells * _store(kernel.accesses[store.access], schedule) for store in stores)
             work = cells * (kernel.cost_of(terms, inner=True) + reductions) / costs.operations_per_cycle
-            step = max(memory, work, costs.latency / schedule.partials if reductions else 1)
+            far = vectors * schedule.lanes * self._far_bytes(schedule.vector_axis) / _FAR_BYTES_PER_CYCLE
+            step = max(memory, far, work, costs.latency / schedule.partials if reductions else 1)
             cycles += (
                 steps * (step + memory * _EXPOSED_LOADS + _LOOP_OVERHEAD / schedule.unroll)
                 + reductions * cells * joining
@@ -229,6 +286,15 @@ class _CostModel:
             else:
                 cycles += cells * _store(kernel.accesses[store.access], schedule)
         return cycles
+
+    def _far_bytes(self, axis: int) -> int:
+        """For each lane and step, of weights that are too many to stay in the first-level cache."""
+        hints, found = self.kernel.size_hints, 0
+        for access in (self.kernel.accesses[number] for number in self.kernel.factors or ()):
+            size = math.prod(hint for hint, stride in zip(hints, access.strides, strict=True) if stride != 0)
+            is_far = size * access.dtype.itemsize > 2 * self.target.caches.near_budget
+            found += access.dtype.itemsize * (is_far and access.role == "constant" and access.strides[axis] != 0)
+        return found
 
     def _loads(self, schedule: Schedule, vectors: int, terms: list[int], *, inner: bool) -> float:
         kernel, count = self.kernel, 0.0

@@ -16,7 +16,7 @@ from rillet.codegen.ir.tiling import Schedule
 
 LIGHT = 12
 """Instructions for an element, up to which a loop is worth unrolling."""
-_ONE_ROW_VECTORS = 8
+_ONE_ROW_VECTORS, _ONE_ROW_CHAINS = 8, 4
 
 
 class Movement(Enum):
@@ -60,7 +60,7 @@ def tile_loads(kernel: Kernel, schedule: Schedule, terms: Sequence[int]) -> Iter
             continue
         access, axis = kernel.accesses[term.access], schedule.vector_axis
         rows: float = schedule.rows if schedule.row_axis in varies else 1
-        if kernel.is_inner(i) and schedule.row_axis is not None and schedule.partials == 1:
+        if kernel.is_inner(i) and schedule.row_axis is not None and schedule.partials == 1 and not schedule.lines:
             step = slides(access, schedule.row_axis, kernel.reduced_axes[-1])
             rows = min(rows, ((rows - 1) * step + schedule.unroll) / schedule.unroll) if step else rows
         gathers = term.subscript is not None and axis in kernel.varies[term.subscript.index]
@@ -85,7 +85,7 @@ def is_transposed(kernel: Kernel, store: Store, schedule: Schedule) -> bool:
 def can_mask(kernel: Kernel, axis: int) -> bool:
     """Whether the remainder of a symbolic axis is one masked vector. If not, it is done an element at a time."""
     gathers = any(axis in kernel.varies[subscript.index] for subscript in kernel.subscripts)
-    return not gathers and all(is_contiguous(access, axis) for access in kernel.accesses)
+    return not kernel.subscripts or (not gathers and all(is_contiguous(access, axis) for access in kernel.accesses))
 
 
 def for_pass(schedule: Schedule, kernel: Kernel, terms: list[int]) -> Schedule:
@@ -99,8 +99,15 @@ def fewest_rows(schedule: Schedule) -> int:
 
 
 def for_one_row(schedule: Schedule, kernel: Kernel) -> Schedule:
-    """A wider tile keeps as many accumulators busy."""
-    unroll = schedule.unroll if schedule.streamed is None else schedule.partials
-    is_wide = schedule.vector_axis < kernel.parallel and isinstance(kernel.sizes[schedule.vector_axis], int)
-    widening = max(1, _ONE_ROW_VECTORS // schedule.vectors) if is_wide and unroll == 1 else 1
-    return replace(schedule, rows=1, vectors=schedule.vectors * widening, unroll=unroll, lines=())
+    """A wider tile keeps as many accumulators busy. So do partial sums, where the vector axis is too short for that."""
+    row = replace(schedule, rows=1, lines=())
+    length = kernel.sizes[schedule.vector_axis]
+    if schedule.vector_axis >= kernel.parallel or not isinstance(length, int) or schedule.partials > 1:
+        return row if schedule.streamed is None else replace(row, unroll=schedule.partials)
+    vectors = schedule.vectors * max(1, _ONE_ROW_VECTORS // schedule.vectors)
+    partials = max(1, min(_ONE_ROW_CHAINS * schedule.lanes // length, _ONE_ROW_CHAINS, kernel.size_hints[-1]))
+    return (
+        replace(row, vectors=vectors, unroll=partials, partials=partials)
+        if kernel.passes
+        else replace(row, vectors=vectors)
+    )

@@ -67,7 +67,9 @@ class _Kernel:
         self.is_across = self.schedule.vector_axis < self.kernel.parallel
         schedule, counts = self.schedule, list(self.sizes[: self.kernel.parallel])
         if schedule.row_axis is not None:
-            if self.sizes[schedule.row_axis] < workload.fewest_rows(schedule):
+            for line in schedule.lines:
+                counts[schedule.row_axis], counts[line] = counts[schedule.row_axis] * counts[line], 1
+            if counts[schedule.row_axis] < workload.fewest_rows(schedule):
                 self.schedule = schedule = workload.for_one_row(schedule, self.kernel)
             counts[schedule.row_axis] = -(-counts[schedule.row_axis] // schedule.rows)  # type: ignore[index]
         panel = math.prod(self.sizes[self.kernel.parallel :]) * schedule.width * F32.itemsize
