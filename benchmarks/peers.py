@@ -91,15 +91,16 @@ def onnxruntime_runner(case: "Case", threads: int) -> Runner:
     return runners[min(times, key=times.get)]
 
 
-def openvino_runner(case: "Case", threads: int) -> Runner:
+def openvino_runner(case: "Case", threads: int, *, is_float32: bool = True) -> Runner:
     import openvino
 
     settings = {
         "PERFORMANCE_HINT": "LATENCY",
-        "INFERENCE_PRECISION_HINT": "f32",  # or it computes in bfloat16 where it can
         "INFERENCE_NUM_THREADS": threads,
         "ENABLE_CPU_PINNING": False,  # the other engines run on the same thread
     }
+    if is_float32:  # by default it computes in bfloat16 where it can
+        settings["INFERENCE_PRECISION_HINT"] = "f32"
     core = openvino.Core()
     with peer_model(case) as path:
         request = core.compile_model(core.read_model(path), "CPU", settings).create_infer_request()

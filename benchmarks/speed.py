@@ -11,8 +11,8 @@ from benchmarks.peers import INSTALL, PEERS, Runner
 from benchmarks.rounds import ROUNDS
 
 
-def rillet_runner(case: Case, threads: int) -> Runner:
-    program, feeds = case.load().compile(threads=threads), case.feeds
+def rillet_runner(case: Case, threads: int, precision: str = "f32") -> Runner:
+    program, feeds = case.load().compile(threads=threads, precision=precision), case.feeds
     return Runner(lambda: program.run(feeds))
 
 

@@ -158,16 +158,24 @@ class Model:
         """What `quantize` did to each layer, and the errors. None unless this is the model that it returned."""
         return self.recipe.report if isinstance(self.recipe, Quantized) else None
 
-    def compile(self, *, threads: int = 1, weights: str = "f32", sizes: Mapping[str, int] | None = None) -> Program:
+    def compile(
+        self,
+        *,
+        threads: int = 1,
+        weights: str = "f32",
+        sizes: Mapping[str, int] | None = None,
+        precision: str = "f32",
+    ) -> Program:
         """Generate native code for this processor. One run uses up to `threads` cores.
 
         `weights` may be "f16" or "bf16", which stores them at half the size. The arithmetic stays in float32.
         `sizes` such as `{"B": 16}` are the values of symbols to tune for. The program still takes any other.
+        `precision="fast"` multiplies by weights in 16 bits where that pays, at a relative error of about 1e-3.
         """
         if not isinstance(threads, int) or threads < 1:
             raise CompileError(f"threads must be a whole number from 1 up, not {threads!r}.")
-        _check_storage(weights)
-        return compile_recipe(self.recipe, threads, weights, checked_sizes(self.recipe, sizes))
+        _check_arithmetic(weights, precision)
+        return compile_recipe(self.recipe, threads, weights, checked_sizes(self.recipe, sizes), precision)
 
     def cost(self, /, **sizes: int) -> ModelCost:
         """Arithmetic, parameters and memory, by node and in total. Sizes that are not given stay symbolic."""
@@ -196,19 +204,22 @@ class Model:
         bounds: Mapping[str, int] | None = None,
         weights: str = "f32",
         sizes: Mapping[str, int] | None = None,
+        precision: str = "f32",
     ) -> list[Path]:
         """Write a C library that needs no runtime: `name.o`, `name.h` and an example. It returns the paths.
 
-        `bounds` gives the most that each symbolic size may be. `weights` and `sizes` are as for `compile`.
+        `bounds` gives the most that each symbolic size may be. The last three are as for `compile`.
         """
         from rillet.export import export
 
-        _check_storage(weights)
+        _check_arithmetic(weights, precision)
         tuned = checked_sizes(self.recipe, sizes)
         graph = self.recipe.require_core_graph(CompileError, "export")
-        return export(graph, folder, name, target, {} if bounds is None else bounds, weights, tuned)
+        return export(graph, folder, name, target, {} if bounds is None else bounds, weights, tuned, precision)
 
 
-def _check_storage(weights: str) -> None:
+def _check_arithmetic(weights: str, precision: str) -> None:
+    if not isinstance(precision, str) or precision not in ("f32", "fast"):
+        raise CompileError(f'precision must be "f32" or "fast", not {precision!r}.')
     if not isinstance(weights, str) or weights not in ("f32", "f16", "bf16"):
         raise CompileError(f'weights must be "f32", "f16" or "bf16", not {weights!r}.')

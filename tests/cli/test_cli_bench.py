@@ -13,7 +13,18 @@ QUICK = ("bench", "m.onnx", "--seconds", "0.01")
 
 def test_json_report(cli, negation):
     report = json.loads(cli(*QUICK, "--size", "T=5", "--json").out)
-    assert list(report) == ["format", "inputs", "threads", "weights", "call", "runs", "p50_us", "p99_us", "worst_us"]
+    assert list(report) == [
+        "format",
+        "inputs",
+        "threads",
+        "weights",
+        "precision",
+        "call",
+        "runs",
+        "p50_us",
+        "p99_us",
+        "worst_us",
+    ]
     assert (report["format"], report["inputs"], report["threads"]) == (1, {"x": "5,3,f32"}, 1)
     assert 0 < report["p50_us"] <= report["p99_us"] <= report["worst_us"]
 
@@ -96,7 +107,7 @@ def test_the_storage_of_weights_reaches_the_compiler(cli, dense, monkeypatch):
     asked, compile = [], rillet.Model.compile
     monkeypatch.setattr(rillet.Model, "compile", lambda self, **how: asked.append(how) or compile(self, **how))
     assert json.loads(cli(*QUICK, "--size", "T=1", "--weights", "bf16", "--json").out)["weights"] == "bf16"
-    assert asked == [{"threads": 1, "weights": "bf16", "sizes": {"T": 1}}]
+    assert asked == [{"threads": 1, "weights": "bf16", "sizes": {"T": 1}, "precision": "f32"}]
     assert cli(*QUICK, "--weights", "int8").status == 2
 
 

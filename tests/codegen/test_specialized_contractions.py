@@ -10,7 +10,8 @@ from rillet import CompileError
 from rillet.codegen.cpu import dots
 from rillet.codegen.llvm.objects import compile_assembly
 from rillet.codegen.options import Options
-from rillet.codegen.passes.contractions import SumByWords, specialize_contractions
+from rillet.codegen.passes.contractions import specialize_contractions
+from rillet.codegen.passes.layers import SumByWords
 from rillet.driver.compiler import executable_of
 from rillet.driver.pipeline import generate
 from rillet.graph import dims
@@ -74,7 +75,7 @@ def test_four_way_dots_on_any_machine(operand, seed, monkeypatch):
         products = dots._split(words, operand).to(I32) * weights.to(I32)
         return sum((products.shuffle(list(range(i, products.lanes, 4))) for i in range(4)), total)
 
-    monkeypatch.setattr(Target, "dots", [DotInstruction("spelled out", operand, "total", ())])
+    monkeypatch.setattr(Target, "_dots", [DotInstruction("spelled out", operand, "total", ())])
     monkeypatch.setattr(dots, "_instruction", spelled_out)
     s = Sketch(seed)
     graph = s.graph([byte_product, byte_convolution][seed % 2])
@@ -90,7 +91,7 @@ def test_dot_instructions_are_used(name, features, instruction):
     target = replace(level, triple=f"{level.architecture.name}-unknown-linux-gnu", features=features)
     op = MixedEinsum((0, 1), (1, 2), (0, 2), I32)
     graph = Sketch(0).graph(lambda s: emit(op, s.input((9, 64), U8), s.weights((64, 71), I8)))
-    assert any(isinstance(node.op, SumByWords) for node in specialize_contractions(graph, target, "f32").nodes)
+    assert any(isinstance(node.op, SumByWords) for node in specialize_contractions(graph, Options(target)).nodes)
     assert instruction in compile_assembly(generate(graph, Options(target)).module)
 
 

@@ -17,8 +17,8 @@ LISTING = Path(__file__).with_name("surface.txt")
 
 INTERNAL = {
     "Cost": "operations",
-    "Graph": """binders carried check_feeds close cost fed free_symbols given_sizes guards input_names output_names
-        pulsing readers results scope sizes_of states validation walk with_sizes""",
+    "Graph": """binders bound_symbols carried check_feeds close cost fed free_symbols given_sizes guards input_names
+        output_names pulsing readers results scope sizes_of states validation walk with_sizes""",
     "Journal": "is_full last_patch",
     "MiniOp": "has_poles on_sizes signature",
     "Model": "recipe",

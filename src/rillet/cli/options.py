@@ -70,6 +70,11 @@ FeedbackPairs = Annotated[
 ]
 
 
+class Arithmetic(StrEnum):
+    f32 = "f32"
+    fast = "fast"
+
+
 class Storage(StrEnum):
     f32 = "f32"
     f16 = "f16"
@@ -77,6 +82,9 @@ class Storage(StrEnum):
 
 
 Weights = Annotated[Storage, typer.Option("--weights", help="How weights are stored. The arithmetic stays float32.")]
+Precision = Annotated[
+    Arithmetic, typer.Option("--precision", help="With fast, products take 16-bit operands where that pays.")
+]
 
 
 def load_model(
@@ -144,10 +152,14 @@ def with_state(model: Model, along: str | None, size: int | None, feedback: Sequ
 
 
 def compile_model(
-    model: Model, threads: int = 1, weights: Storage = Storage.f32, sizes: Mapping[str, int] | None = None
+    model: Model,
+    threads: int = 1,
+    weights: Storage = Storage.f32,
+    sizes: Mapping[str, int] | None = None,
+    precision: Arithmetic = Arithmetic.f32,
 ) -> Program:
     with terminal.progress("Compiling"):
-        return model.compile(threads=threads, weights=weights.value, sizes=sizes)
+        return model.compile(threads=threads, weights=weights.value, sizes=sizes, precision=precision.value)
 
 
 def assignments(texts: Sequence[str] | None, option: str, example: str) -> dict[str, str]:

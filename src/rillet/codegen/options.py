@@ -20,5 +20,7 @@ class Options:
     """How the float32 weights of contractions are stored: also "f16" or "bf16"."""
     sizes: Sizes = ()
     """The values of symbols to tune for. The code still takes any other."""
+    precision: str = "f32"
+    """With "fast", products with weights take 16-bit operands, or fewer multiplications, where that pays."""
     is_wrapped: bool = False
     """Whether only further functions of the module will call the entry, so that it is no symbol of the object."""

@@ -68,7 +68,7 @@ def streaming(symbol: str, size: int | None) -> list[Pass]:
 
 def preparing(options: Options, *, specializes: bool = True) -> list[Pass]:
     """Without `specializes`, contractions stay as the model has them, as for hardware that is no CPU."""
-    specialize = partial(specialize_contractions, target=options.target, storage=options.weights, sizes=options.sizes)
+    specialize = partial(specialize_contractions, options=options)
     return [
         *[Pass("specializing contractions", specialize)] * specializes,
         Pass("preparing for the processor", prepare),

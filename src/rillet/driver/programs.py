@@ -43,15 +43,17 @@ def sizes_among(recipe: Recipe, values: Mapping[str, int]) -> Sizes:
     return tuple(sorted((name, min(value, _LARGEST_SIZE)) for name, value in values.items() if name in symbols))
 
 
-def host_options(threads: int = 1, weights: str = "f32", sizes: Sizes = ()) -> Options:
-    return Options(host_target(), min(threads, usable_cores()), weights=weights, sizes=sizes)
+def host_options(threads: int = 1, weights: str = "f32", sizes: Sizes = (), precision: str = "f32") -> Options:
+    return Options(host_target(), min(threads, usable_cores()), weights=weights, sizes=sizes, precision=precision)
 
 
-def compile_recipe(recipe: Recipe, threads: int = 1, weights: str = "f32", sizes: Sizes = ()) -> Program:
-    compiler = Compiler(recipe.key, host_options(threads, weights, sizes))
+def compile_recipe(
+    recipe: Recipe, threads: int = 1, weights: str = "f32", sizes: Sizes = (), precision: str = "f32"
+) -> Program:
+    compiler = Compiler(recipe.key, host_options(threads, weights, sizes, precision))
     general = compiler.general(recipe.graph_to_compile) if recipe.signature.has_graph else None
     specialise = partial(compiler.specialised, build=recipe.core_graph_for)
-    recompile = partial(compile_recipe, recipe, threads, weights, sizes)
+    recompile = partial(compile_recipe, recipe, threads, weights, sizes, precision)
     twin = Compiler(f"{recipe.key}, verbatim", compiler.options)
     older = cache(lambda: twin.general(recipe.verbatim().graph_to_compile))
     return Program(recipe.inputs, general, specialise, recipe.fingerprint, bridge(), recompile, older)

@@ -32,11 +32,12 @@ def export(
     bounds: Mapping[str, int],
     weights: str,
     sizes: Sizes = (),
+    precision: str = "f32",
 ) -> list[Path]:
     """Nothing is written unless all of it can be made."""
     if not isinstance(folder, str | os.PathLike):
         raise Error(f"export takes the path of a folder, not {folder!r}.")
-    files = files_of(build_library(graph, name, target, bounds, weights, sizes))
+    files = files_of(build_library(graph, name, target, bounds, weights, sizes, precision))
     try:
         Path(folder).mkdir(parents=True, exist_ok=True)
         with ExitStack() as drafts:  # so that a new header never stands beside an old object
@@ -50,14 +51,21 @@ def export(
 
 
 def build_library(
-    graph: Graph, name: str, target: str, bounds: Mapping[str, int], weights: str = "f32", sizes: Sizes = ()
+    graph: Graph,
+    name: str,
+    target: str,
+    bounds: Mapping[str, int],
+    weights: str = "f32",
+    sizes: Sizes = (),
+    precision: str = "f32",
 ) -> Library:
     if not isinstance(name, str) or not re.fullmatch("[A-Za-z][A-Za-z0-9_]{0,63}", name):
         raise CompileError(
             f"cannot export as {name!r}: the name starts C identifiers. "
             "Use a letter and then up to 63 letters, digits and underscores, all in ASCII."
         )
-    options, symbols = Options(target_named(target), weights=weights, sizes=sizes, is_wrapped=True), symbols_in(graph)
+    options = Options(target_named(target), weights=weights, sizes=sizes, precision=precision, is_wrapped=True)
+    symbols = symbols_in(graph)
     limits = Bounds(graph, symbols, bounds)
     generated = generate(graph, options)
     if hosted := generated.interface.host_nodes:

@@ -105,7 +105,8 @@ class Comparison:
         for name, wire in route.imported.results.items():
             if name in expected:
                 tolerance = allowed[wire].tolerance(wire)
-                tolerance = max(tolerance, ROUNDING[2]) if tolerance and self._options.weights != "f32" else tolerance
+                is_narrow = (self._options.weights, self._options.precision) != ("f32", "f32")
+                tolerance = max(tolerance, ROUNDING[2]) if tolerance and is_narrow else tolerance
                 tolerance = tolerance if self._tolerance is None else self._tolerance
                 is_random = allowed[wire].is_random and route.varies(name)
                 gaps[name] = None if is_random else measure_gap(route.outputs[name], expected[name], tolerance)
@@ -140,7 +141,7 @@ class _Route:
     @cached_property
     def _program(self) -> Program:
         recipe, options = self.model.recipe, self.options
-        return compile_recipe(recipe, options.threads, options.weights, options.sizes)
+        return compile_recipe(recipe, options.threads, options.weights, options.sizes, options.precision)
 
     def _run(self) -> Tensors:
         return engines.run(self._program, self.model.recipe.signature.pulsing, self.feeds)

@@ -7,13 +7,15 @@ from typing import Literal
 
 from rillet.graph import DType, dtype_named
 
+_U8, _I8, _I16 = map(dtype_named, ("u8", "i8", "i16"))
+
 LARGEST_PAIR = 128
 """Two weights that sum to no more than this can multiply any two bytes within int16."""
 
 
 @dataclass(frozen=True)
 class DotInstruction:
-    """It multiplies `activations` by int8 weights."""
+    """It multiplies `activations` by `weights`."""
 
     name: str
     activations: DType
@@ -23,6 +25,7 @@ class DotInstruction:
     """LLVM's names for vectors of 128, 256 and 512 bits."""
     extension: str = ""
     """LLVM's name for the feature that brings it, if the processor's level does not."""
+    weights: DType = _I8
 
     @property
     def may_saturate(self) -> bool:
@@ -33,8 +36,8 @@ class DotInstruction:
         return self.intrinsics[lanes.bit_length() - 3]
 
 
-_U8, _I8, _I16 = map(dtype_named, ("u8", "i8", "i16"))
 _VPDPBUSD = tuple(f"llvm.x86.avx512.vpdpbusd.{bits}" for bits in (128, 256, 512))
+_VPDPWSSD = tuple(f"llvm.x86.avx512.vpdpwssd.{bits}" for bits in (128, 256, 512))
 _PMADDUBSW = "llvm.x86.ssse3.pmadd.ub.sw.128", "llvm.x86.avx2.pmadd.ub.sw", "llvm.x86.avx512.pmaddubs.w.512"
 _PMADDWD = "llvm.x86.sse2.pmadd.wd", "llvm.x86.avx2.pmadd.wd", "llvm.x86.avx512.pmaddw.d.512"
 
@@ -43,3 +46,8 @@ AVX_VNNI = DotInstruction("vpdpbusd", _U8, "total", _VPDPBUSD, "avxvnni")
 PMADDUBSW = DotInstruction("pmaddubsw", _U8, "int16 pairs", _PMADDUBSW)
 PMADDWD = DotInstruction("pmaddwd", _I16, "int32 pairs", _PMADDWD)
 SDOT = DotInstruction("sdot", _I8, "total", ("llvm.aarch64.neon.sdot.v4i32.v16i8",), "dotprod")
+
+AVX512_VNNI_16 = DotInstruction("vpdpwssd", _I16, "total", _VPDPWSSD, "avx512vnni", _I16)
+AVX_VNNI_16 = DotInstruction("vpdpwssd", _I16, "total", _VPDPWSSD, "avxvnni", _I16)
+PMADDWD_16 = DotInstruction("pmaddwd", _I16, "int32 pairs", _PMADDWD, weights=_I16)
+WASM_DOT_16 = DotInstruction("i32x4.dot_i16x8_s", _I16, "int32 pairs", ("llvm.wasm.dot",), weights=_I16)

@@ -5,7 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from rillet.graph import DType
-from rillet.target.dots import AVX512_VNNI, AVX_VNNI, PMADDUBSW, PMADDWD, SDOT, DotInstruction
+from rillet.target import dots
+from rillet.target.dots import DotInstruction
 
 
 @dataclass(frozen=True)
@@ -96,18 +97,21 @@ class Target:
         return bool(self.architecture.flush_bits) and not self.keeps_denormals
 
     @property
-    def dots(self) -> list[DotInstruction]:
-        """Those that this processor has, fastest first."""
+    def _dots(self) -> list[DotInstruction]:
         features = self.features.split(",")
         return [dot for dot in self.possible_dots if not dot.extension or f"+{dot.extension}" in features]
+
+    def dots_for(self, weights: DType) -> list[DotInstruction]:
+        """Those that this processor has, fastest first."""
+        return [dot for dot in self._dots if dot.weights == weights]
 
     @property
     def extensions(self) -> list[str]:
         """Those beyond its level that generated code is written to use."""
-        return [dot.extension for dot in self.dots if dot.extension]
+        return list(dict.fromkeys(dot.extension for dot in self._dots if dot.extension))
 
     def with_extensions(self, *extensions: str) -> Target:
-        return replace(self, features=",".join(f"+{extension}" for extension in extensions if extension))
+        return replace(self, features=",".join(f"+{extension}" for extension in dict.fromkeys(extensions) if extension))
 
     def alignment(self, dtype: DType) -> int:
         """What loads and stores may count on."""
@@ -120,20 +124,23 @@ class Target:
 
 AVX512 = Target(
     "avx512", X86_64, "x86-64-v4", "x86-64-v4 (AVX2, and AVX-512 F, BW, CD, DQ and VL)", vector_bytes=64, registers=32,
-    needs=("avx512f", "avx512bw", "avx512dq", "avx512vl", "avx512cd"), possible_dots=(AVX512_VNNI, PMADDUBSW, PMADDWD),
+    needs=("avx512f", "avx512bw", "avx512dq", "avx512vl", "avx512cd"),
+    possible_dots=(dots.AVX512_VNNI, dots.PMADDUBSW, dots.PMADDWD, dots.AVX512_VNNI_16, dots.PMADDWD_16),
 )  # fmt: skip
 AVX2 = Target(
     "avx2", X86_64, "x86-64-v3", "x86-64-v3 (AVX2, FMA, F16C, BMI1 and BMI2)", vector_bytes=32, registers=16,
-    needs=("avx2", "fma", "f16c", "bmi2"), possible_dots=(AVX_VNNI, PMADDUBSW, PMADDWD),
+    needs=("avx2", "fma", "f16c", "bmi2"),
+    possible_dots=(dots.AVX_VNNI, dots.PMADDUBSW, dots.PMADDWD, dots.AVX_VNNI_16, dots.PMADDWD_16),
 )  # fmt: skip
 SSE2 = Target(
     "sse2", X86_64, "x86-64", "any x86-64 processor", vector_bytes=16, registers=16,
-    has_fma=False, has_rounding=False, converts_float16=False, possible_dots=(PMADDWD,),
+    has_fma=False, has_rounding=False, converts_float16=False, possible_dots=(dots.PMADDWD, dots.PMADDWD_16),
 )  # fmt: skip
-NEON = Target("neon", AARCH64, "generic", "64-bit Arm", vector_bytes=16, registers=32, possible_dots=(SDOT,))
+NEON = Target("neon", AARCH64, "generic", "64-bit Arm", vector_bytes=16, registers=32, possible_dots=(dots.SDOT,))
 WASM = Target(
     "wasm", WASM32, "mvp", "WebAssembly with 128-bit SIMD", vector_bytes=16, registers=16,
     has_fma=False, converts_float16=False, features="+simd128,+sign-ext,+nontrapping-fptoint",
+    possible_dots=(dots.WASM_DOT_16,),
 )  # fmt: skip
 CORTEX_M7 = Target(
     "cortex-m7", ARM, "cortex-m7",

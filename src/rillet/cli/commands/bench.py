@@ -36,6 +36,7 @@ def bench(
     ops: options.OperatorFiles = None,
     threads: options.Threads = 1,
     weights: options.Weights = options.Storage.f32,
+    precision: options.Precision = options.Arithmetic.f32,
 ) -> None:
     """Time a model, or one step of a stream. Inputs that are not fed get random floats, or zeros for integers."""
     if not math.isfinite(seconds):
@@ -45,8 +46,8 @@ def bench(
     given = arrays.read_feeds(files, model.inputs)
     feeds = complete_feeds(given, model.inputs, symbols)
     threads = min(threads, usable_cores())
-    how = host_options(threads, weights.value, sizes_among(model.recipe, symbols))
-    program = options.compile_model(model, threads, weights, dict(how.sizes))
+    how = host_options(threads, weights.value, sizes_among(model.recipe, symbols), precision.value)
+    program = options.compile_model(model, threads, weights, dict(how.sizes), precision)
     is_step = bool(feedback or (program.general and program.general.interface.state.layouts))
     call = partial(program.stream().step if is_step else program.run, feeds)
     with terminal.progress("Running once"):
@@ -61,6 +62,7 @@ def bench(
     times = {"p50": latency.p50, "p99": latency.p99, "worst": latency.worst}
     if as_json:
         report = {"format": _JSON_FORMAT, "inputs": inputs, "threads": threads, "weights": weights.value}
+        report["precision"] = precision.value
         report |= {"call": "step" if is_step else "run", "runs": latency.runs}
         report |= {f"{name}_us": round(time * 1e6, 3) for name, time in times.items()}
         print(json.dumps(report | (profile.as_json() if profile else {})))

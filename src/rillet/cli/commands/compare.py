@@ -48,6 +48,7 @@ def compare(
     ops: options.OperatorFiles = None,
     threads: options.Threads = 1,
     weights: options.Weights = options.Storage.f32,
+    precision: options.Precision = options.Arithmetic.f32,
 ) -> None:
     """Check a compiled model against a reference, and find the first node that differs and the cause."""
     from rillet.inspection.comparison import Comparison  # for start-up time: it imports every stage
@@ -62,7 +63,7 @@ def compare(
     if against == "whole" and not pulsed:
         raise InputError("--against whole needs a whole-clip model and --along, to say which size is time.")
     feeds = complete_feeds(arrays.read_feeds(files, model.inputs), model.inputs, symbols)
-    how = host_options(threads, weights.value, sizes_among(streamed.recipe, symbols))
+    how = host_options(threads, weights.value, sizes_among(streamed.recipe, symbols), precision.value)
     comparison = Comparison(model, feeds, how, pulsed, tolerance)
     with terminal.progress("Comparing"):
         if against == "numpy":

@@ -30,6 +30,7 @@ def export(
     size: options.PulseSize = None,
     feedback: options.FeedbackPairs = None,
     weights: options.Weights = options.Storage.f32,
+    precision: options.Precision = options.Arithmetic.f32,
     sizes: options.TunedSizes = None,
     facts: options.InputFacts = None,
     outputs: options.OutputNames = None,
@@ -41,7 +42,15 @@ def export(
     loaded = options.load_model(source, facts, outputs, ops, writes=[folder / (name + end) for end in _ENDINGS])
     model = options.with_state(loaded, along, size, feedback)
     with terminal.progress("Compiling"):
-        paths = model.export(folder, name=name, target=target, bounds=limits, weights=weights.value, sizes=tuned)
+        paths = model.export(
+            folder,
+            name=name,
+            target=target,
+            bounds=limits,
+            weights=weights.value,
+            sizes=tuned,
+            precision=precision.value,
+        )
     terminal.table(("file", "bytes"), ((path, f"{path.stat().st_size:,}") for path in paths))
 
 

@@ -22,6 +22,7 @@ def run(
     ops: options.OperatorFiles = None,
     threads: options.Threads = 1,
     weights: options.Weights = options.Storage.f32,
+    precision: options.Precision = options.Arithmetic.f32,
     sizes: options.TunedSizes = None,
 ) -> None:
     """Run a model once on arrays from files."""
@@ -30,7 +31,7 @@ def run(
     conform(feeds, model.inputs)  # so that a slip does not cost a compile
     if save:
         arrays.check_destination(save, model.outputs)
-    program = options.compile_model(model, threads, weights, options.symbol_values(sizes))
+    program = options.compile_model(model, threads, weights, options.symbol_values(sizes), precision)
     with terminal.progress("Running"):
         results = program.run(feeds)
     if save:

@@ -66,6 +66,7 @@ def stream(
     ops: options.OperatorFiles = None,
     threads: options.Threads = 1,
     weights: options.Weights = options.Storage.f32,
+    precision: options.Precision = options.Arithmetic.f32,
     sizes: options.TunedSizes = None,
 ) -> None:
     """Run a model over a signal chunk by chunk, and show its delay and real-time factor."""
@@ -81,7 +82,7 @@ def stream(
     clips, steady = split_feeds(model, open_feeds(files, list(model.inputs), stated))
     if save is not None:
         sinks.check(save, model.outputs)
-    program = options.compile_model(model, threads, weights, options.symbol_values(sizes))
+    program = options.compile_model(model, threads, weights, options.symbol_values(sizes), precision)
     with terminal.progress("Starting the stream"):
         as_audio = sinks.takes_audio(save)
         player = Pushing(program, pulsing, steady) if pulsing else Stepping(program, model, clips, steady, as_audio)

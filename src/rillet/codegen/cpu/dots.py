@@ -10,14 +10,14 @@ _I8, _I16 = dtype_named("i8"), dtype_named("i16")
 
 
 def add_dots(dot: DotInstruction, total: Value, words: Value, weights: Value) -> Value:
-    """`words` hold bytes or int16, and `weights` as many int8."""
+    """`words` hold bytes or int16, and `weights` as many of the instruction's."""
     k, lanes = total.k, total.lanes
     width = max(4, 1 << (lanes - 1).bit_length())
 
     def padded(x: Value) -> Value:
         return k.spread(x, width) if x.lanes in (1, width) else x.shuffle([min(i, lanes - 1) for i in range(width)])
 
-    result = _instruction(dot, padded(total), padded(words), _split(padded(weights), _I8))
+    result = _instruction(dot, padded(total), padded(words), _split(padded(weights), dot.weights))
     return result if width == lanes else result.shuffle(list(range(lanes)))
 
 
@@ -25,7 +25,7 @@ def _instruction(dot: DotInstruction, total: Value, words: Value, weights: Value
     k, lanes, name = total.k, total.lanes, dot.intrinsic(total.lanes)
     match dot.gives:
         case "total":
-            return k.pure_call(name, [total, _split(words, _I8), weights], I32, lanes)
+            return k.pure_call(name, [total, _split(words, dot.activations), weights], I32, lanes)
         case "int32 pairs":
             return total + k.pure_call(name, [_split(words, _I16), weights.to(_I16)], I32, lanes)
         case "int16 pairs":

@@ -72,4 +72,4 @@ class LongSums:
 
 
 def _is_float_sum(term: object) -> bool:
-    return isinstance(term, Reduction) and term.combiner == "add" and is_float(term.dtype)
+    return isinstance(term, Reduction) and term.combiner == "add" and is_float(term.dtype) and not term.dot

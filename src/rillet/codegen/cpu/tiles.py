@@ -16,7 +16,7 @@ from rillet.codegen.ir.kernel import Reduction, Store
 from rillet.codegen.ir.tiling import Schedule
 from rillet.codegen.llvm.builder import Index, Value, Variable
 from rillet.codegen.schedule.workload import can_mask, for_pass, slides
-from rillet.graph import I64, Dim, dims
+from rillet.graph import F32, I32, I64, Dim, dims
 from rillet.ops import identity_of, working_dtype
 
 
@@ -196,11 +196,18 @@ class TiledLoops:
             if not kernel.is_inner(term):
                 for cell in tile:
                     cells.value(term, cell, known)
-        totals = {
-            (reduction, i): [self._accumulator(reduction, cell) for _ in range(schedule.partials)]
-            for reduction in reductions
-            for i, cell in enumerate(tile)
-        }
+
+        def accumulators() -> dict[tuple[int, int], list[Variable]]:
+            return {
+                (reduction, i): [self._accumulator(reduction, cell) for _ in range(schedule.partials)]
+                for reduction in reductions
+                for i, cell in enumerate(tile)
+            }
+
+        # A scaled sum starts anew in each trip of the outer loops, and is then added to a float total.
+        is_scaled = any(self._reduction(reduction).scale is not None for reduction in reductions)
+        scaled = [k.variable(0, F32, cell.lanes) for cell in tile] if is_scaled else []
+        totals = {} if is_scaled else accumulators()
         spilled, passes_left = kernel.spilled, len(kernel.passes) - number - 1
         stores = [*stores, spilled] if spilled and passes_left == 1 else stores
         *outer, last = kernel.reduced_axes
@@ -208,6 +215,7 @@ class TiledLoops:
         with ExitStack() as loops:
             for axis in outer:
                 cells.counters[axis] = loops.enter_context(k.loop(self._size(axis)))
+            totals = totals or accumulators()
             lanes = 1 if self.is_across else schedule.lanes
             for pieces in self._steps(last, lanes, schedule.unroll, long_sums=long_sums):
                 self._start_trip(tile, len(pieces))
@@ -226,10 +234,22 @@ class TiledLoops:
                 for key, partials in totals.items():
                     for total, value in zip(partials, running[key], strict=True):
                         total.set(value)
+            if is_scaled:
+                self._add_scaled(totals, scaled, tile, dict(known))
         if long_sums:
             long_sums.finish()
         for (reduction, i), partials in totals.items():
-            known[cells.key(reduction, tile[i])] = self._conclude(reduction, [total.get() for total in partials])
+            known[cells.key(reduction, tile[i])] = scaled[i].get() if is_scaled else self._conclude(reduction, partials)
+
+    def _add_scaled(
+        self, sums: dict[tuple[int, int], list[Variable]], totals: list[Variable], tile: Sequence[Cell], known: Known
+    ) -> None:
+        for (reduction, i), partials in sums.items():
+            scale = self._reduction(reduction).scale
+            assert scale is not None
+            part, factor = self._conclude(reduction, partials), self.cells.value(scale, tile[i], known)
+            has_one_trip = len(self.kernel.reduced_axes) == 1
+            totals[i].set(part * factor if has_one_trip else self.k.multiply_add(part, factor, totals[i].get()))
 
     def _start_trip(self, tile: Sequence[Cell], steps: int) -> None:
         """Comes before each trip of the innermost loop."""
@@ -250,7 +270,8 @@ class TiledLoops:
 
     def _accumulator(self, index: int, cell: Cell) -> Variable:
         reduction = self._reduction(index)
-        dtype, lanes = working_dtype(reduction.dtype), cell.lanes if self.is_across else self.schedule.lanes
+        dtype = I32 if reduction.dot else working_dtype(reduction.dtype)
+        lanes = cell.lanes if self.is_across else self.schedule.lanes
         return self.k.variable(identity_of(reduction.combiner, dtype), dtype, lanes)
 
     def _accumulate(self, index: int, total: Value, cell: Cell, known: Known) -> Value:
@@ -272,8 +293,8 @@ class TiledLoops:
             value = k.widen(value if cell.mask is None else k.select(cell.mask, value, identity), total.lanes, identity)
         return primitives.apply(reduction.combiner, [total, value])
 
-    def _conclude(self, index: int, partials: list[Value]) -> Value:
-        reduction = self._reduction(index)
+    def _conclude(self, index: int, accumulators: list[Variable]) -> Value:
+        reduction, partials = self._reduction(index), [total.get() for total in accumulators]
         while len(partials) > 1:
             partials = [*partials[2:], primitives.apply(reduction.combiner, partials[:2])]
         (total,) = partials

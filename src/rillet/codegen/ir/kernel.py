@@ -103,6 +103,8 @@ class Reduction:
     dtype: DType
     dot: DotInstruction | None = None
     """If set, each element of the operands packs a few narrow integers, and this sums all their products."""
+    scale: int | None = None
+    """A float that is the same all along the last reduced axis. The integer sum along that is multiplied by it."""
 
 
 Term: TypeAlias = Immediate | Scalar | Load | Apply | Reduction
@@ -119,6 +121,8 @@ class Store:
 def operands_of(term: Term) -> tuple[int, ...]:
     if isinstance(term, Load):
         return (term.subscript.index,) if term.subscript else ()
+    if isinstance(term, Reduction) and term.scale is not None:
+        return (*term.operands, term.scale)
     return term.operands if isinstance(term, Apply | Reduction) else ()
 
 
@@ -195,7 +199,7 @@ class Kernel:
         return sorted(needed)
 
     def needed_in(self, reductions: list[int], stores: list[Store]) -> list[int]:
-        roots = [operand for reduction in reductions for operand in operands_of(self.terms[reduction])]
+        roots = [operand for reduction in reductions for operand in operands_of(self.terms[reduction])[:2]]  # no scale
         return self.needed_for(roots + [s.term for s in stores] + [s.subscript.index for s in stores if s.subscript])
 
     @cached_property

@@ -107,8 +107,8 @@ def _kernel(
                 return f"load {indexed(access, subscript)}"
             case Apply(function, arguments, dtype):
                 name = f"cast to {dtype}" if function == "cast" else function
-            case Reduction(combiner, arguments, _, dot):
-                name = f"reduce {dot.name if dot else combiner}"
+            case Reduction(combiner, arguments, _, dot, scale):
+                name = f"reduce {dot.name if dot else combiner}" + ("" if scale is None else f" scaled by v{scale}")
         return " ".join([name, *(f"v{argument}" for argument in arguments)])
 
     lines = [f"v{number} = {text(term)}" for number, term in enumerate(terms)]

@@ -198,4 +198,4 @@ def as_words(view: View, axis: int, count: int) -> View | None:
 
 def weights_as_words(view: View, axis: int, count: int) -> View:
     together = np.ascontiguousarray(np.moveaxis(view.elements(), axis, -1))
-    return View.constant(np.moveaxis(together.view(f"i{count}"), -1, axis))
+    return View.constant(np.moveaxis(together.view(f"i{count * view.dtype.itemsize}"), -1, axis))

@@ -17,7 +17,7 @@ from rillet.codegen.lower import layout
 from rillet.codegen.lower.fusion import Group, fuse
 from rillet.codegen.lower.layout import as_words, weights_as_words
 from rillet.codegen.lower.state import StateLayout
-from rillet.codegen.passes.contractions import SumByWords, SumInFloats
+from rillet.codegen.passes.layers import SumByWords, SumInFloats
 from rillet.graph import F32, I32, I64, CompileError, Dim, DType, Fact, Graph, Guard, Node, Op, Shape, dims
 from rillet.ops import Contraction, Wire, working_dtype
 from rillet.target.processors import Target
@@ -29,7 +29,8 @@ def computes_natively(node: Node[Any]) -> bool:
 
 def _sum_of_products(builder: KernelBuilder, op: Contraction, factors: Sequence[View], dtype: DType) -> int:
     if isinstance(op, SumByWords):
-        return builder.add(Reduction("add", tuple(map(builder.load, factors)), dtype, op.dot))
+        a, b, *scale = map(builder.load, factors)
+        return builder.add(Reduction("add", (a, b), dtype, op.dot, *scale))
     inner = F32 if isinstance(op, SumInFloats) else dtype
     operands = tuple(
         builder.load(x) if working_dtype(x.dtype) == working_dtype(inner) else builder.cast(builder.load(x), inner)
@@ -162,12 +163,12 @@ class Lowering:
         self._call(builder, order)
 
     def _factors(self, node: Node[Contraction]) -> tuple[Shape, list[View]]:
-        """The loop space of a contraction, and its operands laid over that."""
+        """The loop space of a contraction, and its operands laid over that. A scale has the first one's labels."""
         op = node.op
         labels, results = op.result + op.summed, len(op.result)
-        a, b = (
+        a, b, *scale = (
             self._view(wire).rearranged([own.index(label) if label in own else None for label in labels])
-            for wire, own in zip(node.inputs, op.operands, strict=True)
+            for wire, own in zip(node.inputs, itertools.cycle(op.operands), strict=False)
         )
         if isinstance(op, SumByWords):
             axis, count = labels.index(op.along), I32.itemsize // a.dtype.itemsize
@@ -180,7 +181,7 @@ class Lowering:
             b = self._copy(
                 b, layout.with_odd_pitch(b.fact, better, self.hint, self.context.target.caches.line), node.output
             )
-        return node.output.shape + a.shape[results:], [a, b]
+        return node.output.shape + a.shape[results:], [a, b, *scale]
 
     # Other nodes, each giving the views of its outputs
 

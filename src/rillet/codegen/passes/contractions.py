@@ -4,22 +4,25 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import reduce
 from typing import Any
 
 import numpy as np
 
 from rillet.codegen.ir.hints import SizeHints
-from rillet.codegen.options import Sizes
+from rillet.codegen.options import Options
+from rillet.codegen.passes.int16 import Narrowing
+from rillet.codegen.passes.layers import Layer, SumByWords, SumInFloats
 from rillet.codegen.passes.rounding import converted, round_quickly
-from rillet.graph import Array, CompileError, DType, Graph, Node, Rules, dims, has_one_reader, scope
+from rillet.codegen.passes.winograd import convolve_by_tiles
+from rillet.graph import Array, CompileError, Graph, Node, Rules, has_one_reader, scope
 from rillet.graph.facts import F32, I32, dtype_named
 from rillet.ops import Einsum, Elementwise, MixedEinsum, Pad, ViewOp, Wire, constant, emit, pad
 from rillet.ops import elementwise as mini
 from rillet.ops.quantization import FEWEST_DOTTED, pair_sums
 from rillet.ops.reductions import Contraction, working_dtype
-from rillet.target.dots import LARGEST_PAIR, DotInstruction
+from rillet.target.dots import LARGEST_PAIR
 from rillet.target.processors import Target
 
 _DEEPEST_BYTES = 8 << 10  # of the weights for one result, in one stage
@@ -29,37 +32,27 @@ _EXACT_IN_FLOATS = 1 << 24
 _I8, _U8 = dtype_named("i8"), dtype_named("u8")
 
 
-@dataclass(frozen=True)
-class SumInFloats(MixedEinsum):
-    """Of float32 operands that hold whole numbers, so small that every partial sum is exact."""
-
-    def dtype_of(self, left: DType, right: DType) -> DType:
-        return self.dtype
-
-
-@dataclass(frozen=True)
-class SumByWords(MixedEinsum):
-    """Of bytes or int16, and int8 weights. One instruction takes a word's worth of the label `along`."""
-
-    along: int
-    dot: DotInstruction = field(repr=False)
-
-
-def specialize_contractions(graph: Graph, target: Target, storage: str, sizes: Sizes = ()) -> Graph:
-    """`storage` names the dtype in which to keep float32 weights."""
-    rules, hint = Rules(), SizeHints(graph, sizes)
+def specialize_contractions(graph: Graph, options: Options) -> Graph:
+    rules, hint, target = Rules(), SizeHints(graph, options.sizes), options.target
+    is_fast = options.precision == "fast"
+    # A tile would mix a stream's warm-up frames, which may not be finite, with real ones.
+    tiled = (
+        graph if graph.states or options.weights != "f32" else convolve_by_tiles(graph, hint, target, is_fast=is_fast)
+    )
 
     @rules(Einsum, MixedEinsum)
     def specialize_contraction(node: Node[Contraction]) -> Wire | None:
         if isinstance(node.op, SumInFloats | SumByWords) or sum(w.value is not None for w in node.inputs) != 1:
             return None
-        layer = _Layer(node, hint)
+        layer = Layer(node, hint)
         if isinstance(node.op, MixedEinsum):
-            return layer.on_bytes(target) or layer.in_stages()
-        return layer.halved(storage, target) or layer.in_stages()
+            return _on_bytes(layer, target) or _in_stages(layer, layer.weights.itemsize)
+        if is_fast and (narrowing := Narrowing.of(layer, target)):
+            return _in_stages(layer, 2, narrowing.stages) or narrowing.wire()
+        return _halved(layer, options.weights, target) or _in_stages(layer, layer.weights.itemsize)
 
     rules(Elementwise)(_shorten_epilogue)
-    return round_quickly(rules.apply(graph))
+    return round_quickly(rules.apply(tiled))
 
 
 def _shorten_epilogue(node: Node[Elementwise]) -> Wire | None:
@@ -83,80 +76,60 @@ def _without_offset(x: Wire) -> tuple[Wire, Array | None]:
     return (x, None) if offset.value is None else (sums, offset.value)
 
 
-class _Layer:
-    """A contraction of a variable `x` with constant `weights`."""
+def _in_stages(layer: Layer, itemsize: int, fewest: int = 1) -> Wire | None:
+    """A panel of weights must stay cached while all rows read it, so a very deep sum adds up shallower ones."""
+    stages, label = -(-layer.depth * itemsize // _DEEPEST_BYTES) if layer.rows >= _MANY_ROWS else 1, layer.longest
+    if (stages := max(stages, fewest)) < 2 or label is None or working_dtype(layer.dtype) != layer.dtype:
+        return None
 
-    def __init__(self, node: Node[Contraction], hint: SizeHints) -> None:
-        op, self.dtype = node.op, node.output.dtype
-        operands = sorted(zip(node.inputs, op.operands, strict=True), key=lambda pair: pair[0].value is not None)
-        (self.x, labels), (weights, weight_labels) = operands
-        assert weights.value is not None
-        self.op, self.weights, self.inputs = op, weights.value, node.inputs
-        self.labels = labels, weight_labels, op.result
-        self.sizes = dict(zip(weight_labels, weights.value.shape, strict=True))
-        self.depth = hint(dims.product(self.sizes[label] for label in op.summed))
-        self.longest = max(op.summed, key=self.sizes.__getitem__, default=None)
-        self.filters = hint(dims.product(size for label, size in self.sizes.items() if label not in labels))
-        shape = zip(labels, self.x.shape, strict=True)
-        self.rows = hint(dims.product(size for label, size in shape if label not in weight_labels))
+    def stage(start: int, stop: int) -> Wire:
+        operands = zip(layer.inputs, layer.op.operands, strict=True)
+        return emit(layer.op, *(wire.narrow(own.index(label), start, stop - start) for wire, own in operands))
 
-    def in_stages(self) -> Wire | None:
-        """A panel of weights must stay cached while all rows read it, so a very deep sum adds up shallower ones."""
-        stages, label = -(-self.depth * self.weights.itemsize // _DEEPEST_BYTES), self.longest
-        if stages < 2 or self.rows < _MANY_ROWS or label is None or working_dtype(self.dtype) != self.dtype:
-            return None
+    bounds = sorted({layer.sizes[label] * i // stages for i in range(stages + 1)})
+    return reduce(Wire.__add__, itertools.starmap(stage, itertools.pairwise(bounds))) if len(bounds) > 2 else None
 
-        def stage(start: int, stop: int) -> Wire:
-            operands = zip(self.inputs, self.op.operands, strict=True)
-            return emit(self.op, *(wire.narrow(own.index(label), start, stop - start) for wire, own in operands))
 
-        bounds = sorted({self.sizes[label] * i // stages for i in range(stages + 1)})
-        return reduce(Wire.__add__, itertools.starmap(stage, itertools.pairwise(bounds))) if len(bounds) > 2 else None
+def _halved(layer: Layer, storage: str, target: Target) -> Wire | None:
+    """With 16-bit weights: on request, or where reading them is the cost and they lose nothing as float16."""
+    if layer.dtype != F32 or layer.weights.size < _FEWEST_HALVED:
+        return None
+    if storage == "f32" and (layer.rows >= _MANY_ROWS or not target.converts_float16):
+        return None
+    with np.errstate(over="ignore"):
+        halves = layer.weights.astype(dtype_named("f16" if storage == "f32" else storage))
+    if storage == "f32" and not np.array_equal(halves, layer.weights):
+        return None
+    if (np.isinf(halves) != np.isinf(layer.weights)).any():
+        raise CompileError(
+            f'the weights of "{scope.current_origin()}" are too large for {storage}. '
+            f'Compile with weights="{"bf16" if storage == "f16" else "f32"}".'
+        )
+    return emit(MixedEinsum(*layer.labels, F32), layer.x, constant(halves))
 
-    def halved(self, storage: str, target: Target) -> Wire | None:
-        """With 16-bit weights: on request, or where reading them is the cost and they lose nothing as float16."""
-        if self.dtype != F32 or self.weights.size < _FEWEST_HALVED:
-            return None
-        if storage == "f32" and (self.rows >= _MANY_ROWS or not target.converts_float16):
-            return None
-        with np.errstate(over="ignore"):
-            halves = self.weights.astype(dtype_named("f16" if storage == "f32" else storage))
-        if storage == "f32" and not np.array_equal(halves, self.weights):
-            return None
-        if (np.isinf(halves) != np.isinf(self.weights)).any():
-            raise CompileError(
-                f'the weights of "{scope.current_origin()}" are too large for {storage}. '
-                f'Compile with weights="{"bf16" if storage == "f16" else "f32"}".'
-            )
-        return emit(MixedEinsum(*self.labels, F32), self.x, constant(halves))
 
-    def on_bytes(self, target: Target) -> Wire | None:
-        """Sums of 8-bit products, by dot instructions where those fit and otherwise in floats."""
-        if self.dtype != I32 or self.x.dtype not in (_I8, _U8) or self.weights.dtype != _I8 or self.longest is None:
-            return None
-        label = self.longest
-        is_exact = 255 * int(self._summed(np.abs(self.weights.astype(I32))).max(initial=0)) < _EXACT_IN_FLOATS
-        if not target.dots or self.filters < 4 or (is_exact and self.sizes[label] < FEWEST_DOTTED):
-            x = _before_views(self.x, lambda x: converted(x, F32))
-            return emit(SumInFloats(*self.labels, I32), x, constant(self.weights, F32)) if is_exact else None
+def _on_bytes(layer: Layer, target: Target) -> Wire | None:
+    """Sums of 8-bit products, by dot instructions where those fit and otherwise in floats."""
+    if layer.dtype != I32 or layer.x.dtype not in (_I8, _U8) or layer.weights.dtype != _I8 or layer.longest is None:
+        return None
+    label = layer.longest
+    is_exact = 255 * int(layer.for_results(np.abs(layer.weights.astype(I32))).max(initial=0)) < _EXACT_IN_FLOATS
+    if not target.dots_for(_I8) or layer.filters < 4 or (is_exact and layer.sizes[label] < FEWEST_DOTTED):
+        x = _before_views(layer.x, lambda x: converted(x, F32))
+        return emit(SumInFloats(*layer.labels, I32), x, constant(layer.weights, F32)) if is_exact else None
 
-        axis = self.labels[1].index(label)
-        dot = next(d for d in target.dots if not d.may_saturate or pair_sums(self.weights, axis).max() <= LARGEST_PAIR)
-        wanted = dot.activations
-        shift = 0 if np.can_cast(self.x.dtype, wanted) else 128 if wanted == _U8 else -128
-        x = _before_views(self.x, lambda x: converted(x, wanted, shift))
-        x = x.reshape(self.sizes.get(own, dim) for own, dim in zip(self.labels[0], x.shape, strict=True))  # not symbols
-        missing = -self.sizes[label] % (I32.itemsize // wanted.itemsize)
-        operands = zip((x, constant(self.weights)), self.labels, strict=False)
-        padded = (pad(wire, own.index(label), 0, missing) for wire, own in operands)
-        sums = emit(SumByWords(*self.labels, I32, label, dot), *padded)
-        return sums - self._summed(self.weights.astype(I32)) * shift if shift else sums
-
-    def _summed(self, weights: Array) -> Array:
-        """The sum for each result, in a shape that broadcasts to the results."""
-        _, own, result = self.labels
-        sums: Array = np.einsum(weights, list(own), [label for label in result if label in own])
-        return np.reshape(sums, [self.sizes.get(label, 1) for label in result])
+    axis = layer.labels[1].index(label)
+    dots = target.dots_for(_I8)
+    dot = next(d for d in dots if not d.may_saturate or pair_sums(layer.weights, axis).max() <= LARGEST_PAIR)
+    wanted = dot.activations
+    shift = 0 if np.can_cast(layer.x.dtype, wanted) else 128 if wanted == _U8 else -128
+    x = _before_views(layer.x, lambda x: converted(x, wanted, shift))
+    x = x.reshape(layer.sizes.get(own, dim) for own, dim in zip(layer.labels[0], x.shape, strict=True))  # not symbols
+    missing = -layer.sizes[label] % (I32.itemsize // wanted.itemsize)
+    operands = zip((x, constant(layer.weights)), layer.labels, strict=False)
+    padded = (pad(wire, own.index(label), 0, missing) for wire, own in operands)
+    sums = emit(SumByWords(*layer.labels, I32, label, dot), *padded)
+    return sums - layer.for_results(layer.weights.astype(I32)) * shift if shift else sums
 
 
 def _before_views(x: Wire, convert: Callable[[Wire], Wire]) -> Wire:

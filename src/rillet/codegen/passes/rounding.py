@@ -30,6 +30,11 @@ def converted(x: Wire, dtype: DType, shift: int = 0) -> Wire:
     return (bits if offset.value is not None and not offset.value.any() else bits + offset).astype(dtype)
 
 
+def rounded(x: Wire, dtype: DType) -> Wire:
+    """The nearest whole numbers, for floats that `dtype`, of 16 bits or fewer, holds."""
+    return reinterpreted(x + _SHIFT, I32).astype(dtype)
+
+
 def round_quickly(graph: Graph) -> Graph:
     """For the bytes that `converted` has not skipped."""
     return _rewrite.apply(graph) if any(map(_rounding_before, graph.walk())) else graph
