@@ -26,7 +26,7 @@ print(model, pulsed, pulsed.delays)
 print(model.compile().run({"x": x})["y"].tolist())
 print(pulsed.compile().stream().push({"x": x})["y"].tolist())
 print(rillet.load("unranked.onnx").compile().run({"x": x})["y"].tolist())
-print(sorted({"onnx", "rillet.transforms.declutter", "rillet.transforms.pulse"} & sys.modules.keys()))
+print(sorted({"onnx", "rillet.formats.onnx", "rillet.transforms.declutter", "rillet.transforms.pulse"} & sys.modules.keys()))
 """
 NO_PASSES = "rillet.driver.compiler.compile_graph = None"
 NO_PICKLES = "sys.addaudithook(lambda event, _: event == 'pickle.find_class' and sys.exit('unpickled'))"
@@ -46,7 +46,7 @@ def test_a_new_process_runs_no_pass_imports_no_onnx_and_unpickles_nothing():
     warm = printed(start(f"{NO_PASSES}\n{NO_PICKLES}\n{VISIT}", PYTHONHASHSEED="2"))
     assert cold[1:4] == [str(np.maximum(X @ WEIGHTS, 0).tolist())] * 3
     assert warm[:4] == cold[:4]
-    assert ("'onnx'" in cold[4], warm[4]) == (True, "[]")
+    assert ("'rillet.formats.onnx'" in cold[4], warm[4]) == (True, "[]")
 
 
 def test_the_content_is_the_key_not_the_path(compiled):

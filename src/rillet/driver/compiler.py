@@ -31,27 +31,28 @@ _CLASSES = Interface, Tables, StateBlock, Layout
 class Compiled(NamedTuple):
     """What the cache keeps of one graph."""
 
-    code: bytes
+    objects: list[bytes]
     weights: Array
     interface: Interface
 
     def load(self, options: Options) -> Executable:
-        return Executable(Library(self.code, options.target), self.weights, self.interface, bridge())
+        return Executable(Library(self.objects, options.target), self.weights, self.interface, bridge())
 
 
 def compile_graph(graph: Graph, options: Options) -> Compiled:
-    from rillet.driver.pipeline import generate  # a warm start does without it
+    from rillet.driver.kernels import machine_code  # a warm start does without these
+    from rillet.driver.pipeline import generate
 
     generated = generate(graph, options)
     module, weights, interface = generated.module, generated.weights, generated.interface
     del graph, generated
     if weights.nbytes > MANY_BYTES:
         gc.collect()  # nodes form cycles, which would keep their weights while LLVM works
-    return Compiled(compile_object(module), weights, interface)
+    return Compiled(machine_code(module), weights, interface)
 
 
 def executable_of(graph: Graph, options: Options) -> Executable:
-    """Compiled anew, without the cache."""
+    """Compiled anew. Only kernels with the very same IR may come from the cache."""
     return compile_graph(graph, options).load(options)
 
 

@@ -67,7 +67,7 @@ def run(program: Program, pulsing: Pulsing | None, feeds: Tensors) -> dict[str, 
 
 
 def program_of(graph: Graph, options: Options) -> Program:
-    """Compiled anew, without the cache."""
+    """Compiled anew, whatever program the cache holds."""
 
     def refuse(feeds: Tensors) -> NoReturn:
         raise InputError("these feeds break a guard of the graph that is being examined.")

@@ -17,6 +17,7 @@ from rillet.codegen.llvm.builder import POINTER, Builder, Index, Module
 from rillet.codegen.llvm.objects import compile_object
 from rillet.codegen.options import Options
 from rillet.driver.compiler import Compiled
+from rillet.driver.kernels import machine_code
 from rillet.driver.pipeline import generate
 from rillet.graph import F32, I64, Array, Dim, Graph, dims
 from rillet.runtime.executable import Context
@@ -57,7 +58,7 @@ class Peak:
 def profile(graph: Graph, options: Options, inputs: Sequence[Array], seconds: float) -> list[KernelTime]:
     """In the order in which they run. Each time is the median of its runs."""
     generated = generate(graph, replace(options, timed=True))
-    executable = Compiled(compile_object(generated.module), generated.weights, generated.interface).load(options)
+    executable = Compiled(machine_code(generated.module), generated.weights, generated.interface).load(options)
     timed = [step for step in walk(generated.program.steps) if isinstance(step, Call)]
     sizing, tables = executable.sizing(tuple(x.shape for x in inputs)), executable.interface.tables
     context, outputs = Context(executable), [np.empty(shape, dtype) for shape, dtype in sizing.outputs]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import weakref
+from collections.abc import Sequence
 from contextlib import suppress
 from queue import Empty
 from typing import Any
@@ -17,19 +18,20 @@ from rillet.target.processors import Target
 
 
 class Library:
-    """An object file loaded into this process. Its code is freed when the library is."""
+    """An object file, or several that refer to each other, loaded into this process. The code is freed with it."""
 
-    def __init__(self, code: bytes, target: Target) -> None:
+    def __init__(self, code: bytes | Sequence[bytes], target: Target) -> None:
         self._addresses: dict[str, int] = {}
-        shielded(lambda: self._load(code, target))
+        shielded(lambda: self._load([code] if isinstance(code, bytes) else code, target))
 
-    def _load(self, code: bytes, target: Target) -> None:
+    def _load(self, objects: Sequence[bytes], target: Target) -> None:
         _require_executable_memory()
         # Code reaches its constants by 32-bit offsets. llvmlite's memory manager maps all of an object's sections as
         # one block, while LLVM's maps each apart, at any distance.
         self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), target_machine(target), use_lmm=True)
         weakref.finalize(self, _unload, self._engine).atexit = False
-        self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+        for code in objects:
+            self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
         self._engine.finalize_object()
 
     def address(self, function: str) -> int:

@@ -12,10 +12,12 @@ import atexit
 import os
 import threading
 import time
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Sequence
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
+S = TypeVar("S")
 T = TypeVar("T")
 
 _POLL_SECONDS = 0.001
@@ -89,6 +91,42 @@ def shielded(work: Callable[[], T], timeout: float | None = None) -> T:
     if error:
         raise error
     return result
+
+
+def shielded_map(work: Callable[[S], T], items: Sequence[S], threads: int) -> list[T]:
+    """`shielded` for each item, on up to `threads` threads. After an interrupt or an error, no further item begins."""
+    pending, results = deque(enumerate(items)), dict[int, T]()
+    outcomes: SimpleQueue[BaseException | None] = SimpleQueue()
+
+    def drain() -> None:
+        try:
+            while claimed := _popped(pending):
+                results[claimed[0]] = work(claimed[1])
+            outcomes.put(None)
+        except BaseException as error:
+            pending.clear()
+            outcomes.put(error)
+
+    def lead() -> None:
+        """It outlasts its helpers, so a fork or an exit that waits for it waits for them."""
+        helpers = sum(_started(drain) for _ in range(min(threads, len(items)) - 1))
+        drain()
+        for error in filter(None, [outcomes.get() for _ in range(helpers + 1)]):
+            raise error
+
+    try:
+        shielded(lead)
+    except BaseException:
+        pending.clear()
+        raise
+    return [results[index] for index in range(len(items))]
+
+
+def _popped(queue: deque[T]) -> T | None:
+    try:
+        return queue.popleft()
+    except IndexError:
+        return None
 
 
 def _started(function: Callable[[], None]) -> bool:

@@ -294,6 +294,7 @@ class _Entry:
         if (kernel, is_shared) in self._functions:
             return self._functions[kernel, is_shared]
         name = self._functions[kernel, is_shared] = f"kernel{len(self._functions)}"
+        self.module.kernels.append(name)
         dtypes = [I64 if access.role == "position" else POINTER for access in kernel.accesses]
         dtypes += [I64] * len(kernel.parameters) + [POINTER] * (kernel.has_scalars + bool(kernel.subscripts))
         with self.module.function(name, [POINTER, I64, I64] if is_shared else dtypes) as k:

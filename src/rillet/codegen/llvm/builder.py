@@ -197,14 +197,14 @@ class Module:
     def __init__(self, target: Target) -> None:
         self.target = target
         self.declarations: dict[str, str] = {}
-        self.definitions: list[str] = []
-        self.functions: set[str] = set()
+        self.definitions: dict[str, str] = {}
+        self.kernels: list[str] = []
+        """The functions that may be compiled apart from their callers."""
 
     @contextmanager
     def function(
         self, name: str, parameters: Sequence[DType], result: DType | None = None, *, public: bool = False
     ) -> Iterator[Builder]:
-        self.functions.add(name)
         k = Builder(self, parameters)
         yield k
         head = f"{'' if public else 'internal '}{'void' if result is None else type_text(result)}"
@@ -215,7 +215,7 @@ class Module:
             "ret void" if result is None else "unreachable",
             "}",
         ]
-        self.definitions.append("\n".join(lines))
+        self.definitions[name] = "\n".join(lines)
 
     def __str__(self) -> str:
         width = self.target.vector_bytes * 8
@@ -223,7 +223,9 @@ class Module:
         attributes = (
             f'nounwind noinline "no-builtins" "prefer-vector-width"="{width}" "min-legal-vector-width"="{width}"'
         )
-        return "\n".join([*self.definitions, *self.declarations.values(), f"attributes #0 = {{ {attributes} }}"])
+        return "\n".join(
+            [*self.definitions.values(), *self.declarations.values(), f"attributes #0 = {{ {attributes} }}"]
+        )
 
 
 @dataclass

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import ctypes
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import llvmlite.binding as llvm
+from llvmlite.binding import ffi
 
 from rillet.codegen.llvm.builder import Module
-from rillet.support.interrupts import shielded
+from rillet.support.interrupts import shielded, shielded_map
 from rillet.target.machines import target_machine
 
 
@@ -31,8 +34,28 @@ def _emitted(module: Module, emit: Callable[[Any, Any], Any]) -> Any:
             return emit(machine, parsed)
 
 
+def _object_of(machine: Any, parsed: Any) -> bytes:
+    """`machine.emit_object(parsed)`, but outside the one lock that llvmlite holds during every call.
+
+    LLVM lets threads work at once if each has its own context and target machine, as these do.
+    """
+    locked = ffi.lib.LLVMPY_TargetMachineEmitToMemory
+    with ffi.OutputString() as error:
+        buffer = getattr(locked, "_cfn", locked)(machine, parsed, True, error)
+        if not buffer:
+            raise RuntimeError(str(error))
+    try:
+        return ctypes.string_at(ffi.lib.LLVMPY_GetBufferStart(buffer), ffi.lib.LLVMPY_GetBufferSize(buffer))
+    finally:
+        ffi.lib.LLVMPY_DisposeMemoryBuffer(buffer)
+
+
 def compile_object(module: Module) -> bytes:
-    return bytes(shielded(lambda: _emitted(module, llvm.TargetMachine.emit_object)))
+    return compile_objects([module], threads=1)[0]
+
+
+def compile_objects(modules: Sequence[Module], threads: int) -> list[bytes]:
+    return shielded_map(partial(_emitted, emit=_object_of), modules, threads)
 
 
 def compile_assembly(module: Module) -> str:

@@ -55,7 +55,7 @@ def _shifted_sine(x: Value, quarter_turns: int) -> Value:
 def _exact_reduction(module: Module) -> str:
     """A function of a large positive angle and some quarter turns to add: the small angle that has the same sine."""
     name = "rillet.reduce_angle"
-    if name not in module.functions:
+    if name not in module.definitions:
         with module.function(name, [F64, I64], F64) as k:
             size, quarter_turns = k.arguments
             top, *lower = _turn_digits(k, size)
