@@ -1,6 +1,7 @@
 """If, Loop, Scan and functions."""
 
 import numpy as np
+import onnx
 import pytest
 from onnx_harness import by_reference, check, ints, noise, parse, typed
 
@@ -165,3 +166,18 @@ def test_a_batched_scan_with_lengths():
         }> (lengths, start, x)
     }"""
     check(parse(text, 8), {"lengths": ints(4, 2), "start": noise(2, 3), "x": noise(2, 4, 3)})
+
+
+@pytest.mark.parametrize("condition", ['""', "on"])
+def test_a_loop_may_change_nothing(condition):
+    model = onnx.parser.parse_model(f"""
+        <ir_version: 9, opset_import: ["": 18]>
+        net (int64 trips, bool on, float[T] x) => (float[T] y) {{
+            y = Loop(trips, {condition}, x) <body = step (int64 i, bool c, float[T] a) => (bool d, float[T] b) {{
+                d = Identity(c)
+                b = Identity(a)
+            }}>
+        }}""")
+    x = noise(5)
+    results = rillet.load(model).compile().run({"trips": np.array(3), "on": np.array(True), "x": x})
+    assert results["y"].tolist() == x.tolist()

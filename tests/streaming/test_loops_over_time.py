@@ -224,3 +224,32 @@ def test_unbind_drops_the_axis_as_in_onnxruntime():
         y = ConcatFromSequence<axis = 0, new_axis = 1>(frames) }""")
     feeds = {"x": noise(3, 5)}
     assert_close(rillet.load(file).compile().run(feeds), oracle(file)(feeds))
+
+
+def test_weights_that_a_loop_only_passes_on_are_no_state():
+    model = onnx.parser.parse_model("""
+        <ir_version: 9, opset_import: ["": 18]>
+        net (float[T, 8] x) => (float[T, 8] y, float[8, 8] last) <float[8] zeros = {0, 0, 0, 0, 0, 0, 0, 0}> {
+            length = Shape<end = 1>(x)
+            trips = Squeeze(length)
+            last, h, clip, y = Loop(trips, "", weights, zeros, x) <body = step (
+                int64 i, bool on, float[8, 8] w, float[8] state, float[T, 8] rows
+            ) => (bool still, float[8, 8] w2, float[8] following, float[T, 8] rows2, float[8] item) {
+                still = Identity(on)
+                w1 = Identity(w)
+                w2 = Identity(w1)
+                rows2 = Identity(rows)
+                row = Gather(rows, i)
+                mixed = MatMul(state, w)
+                total = Add(mixed, row)
+                following = Tanh(total)
+                item = Identity(following)
+            }>
+        }""")
+    weights, x = noise(8, 8) / 4, noise(9, 8)
+    model.graph.initializer.append(onnx.numpy_helper.from_array(weights, "weights"))
+    states = list(itertools.accumulate(x, lambda h, row: np.tanh(h @ weights + row), initial=np.zeros(8, "f4")))
+    assert_close(rillet.load(model).compile().run({"x": x}), {"y": np.stack(states[1:]), "last": weights})
+    stream = rillet.load(model, outputs=["y"]).pulse("T").compile().stream()
+    assert_close(stream.push({"x": x}), {"y": np.stack(states[1:])})
+    assert max(array.size for name, array in stream.snapshot().items() if name.startswith("state.")) == 8

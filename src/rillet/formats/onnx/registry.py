@@ -5,7 +5,7 @@ An operator of another domain has that before its name: `com.microsoft.Gelu`.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -73,6 +73,18 @@ class Absent:
 AnySequence: TypeAlias = WireSequence | SplitSequence
 Value: TypeAlias = Wire | AnySequence | Absent
 Subgraph: TypeAlias = Callable[[Sequence[Value]], list[Value]]
+
+
+@dataclass(frozen=True)
+class FileSubgraph:
+    """A `Subgraph` as a node's attribute gives it."""
+
+    build: Subgraph
+    passes_on: Mapping[int, int]
+    """For each output that is just an input, or a chain of `Identity` nodes from one, that input's position."""
+
+    def __call__(self, inputs: Sequence[Value]) -> list[Value]:
+        return self.build(inputs)
 
 
 class OnnxImporter(Importer):

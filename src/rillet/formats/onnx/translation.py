@@ -13,7 +13,7 @@ from rillet.formats.common.reader import UserOperator
 from rillet.formats.common.refusals import malformed, unsupported
 from rillet.formats.onnx.blocks import SUPPLIED, Block, Call, Decoder, Reference, find_schema
 from rillet.formats.onnx.messages import FunctionProto, TypeProto
-from rillet.formats.onnx.registry import IMPORTERS, AnySequence, Value, qualified
+from rillet.formats.onnx.registry import IMPORTERS, AnySequence, FileSubgraph, Value, qualified
 from rillet.formats.onnx.tensors import TensorStore, stored
 from rillet.graph import scope
 from rillet.ops import Wire, from_sizes
@@ -85,8 +85,18 @@ def _bound_attributes(call: Call, frame: Frame) -> dict[str, Any]:
         if isinstance(value, Reference):
             value = frame.attributes.get(value.name)
         if value is not None:
-            bound[name] = partial(translate, value, frame) if isinstance(value, Block) else value
+            bound[name] = _subgraph(value, frame) if isinstance(value, Block) else value
     return bound
+
+
+def _subgraph(block: Block, frame: Frame) -> FileSubgraph:
+    sources = {name: position for position, name in enumerate(block.inputs) if name not in block.constants}
+    for call in block.calls:
+        is_identity = not call.function and qualified(call.domain, call.operator) == "Identity"
+        if is_identity and len(call.inputs) == len(call.outputs) == 1 and call.inputs[0] in sources:
+            sources.setdefault(call.outputs[0], sources[call.inputs[0]])
+    passes_on = {position: sources[name] for position, name in enumerate(block.outputs) if name in sources}
+    return FileSubgraph(partial(translate, block, frame), passes_on)
 
 
 def _inline(

@@ -13,7 +13,15 @@ from rillet.formats.common.loops.trips import settled
 from rillet.formats.common.operands import Unsettled, known, scalar
 from rillet.formats.common.refusals import malformed, unsupported
 from rillet.formats.onnx.operators.sequences import tensors
-from rillet.formats.onnx.registry import AnySequence, SplitSequence, Subgraph, Value, WireSequence, importer
+from rillet.formats.onnx.registry import (
+    AnySequence,
+    FileSubgraph,
+    SplitSequence,
+    Subgraph,
+    Value,
+    WireSequence,
+    importer,
+)
 from rillet.graph import BOOL, I64, Dim, Fact, Scope, ShapeError, Validation, ancestry, dims, next_serial, scope
 from rillet.ops import (
     Wire,
@@ -273,7 +281,28 @@ class _Loop:
 def loop(trips: Wire | None, condition: Wire | None, *initial: Value, body: Subgraph) -> Sequence[Value]:
     if trips is None and condition is None:
         raise malformed("it has neither a trip count nor a condition, so it never ends")
-    plan = _Loop(body, trips and scalar(trips).astype(I64), condition and scalar(condition).astype(BOOL), initial)
+    # tf2onnx carries a layer's weights through its loop. They must be seen as the constants that they are.
+    passes_on = body.passes_on if isinstance(body, FileSubgraph) else {}
+    unchanged = {i: value for i, value in enumerate(initial) if passes_on.get(1 + i) == 2 + i}
+
+    def with_unchanged(others: Sequence[Value]) -> list[Value]:
+        values = list(others)
+        for i, value in unchanged.items():
+            values.insert(i, value)
+        return values
+
+    def without_unchanged(values: Sequence[Value]) -> list[Value]:
+        return [value for i, value in enumerate(values) if i not in unchanged]
+
+    def lighter(inputs: Sequence[Value]) -> list[Value]:
+        results = body([*inputs[:2], *with_unchanged(inputs[2:])])
+        return [*results[:1], *without_unchanged(results[1:])]
+
+    trips, condition = trips and scalar(trips).astype(I64), condition and scalar(condition).astype(BOOL)
+    return with_unchanged(_results(_Loop(lighter, trips, condition, without_unchanged(initial))))
+
+
+def _results(plan: _Loop) -> Sequence[Value]:
     trial = plan.trial()
     count = plan.count(trial.limits if trial else ())
     if count is not None:
