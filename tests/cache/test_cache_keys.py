@@ -26,7 +26,8 @@ print(model, pulsed, pulsed.delays)
 print(model.compile().run({"x": x})["y"].tolist())
 print(pulsed.compile().stream().push({"x": x})["y"].tolist())
 print(rillet.load("unranked.onnx").compile().run({"x": x})["y"].tolist())
-print(sorted({"onnx", "rillet.formats.onnx", "rillet.transforms.declutter", "rillet.transforms.pulse"} & sys.modules.keys()))
+slow = {"onnx", "rillet.formats.onnx", "rillet.transforms.declutter", "rillet.transforms.pulse"}
+print(sorted(slow & sys.modules.keys()))
 """
 NO_PASSES = "rillet.driver.compiler.compile_graph = None"
 NO_PICKLES = "sys.addaudithook(lambda event, _: event == 'pickle.find_class' and sys.exit('unpickled'))"
