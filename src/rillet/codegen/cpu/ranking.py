@@ -137,7 +137,7 @@ class Ranking:
 def _sorted(entries: _Entries, count: Index, wanted: Index) -> _Entries:
     """The first `wanted` of `count` entries, by a stable merge sort. It uses the room that follows them too."""
     k, name = entries.start.k, f"sort_{entries.dtype}"
-    if name not in k.module.functions:
+    if name not in k.module.definitions:
         with k.module.function(name, [POINTER, I64, I64, I64], POINTER) as inner:
             start, capacity, *counts = inner.arguments
             inner.finish(_merge_sort(inner, _Entries(start, capacity, entries.dtype), *counts))
