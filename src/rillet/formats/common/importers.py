@@ -73,8 +73,8 @@ class Importer:
     def attributes(self) -> dict[str, str]:
         """Those that it reads, each with its annotation."""
         grouped = {field.name: str(field.type) for group in self._groups.values() for field in fields(group)}
-        own = self.keywords.difference(self._groups, self.CONTEXT)
-        return grouped | {p.name: str(p.annotation) for p in self._parameters if p.name in own}
+        own = dict.fromkeys(sorted(self.keywords.difference(self._groups, self.CONTEXT)), "")
+        return grouped | own | {p.name: str(p.annotation) for p in self._parameters if p.name in own}
 
     def may_ignore(self, attribute: str) -> bool:
         """Whether the format has this attribute only as a hint, or to repeat what the inputs say."""

@@ -14,7 +14,7 @@ from rillet.formats.common.tf_dialect.operators.indexing import box, scalar_of, 
 from rillet.formats.common.tf_dialect.values import TensorList
 from rillet.formats.tflite.contents import Operation, Subgraph, on_one_scale
 from rillet.formats.tflite.registry import Takes, importer
-from rillet.ops import Wire, concatenate
+from rillet.ops import Wire, concatenate, from_sizes
 
 
 def with_lists(body: Subgraph) -> tuple[Subgraph, set[int]]:
@@ -47,5 +47,7 @@ def splice(
     is_whole = {*starts, *later_starts} == {0} and {*sizes, *later_sizes} == {-1} and row.shape[0] == 1
     if is_whole and isinstance(index, Unknown) and isinstance(following, Unknown) and terms_of(following) == {index, 1}:
         return items.written(scalar_of(index), row[0])
+    if is_whole and not isinstance(index, Unknown) and following == index + 1:
+        return items.written(from_sizes(index), row[0])
     rows = items.settled().allocated()
     return items.holding(concatenate([box(rows, head_start, head_size), row, box(rows, tail_start, tail_size)], 0))
