@@ -13,7 +13,7 @@ import numpy as np
 from rillet.codegen.ir.buffers import Argument, Order, Positions, View, Weights
 from rillet.codegen.ir.hints import SizeHints
 from rillet.codegen.lower.state import Ring, StateLayout
-from rillet.graph import Fact, Graph, Node, Shape, dims
+from rillet.graph import Dim, Fact, Graph, Node, Shape, dims
 from rillet.ops import Concat, Delay, Reshape, Transpose, Wire, known, reshape_groups, with_dim
 
 _FEWEST_LANES = 4  # a shorter axis is not worth making the innermost
@@ -52,19 +52,30 @@ def own_axes(view: View, other: View, results: int) -> list[int]:
     return [axis for axis in range(results) if view.strides[axis] != 0 and other.strides[axis] == 0]
 
 
-def contraction_order(a: View, b: View, results: int, hint: SizeHints) -> Order:
+def contraction_order(a: View, b: View, results: int, hint: SizeHints, lanes: int) -> Order:
     """The operands span the result's axes, then the summed ones. The lanes go to the weights' own axes if any."""
     if a.is_known or (not b.is_known and _feeds_lanes(a, b, results) and not _feeds_lanes(b, a, results)):
         a, b = b, a
     order = [axis for axis in order_of(a, hint) if axis < results]
     own = own_axes(b, a, results)
-    if hint(dims.product(b.shape[axis] for axis in own)) >= _FEWEST_LANES and not _mixes_vectors(a, b, results):
+    filters = hint(dims.product(b.shape[axis] for axis in own))
+    # Filters that fill one vector at most take a load for each multiply-add, where a tile along time shares them.
+    stays = _mixes_vectors(a, b, results) or (
+        b.is_known and filters <= lanes <= hint(_signal_length(a, b, results)) // 2
+    )
+    if filters >= _FEWEST_LANES and not stays:
         last = [axis for axis in range(results) if b.strides[axis] != 0] if b.is_known else []
         last = [axis for axis in last if axis not in own] + [axis for axis in order_of(b, hint) if axis in own]
         batches = [axis for axis in order if a.strides[axis] != 0 != b.strides[axis] and axis not in last]
         order = [*batches, *(axis for axis in order if axis not in batches + last), *last]
     summed = order_of(b if a.is_known else a, hint)
     return (*order, *(axis for axis in summed if axis >= results))
+
+
+def _signal_length(a: View, b: View, results: int) -> Dim:
+    """If `a` is a signal, with only a batch beside its time axis, whose samples lie side by side. Otherwise 0."""
+    own = own_axes(a, b, results)
+    return next((a.shape[axis] for axis in own if a.strides[axis] == 1 and set(own) <= {0, axis}), 0)
 
 
 def _mixes_vectors(a: View, b: View, results: int) -> bool:

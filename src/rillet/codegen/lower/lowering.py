@@ -128,7 +128,7 @@ class Lowering:
         if group.contraction:
             shape, factors = self._factors(group.contraction)
             reduced = tuple(range(rank, len(shape)))
-            order = layout.contraction_order(factors[0], factors[1], rank, self.hint)
+            order = layout.contraction_order(factors[0], factors[1], rank, self.hint, self.context.target.lanes(F32))
         else:
             order = layout.pointwise_order(shape, [self._view(w) for w in group.inputs if w not in tables], self.hint)
 
