@@ -25,6 +25,7 @@ from rillet.codegen.schedule.arena import Slot, plan_arena
 from rillet.codegen.schedule.bands import run_in_bands
 from rillet.codegen.schedule.kernels import schedule_kernels
 from rillet.codegen.schedule.packing import gather_weights, pack_weights
+from rillet.codegen.schedule.wavefront import overlap_scans
 from rillet.graph import Array, Graph
 from rillet.target.abi import Interface
 from rillet.transforms.declutter import declutter
@@ -86,7 +87,7 @@ def lowered(prepared: Graph, options: Options) -> LoweredProgram:
 
 def scheduled(program: LoweredProgram, *, uses_bands: bool) -> LoweredProgram:
     """Decide how each nest walks its loop space, and lay out the weights to suit."""
-    program = run_in_bands(program) if uses_bands else program
+    program = run_in_bands(overlap_scans(program)) if uses_bands else program
     return pack_weights(schedule_kernels(program))
 
 

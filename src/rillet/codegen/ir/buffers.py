@@ -104,6 +104,11 @@ class View:
         return Layout(self.dtype, self.shape, self.strides, start)
 
     @property
+    def end(self) -> Dim:
+        """The offset just past its last element, if no stride is negative."""
+        return self.offset + 1 + dims.total((n - 1) * step for n, step in zip(self.shape, self.strides, strict=True))
+
+    @property
     def is_known(self) -> bool:
         """Whether its elements can be read while compiling."""
         return isinstance(self.buffer, Weights) and not dims.symbols_of(self.offset, *self.shape, *self.strides)

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -41,8 +42,35 @@ class LoopNest:
     def written(self) -> list[View]:
         return [self.views[store.access] for store in self.stores]
 
+    @property
+    def read(self) -> list[View]:
+        """A scatter counts too, since it keeps what it does not overwrite."""
+        only_written = {store.access for store in self.stores if not store.subscript}
+        return [view for access, view in enumerate(self.views) if access not in only_written]
+
+    def can_cut(self, axis: int) -> bool:
+        """Whether parts of the axis can run on their own. Weights are packed whole, and a scatter keeps its order."""
+        cuts_weights = any(view.is_known and view.strides[axis] != 0 for view in self.views)
+        return axis not in self.reduced and not cuts_weights and not any(store.subscript for store in self.stores)
+
+    def with_copy(self, source: View, target: View) -> LoopNest | None:
+        """Storing one of its results in a second place. None unless `source` is one, and `target` is laid out alike."""
+        if source.strides != target.strides or any(view.buffer is target.buffer for view in self.read):
+            return None
+        for store, view in zip(self.stores, self.written, strict=True):
+            if not store.subscript and _elements_of(view) == _elements_of(source):
+                views = (*self.views, replace(view, buffer=target.buffer, offset=target.offset))
+                return replace(self, views=views, stores=(*self.stores, Store(len(self.views), store.term)))
+        return None
+
     def views_on(self, buffer: Buffer) -> list[View]:
         return [view for view in self.views if view.buffer is buffer]
+
+
+def _elements_of(view: View) -> Hashable:
+    """Equal for views that differ only in the order of their axes, and in axes of size 1."""
+    axes = Counter((size, stride) for size, stride in zip(view.shape, view.strides, strict=True) if size != 1)
+    return view.buffer, view.dtype, view.offset, frozenset(axes.items())
 
 
 class KernelBuilder:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 from rillet.graph import Dim, Graph, Node, Shape
-from rillet.ops import Constant, Contraction, Elementwise, Gather, Reduce, Wire
+from rillet.ops import Constant, Contraction, Elementwise, Gather, Reduce, ViewOp, Wire
 
 _MOST_NODES = 64
 _Rows: TypeAlias = tuple[Shape, tuple[int, ...]]
@@ -62,6 +62,7 @@ class _Fusion:
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
         self.turn = {node: i for i, node in enumerate(graph.nodes)}
+        self._inputs, self._measured = set(graph.inputs), {name for node in graph.binders for name in node.op.binds}
         self._equal_dims: dict[Dim, Dim] = {guard.right: guard.left for guard in graph.guards if guard.exact}
         self.rows: dict[Node[Any], _Rows] = {}
         """For reductions and what is computed from them at their own size."""
@@ -117,12 +118,19 @@ class _Fusion:
             return
 
         def ready_at(wire: Wire) -> int:
+            """An input is there from the start, and a view as soon as what it shows."""
+            while isinstance(wire.producer.op, ViewOp) and not wire.producer.symbols & self._measured:
+                (wire,) = wire.producer.inputs
+            if wire in self._inputs:
+                return -1
             return self.turn[groups[wire.producer].root if wire.producer in groups else wire.producer]
 
         host = groups.get(max(computed, key=ready_at).producer)
         if host is None or host.rows or not self.same(host.shape, group.shape):
             return
         shared = [wire for wire in computed if groups.get(wire.producer) is host]
+        if any(ready_at(wire) >= self.turn[host.root] for wire in computed if wire not in shared):
+            return
         fits = len(host.nodes) + len(group.nodes) <= _MOST_NODES
         if fits and all(_is_pointwise_operand(w, node) for node in group.nodes for w in node.inputs if w in shared):
             host.nodes += group.nodes

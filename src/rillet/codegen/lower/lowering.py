@@ -11,7 +11,7 @@ from rillet import ops
 from rillet.codegen.ir.buffers import Buffer, Order, Positions, View
 from rillet.codegen.ir.hints import SizeHints
 from rillet.codegen.ir.kernel import Apply, Reduction, storage_dtype
-from rillet.codegen.ir.nests import KernelBuilder
+from rillet.codegen.ir.nests import KernelBuilder, LoopNest
 from rillet.codegen.ir.steps import Bind, Branch, HostFetch, HostRun, NextSeed, Repeat, Step, While
 from rillet.codegen.lower import layout
 from rillet.codegen.lower.fusion import Group, fuse
@@ -21,6 +21,8 @@ from rillet.codegen.passes.layers import SumByWords, SumInFloats
 from rillet.graph import F32, I32, I64, CompileError, Dim, DType, Fact, Graph, Guard, Node, Op, Shape, dims
 from rillet.ops import Contraction, Wire, working_dtype
 from rillet.target.processors import Target
+
+_NEAR_STEPS = 4  # a copy that moves further up would keep its target alive for long
 
 
 def computes_natively(node: Node[Any]) -> bool:
@@ -102,7 +104,7 @@ class Lowering:
         self.steps.append(builder.finish(order, self._trip))
 
     def _copy(self, source: View, target: View, wire: Wire) -> View:
-        if not source.is_same_place(target):
+        if not source.is_same_place(target) and not self._store_twice(source, target):
             # Types that generated code cannot compute with still move as bits.
             is_plain = storage_dtype(source.dtype) is not None and storage_dtype(source.dtype) == source.dtype
             place = target if is_plain else target.as_words()
@@ -110,6 +112,18 @@ class Lowering:
             builder.store(place, builder.read(source) if is_plain else builder.load(source.as_words()))
             self._call(builder, layout.order_of(place, self.hint))
         return target
+
+    def _store_twice(self, source: View, target: View) -> bool:
+        """Spare a copy, if a kernel that has just computed `source` can store to `target` as well."""
+        for back, step in enumerate(self.steps[: -_NEAR_STEPS - 1 : -1], 1):
+            if not isinstance(step, LoopNest):
+                break
+            if both := step.with_copy(source, target):
+                self.steps[-back] = both
+                return True
+            if step.views_on(target.buffer) or any(view.buffer is source.buffer for view in step.written):
+                break
+        return False
 
     def _bind(self, symbols: tuple[str, ...], source: View | None) -> None:
         self._unbound.difference_update(symbols)

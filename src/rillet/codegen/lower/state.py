@@ -69,7 +69,8 @@ class StateLayout:
         """Each chunk is written twice, a lap apart, so that the last lap is always in one piece."""
         chunks = -(-past // frames) + 1
         lap = chunks * frames
-        memory = self._reserve(Fact(chunk.dtype, with_dim(chunk.shape, axis, 2 * lap)), order)
+        spare = _line_along(chunk, axis, order)  # or rows a power of two apart would crowd into few sets of the cache
+        memory = self._reserve(Fact(chunk.dtype, with_dim(chunk.shape, axis, 2 * lap + spare)), order)
 
         def joined(tick: Dim) -> View:
             return memory.narrow(axis, tick % chunks * frames + lap - past, past + frames)
@@ -80,8 +81,9 @@ class StateLayout:
 
     def _alternating(self, chunk: Fact, axis: int, past: int, frames: int, order: Order) -> tuple[Ring, View]:
         """A short history is copied to the front of the other of two buffers."""
-        fact = Fact(chunk.dtype, (2, *with_dim(chunk.shape, axis, past + frames)))
-        both = self._reserve(fact, (0, *(other + 1 for other in order)))
+        lead = -past % (_line_along(chunk, axis, order) or 1)  # so that each row of the chunk starts a cache line
+        fact = Fact(chunk.dtype, (2, *with_dim(chunk.shape, axis, lead + past + frames)))
+        both = self._reserve(fact, (0, *(other + 1 for other in order))).narrow(axis + 1, lead, past + frames)
         now, then = both.pick(self._tick % 2), both.pick((self._tick + 1) % 2)
         upkeep = now.narrow(axis, frames, past), then.narrow(axis, 0, past)
         return Ring(now, now.narrow(axis, past, frames), upkeep), both.pick(dims.symbol(TICK) % 2)
@@ -92,6 +94,12 @@ class StateLayout:
         return StateBlock(
             self._bytes + SLACK, {state.name: self._views[state.name].layout for state in states}, initial
         )
+
+
+def _line_along(chunk: Fact, axis: int, order: Order) -> int:
+    """The frames in a cache line, if each channel's frames lie together and fill several whole lines. Otherwise 0."""
+    line, frames = ALIGNMENT // chunk.dtype.itemsize, chunk.shape[axis]
+    return line if order[-1] == axis and frames % line == 0 and frames != line else 0
 
 
 def _is_history(graph: Graph, old: Wire, new: Wire) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from rillet import ops
 from rillet.codegen.passes.fourier import fourier_by_contractions
-from rillet.graph import I64, Graph, Node, Op, Rules, Shape, dims, has_one_reader, scope
+from rillet.graph import I64, Graph, Node, Op, Rules, Shape, dims, has_one_reader, readers_of, scope
 from rillet.ops import Contraction, Wire, exp, full, reshape_groups, with_dim, working_dtype
 from rillet.ops import elementwise as mini
 from rillet.ops.wire import new_node
@@ -71,6 +71,35 @@ def guard_slice_sized_by_data(node: Node[ops.Slice]) -> Wire | None:
     for margin in unproven:
         scope.require(margin, at_least=0, reason=f"the slice reaches outside an axis of size {length}")
     return ops.emit(op, x) if unproven else None  # a graph keeps new guards only if it changes
+
+
+@rewrite(ops.Slice)
+def compute_each_part_where_it_is_read(node: Node[ops.Slice]) -> Wire | None:
+    """Pointwise work between two splits, as on a recurrent cell's gates, then joins the kernels that read its parts."""
+    (x,), axis = node.inputs, node.op.axis
+    if not isinstance(x.producer.op, ops.Elementwise) or not _is_from_slices(x) or not _is_split_for_pointwise(x, axis):
+        return None
+    parts = (wire if wire.shape[axis] == 1 else ops.emit(node.op, wire) for wire in x.producer.inputs)
+    return ops.emit(x.producer.op, *parts)
+
+
+def _is_from_slices(x: Wire, reach: int = 3) -> bool:
+    """If so, it is in no contraction's epilogue."""
+    if isinstance(x.producer.op, ops.Elementwise) and reach:
+        return all(_is_from_slices(wire, reach - 1) for wire in x.producer.inputs)
+    return isinstance(x.producer.op, ops.Slice | ops.Constant)
+
+
+def _is_split_for_pointwise(x: Wire, axis: int) -> bool:
+    """Whether only slices read it, which take no more than the whole, and only pointwise nodes read those."""
+    taken: dims.Dim = 0
+    for part in readers_of(x):
+        if part is None or not isinstance(part.op, ops.Slice) or part.op.axis != axis:
+            return False
+        if not all(reader and isinstance(reader.op, ops.Elementwise) for reader in readers_of(part.output)):
+            return False
+        taken += part.op.count
+    return x.shape[axis] != 1 and scope.proves(x.shape[axis] - taken, at_least=0)
 
 
 @rewrite(ops.Sizes)

@@ -73,7 +73,7 @@ class _Banding:
             if not _keeps_apart(link, own) or not (read := _reading(reader, link, own)):
                 return None
             cuts = [*(_Cut(axis, rows * read.rows) for axis, rows in cuts), _Cut(read.axis)]
-        return cuts if all(_can_cut(kernel, cut.axis) for kernel, cut in zip(chain, cuts, strict=True)) else None
+        return cuts if all(kernel.can_cut(cut.axis) for kernel, cut in zip(chain, cuts, strict=True)) else None
 
     def _has_few_weights(self, chain: Sequence[LoopNest]) -> bool:
         """Every band reads all the weights, so they must stay cached too."""
@@ -122,17 +122,7 @@ def _reading(reader: LoopNest, link: View, own: int) -> _Cut | None:
 def _keeps_apart(view: View, axis: int) -> bool:
     """Whether the positions along the axis lie in stretches of the buffer that do not overlap."""
     is_forwards = all(dims.lower_bound(stride) >= 0 for stride in view.strides)
-    return is_forwards and dims.lower_bound(view.strides[axis] - _end_of(view.narrow(axis, 0, 1))) >= 0
-
-
-def _can_cut(nest: LoopNest, axis: int) -> bool:
-    """Weights are packed whole, and a scatter must not be repeated."""
-    cuts_weights = any(view.is_known and view.strides[axis] != 0 for view in nest.views)
-    return axis not in nest.reduced and not cuts_weights and not any(store.subscript for store in nest.stores)
-
-
-def _end_of(view: View) -> Dim:
-    return view.offset + 1 + dims.total((size - 1) * step for size, step in zip(view.shape, view.strides, strict=True))
+    return is_forwards and dims.lower_bound(view.strides[axis] - view.narrow(axis, 0, 1).end) >= 0
 
 
 def _bytes_in(view: View) -> Dim:
@@ -164,6 +154,6 @@ def _band(chain: Sequence[LoopNest], cuts: Sequence[_Cut], start: Dim, count: Di
 def _shrunk(chain: Sequence[LoopNest]) -> Sequence[LoopNest]:
     """With buffers between the kernels that are no larger than what is written."""
     links = (kernel.written[0] for kernel in chain[:-1])
-    smaller = {link.buffer: Temporary(dims.ramp(_end_of(link)) * link.dtype.itemsize) for link in links}
+    smaller = {link.buffer: Temporary(dims.ramp(link.end) * link.dtype.itemsize) for link in links}
     views = ([replace(view, buffer=smaller.get(view.buffer, view.buffer)) for view in kernel.views] for kernel in chain)
     return [replace(kernel, views=tuple(own)) for kernel, own in zip(chain, views, strict=True)]
