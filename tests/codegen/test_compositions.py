@@ -166,6 +166,35 @@ def test_scans(s):
     return afterwards(s, s.sample(final + stacked, s.randint(1, len(final + stacked))))
 
 
+@agrees_with_numpy(16)
+def test_scans_that_run_side_by_side(s):
+    """Each reads the input or earlier scans, through layers that do or do not keep to one step."""
+    length, batch = s.dim(0, 19) if s.chance(0.4) else s.dim(8, 19), s.dim(1, 2)
+    layers, finals = [s.input((length, batch, s.size(1, 5)), F32)], []
+
+    def layer(x):
+        return bounded(f.matmul(x, s.weights((x.shape[-1], s.size(1, 5)), F32)))
+
+    between = [
+        *[lambda x: x, layer, layer, lambda x: layer(layer(x))] * 2,
+        lambda x: f.concatenate([x, s.choice(layers)], 2),
+        lambda x: x - x.max(s.choice([0, 2]), keepdims=True),
+        lambda x: f.pad(x, 0, 0, 1).narrow(0, 1, length),
+        lambda x: x.slice(0, step=-1),
+        lambda x: x + finals[-1][:, :1] if finals else x,
+    ]
+    for _ in range(s.randint(2, 4)):
+        x = s.choice(between)(layers[-1] if s.chance(0.7) else s.choice(layers))
+        square = s.weights((x.shape[-1],) * 2, F32)
+
+        def step(carried, items, square=square):
+            return [[bounded(f.matmul(carried[0], square) + items[0])]] * 2
+
+        (final,), stacked = scan(step, [s.operand(x.shape[1:], F32)], [x], reverse=s.chance(0.15))
+        layers, finals = layers + stacked, [*finals, final]
+    return [layers[-1], *s.sample(layers[1:-1] + finals, 2)]
+
+
 @agrees_with_numpy(12)
 def test_loops(s):
     (shape, dtype, inside), grows = state_of(s), s.chance(0.2)

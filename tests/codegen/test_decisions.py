@@ -11,7 +11,7 @@ import pytest
 import rillet
 from rillet.codegen.ir.kernel import Apply, Reduction
 from rillet.codegen.ir.printer import program_lines
-from rillet.codegen.ir.steps import Call, walk
+from rillet.codegen.ir.steps import Call, Repeat, walk
 from rillet.codegen.options import Options
 from rillet.driver import pipeline
 from rillet.graph import dims
@@ -44,7 +44,7 @@ def layer_norm(x):
 
 
 def attention(q, k, v):
-    return softmax(q @ k.transpose(0, 2, 1) / 8) @ v
+    return softmax(q @ k.swapaxes(-1, -2) / 8) @ v
 
 
 def causal(x):
@@ -88,7 +88,7 @@ GRAPHS = {
     "causal convolutions": (causal, ["1,32,T"], Decisions(3, 4, 27_136)),
     "convolution and pool": (pooled, ["1,16,128,128"], Decisions(2, 5, 1_278_208)),
     "attention in bands": (attention, [HEADS] * 3, Decisions(3, 1, 1_314_752)),
-    "recurrence": (recurrent, ["T,1,40"], Decisions(2, 2, 26_112)),
+    "recurrence": (recurrent, ["T,1,40"], Decisions(2, 1, 26_112)),
     "embedding": (lambda i: np.asarray(w(1000, 64), like=i)[i] @ w(64, 32), ["T,i64"], Decisions(1, 1, 25_600)),
     "spectrum": (lambda x: abs(np.fft.rfft(x)), ["T,512"], Decisions(4, 1, 819_200)),
 }
@@ -107,11 +107,14 @@ def calls_of(result):
     return [step for step in walk(result.program.steps) if isinstance(step, Call)]
 
 
+def arena_bytes(result, **sizes):
+    return sum(max(dims.value_of(buffer.bytes, sizes) for buffer in slot.buffers) for slot in result.slots)
+
+
 def decisions(result):
     """With T at 100."""
     computes = [any(isinstance(term, Apply | Reduction) for term in call.kernel.terms) for call in calls_of(result)]
-    arena = sum(max(dims.value_of(buffer.bytes, {"T": 100}) for buffer in slot.buffers) for slot in result.slots)
-    return Decisions(sum(computes), computes.count(False), arena)
+    return Decisions(sum(computes), computes.count(False), arena_bytes(result, T=100))
 
 
 @pytest.mark.parametrize("name", GRAPHS)
@@ -119,8 +122,54 @@ def test_kernels_copies_and_memory(name):
     assert decisions(generated(model_of(name))) == GRAPHS[name][2]
 
 
-def test_a_stream_copies_each_frame_into_its_history_and_no_more():
-    assert decisions(generated(model_of("causal convolutions").pulse("T"))) == Decisions(4, 4, 0)
+@pytest.mark.parametrize("fact", [HEADS, "2048,64", "3,2048,64", "B,12,T,64"])
+def test_two_threads_keep_the_bands_in_twice_the_memory(fact):
+    model = rillet.trace(lambda q, k, v: {"y": attention(q, k, v)}, dict.fromkeys("qkv", fact))
+    alone, shared = (generated(model, threads=threads) for threads in (1, 2))
+    one, two = (arena_bytes(result, B=1, T=2048) for result in (alone, shared))
+    assert one < two <= 2 * one < 3_000_000
+    assert any(isinstance(step, Repeat) and step.private for step in shared.program.steps)
+
+
+def test_each_thread_takes_whole_heads():
+    assert decisions(generated(model_of("attention in bands"), threads=2)) == Decisions(3, 1, 2_629_504)
+
+
+def stacked(x, width):
+    def step(state, item):
+        h, c = state
+        sums = item + h @ w(width, 4 * width)
+        intake, keep, show = np.split(1 / (1 + np.exp(-sums[:, width:])), 3, 1)
+        c = keep * c + intake * np.tanh(sums[:, :width])
+        return (h := show * np.tanh(c), c), h
+
+    for _ in range(2):
+        x = rillet.scan(step, (np.zeros((1, width), np.float32),) * 2, x @ w(x.shape[-1], 4 * width))[1]
+    return x
+
+
+@pytest.mark.parametrize(("width", "loops"), [(16, [(1, 2), (63, 5), (1, 3)]), (64, [(64, 2), (64, 2)])])
+def test_narrow_recurrent_layers_run_a_step_apart(width, loops):
+    """Each loop's trips and kernels. A cell takes two: its product, and all the rest."""
+    steps = generated(rillet.trace(lambda x: {"y": stacked(x, width)}, {"x": "64,1,8"})).program.steps
+    assert [(step.count, len(step.body)) for step in steps if isinstance(step, Repeat)] == loops
+
+
+@pytest.mark.parametrize(("channels", "along"), [(8, 64), (16, 64), (32, 32)])
+def test_few_filters_leave_the_lanes_to_time(channels, along):
+    def layers(x):
+        for dilation in (1, 100):
+            x = np.tanh(rillet.conv(x, w(channels, channels, 3), padding=[(2 * dilation, 0)], dilation=dilation))
+        return {"y": x * 2, "z": rillet.conv(x, w(1, channels, 1))}
+
+    calls = calls_of(generated(rillet.trace(layers, {"x": f"1,{channels},T"}).pulse("T", 64)))
+    first, second, _ = (call for call in calls if call.kernel.factors)
+    assert len(first.kernel.stores) == 2  # into both laps of the second layer's history
+    assert second.kernel.sizes[second.kernel.parallel - 1] == along
+
+
+def test_a_stream_copies_only_its_input_into_a_history():
+    assert decisions(generated(model_of("causal convolutions").pulse("T"))) == Decisions(4, 1, 0)
 
 
 @pytest.mark.parametrize(
@@ -136,6 +185,6 @@ def test_a_program_prints_before_and_after_scheduling():
     options = Options(AVX2)
     prepared = pipeline.run(pipeline.preparing(options), model_of("layer with its activation").recipe.core_graph)
     lowered = pipeline.lowered(prepared, options)
-    before, after = program_lines(lowered), program_lines(pipeline.scheduled(lowered, uses_bands=True))
+    before, after = program_lines(lowered), program_lines(pipeline.scheduled(lowered))
     assert before[0].startswith("for T, for 64, sum 80:") and before[3] == "    v2 = reduce add v0 v1"
     assert "2 x 8 lanes along axis 1, 6 rows along axis 0" in after[0] and after[2].endswith("in panels of 16")

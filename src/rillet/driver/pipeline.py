@@ -1,7 +1,7 @@
 """Every stage between a graph as it was read and LLVM IR, in order.
 
-    graph -> declutter -> expand -> (pulse) -> specialize -> prepare -> lower -> bands -> schedule -> pack -> emit
-             '------- transforms/ ---------'   '--------------------------- codegen/ ---------------------------'
+    graph -> declutter -> expand -> (pulse) -> specialize -> prepare -> lower -> interleave -> schedule -> pack -> emit
+             '------- transforms/ ---------'   '----------------------------- codegen/ ------------------------------'
 
 Compiling, exporting, estimating and inspecting all go through here. A model that comes from the cache never does.
 """
@@ -85,9 +85,13 @@ def lowered(prepared: Graph, options: Options) -> LoweredProgram:
     return lower(prepared, target, SizeHints(prepared, options.sizes))
 
 
-def scheduled(program: LoweredProgram, *, uses_bands: bool) -> LoweredProgram:
+def interleaved(program: LoweredProgram, options: Options) -> LoweredProgram:
+    """Let layers take turns: small scans step by step, and chains of large kernels band by band."""
+    return run_in_bands(overlap_scans(program), options.threads)
+
+
+def scheduled(program: LoweredProgram) -> LoweredProgram:
     """Decide how each nest walks its loop space, and lay out the weights to suit."""
-    program = run_in_bands(overlap_scans(program)) if uses_bands else program
     return pack_weights(schedule_kernels(program))
 
 
@@ -107,7 +111,7 @@ class Generated:
 def generate(graph: Graph, options: Options) -> Generated:
     """Stages 2 to 4."""
     program = lowered(run(preparing(options), graph), options)
-    program = scheduled(program, uses_bands=options.threads == 1)  # a band is too little work for threads to share
+    program = scheduled(interleaved(program, options))
     arena, (weights, offsets) = plan_arena(program), gather_weights(program)
     module, interface = emit_program(program, arena, offsets, options)
     return Generated(module, weights, interface, program, [slot for slots in arena.values() for slot in slots])

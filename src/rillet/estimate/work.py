@@ -79,7 +79,7 @@ def lower(graph: Graph, target: Target, values: Values, *, is_cpu: bool) -> Lowe
     """One call, or a stream's first pulse."""
     options = Options(target)
     prepared = pipeline.run(pipeline.preparing(options, specializes=is_cpu), graph)
-    program = pipeline.scheduled(pipeline.lowered(prepared, options), uses_bands=False)
+    program = pipeline.scheduled(pipeline.lowered(prepared, options))
     slots = [slot for segment in plan_arena(program).values() for slot in segment]
     numbers: dict[Buffer, int] = {buffer: i for i, slot in enumerate(slots) for buffer in slot.buffers}
     return Lowered(list(_works(program.steps, values, {TICK: 0, PULSES: 1}, 1)), numbers)

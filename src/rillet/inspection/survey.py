@@ -77,7 +77,9 @@ class Survey:
         if self.stage == "llvm":
             return str(pipeline.generate(self._core, self._options).module).splitlines()
         program = pipeline.lowered(self._prepared, self._options)
-        return program_lines(pipeline.scheduled(program, uses_bands=True) if self.stage == "scheduled" else program)
+        if self.stage == "scheduled":
+            program = pipeline.scheduled(pipeline.interleaved(program, self._options))
+        return program_lines(program)
 
     @cached_property
     def _values(self) -> dict[str, int]:

@@ -6,14 +6,16 @@ import itertools
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 from rillet.codegen.cpu import parallel, processor
+from rillet.codegen.cpu.bands import SharedBands
 from rillet.codegen.cpu.cells import Operands
 from rillet.codegen.cpu.loops import emit_kernel
-from rillet.codegen.cpu.sizes import evaluate
+from rillet.codegen.cpu.sizes import enter_trip, evaluate
 from rillet.codegen.cpu.tiles import Share
 from rillet.codegen.ir import steps as ir
-from rillet.codegen.ir.buffers import Argument, Buffer, Persistent, Positions, Temporary, View, Weights
+from rillet.codegen.ir.buffers import Argument, Buffer, Persistent, Positions, View, Weights
 from rillet.codegen.ir.kernel import Kernel
 from rillet.codegen.llvm.builder import POINTER, Builder, Index, Module, Value
 from rillet.codegen.options import Options
@@ -51,6 +53,8 @@ class _Entry:
         self._functions: dict[tuple[Kernel, bool], str] = {}
         self._symbols: dict[str, Index] = {}
         self._bases: dict[Buffer, Value] = {}
+        self._rooms: dict[Buffer, Index] = {}
+        """The bytes in each temporary's slot."""
         self._top: Index = 0
         self._passed: set[str] = set()
         self._measured: set[str] = set()
@@ -96,18 +100,18 @@ class _Entry:
 
     def _address(self, view: View) -> Value:
         k, offset = self.k, self._size(view.offset)
-        match view.buffer:
-            case Positions():
-                return k.value(offset)
+        is_position = isinstance(view.buffer, Positions)
+        return k.value(offset) if is_position else k.offset(self._base(view.buffer), offset, view.dtype)
+
+    def _base(self, buffer: Buffer) -> Value:
+        match buffer:
             case Argument(index):
-                base = self._arrays[index]
+                return self._arrays[index]
             case Weights():
-                base = k.offset(self._weights_base, self._weights[view.buffer])
+                return self.k.offset(self._weights_base, self._weights[buffer])
             case Persistent(start):
-                base = k.offset(self._state, self._size(start))
-            case Temporary():
-                base = k.spilled(self._bases[view.buffer])
-        return k.offset(base, offset, view.dtype)
+                return self.k.offset(self._state, self._size(start))
+        return self.k.spilled(self._bases[buffer])
 
     def _reserve(self, segment: ir.Bind | None) -> None:
         """If the arena is too small, say what it needs so far. The caller grows it and starts again."""
@@ -119,6 +123,7 @@ class _Entry:
                 size = k.larger(size, evaluate(k, dim, self._symbols, overflows))
             k.spill(base := k.offset(self._arena, self._top))
             self._bases.update(dict.fromkeys(slot.buffers, base))
+            self._rooms.update(dict.fromkeys(slot.buffers, size))
             self._top = self._top + (size + (abi.SLACK + ALIGNMENT - 1)) // ALIGNMENT * ALIGNMENT
         if overflows:
             too_large = overflows.pop()
@@ -154,8 +159,10 @@ class _Entry:
                 self._next_seed(target)
             case ir.HostRun() | ir.HostFetch():
                 self._host(step)
-            case ir.Repeat(counter, count, body):
-                self._repeat(counter, count, body)
+            case ir.Repeat(private=private) if private:
+                self._share_bands(step)
+            case ir.Repeat():
+                self._repeat(step)
             case ir.While(condition, body):
                 self._while(condition, body)
             case ir.Branch(condition, then, otherwise):
@@ -164,16 +171,32 @@ class _Entry:
                     with k.when(taken):
                         self._inner_block(body)
 
-    def _repeat(self, counter: str, count: Dim, body: Sequence[ir.Step]) -> None:
-        k = self.k
+    def _repeat(self, loop: ir.Repeat) -> None:
+        k, count = self.k, loop.count
         is_brief = isinstance(count, int) and count <= _STEPS_PER_POLL
         polled = None if is_brief or self._options.is_wrapped else k.table([processor.clock(k)])
         with k.loop(self._size(count)) as step:
-            self._symbols[counter] = step
-            self._inner_block(body)
+            enter_trip(k, loop, step, self._symbols)
+            self._inner_block(loop.body)
             if polled is not None:
                 with k.when((k.value(step + 1) % _STEPS_PER_POLL).equal(0)):
                     self._let_caller_stop(polled)
+
+    def _share_bands(self, loop: ir.Repeat) -> None:
+        k, options, name = self.k, self._options, f"task{loop.counter.lstrip('#')}"
+        bands = SharedBands(loop, options.threads, self.tables, self._timers if options.timed else None)
+        with self.module.function(name, [POINTER, I64, I64]) as task:
+            bands.define_task(task, partial(self._function, is_shared=False))
+        for call in bands.calls:
+            self._check_count(call)
+        bases, rooms = [*map(self._base, bands.buffers)], [self._rooms[buffer] for buffer in loop.private]
+        self._fork(name, bands.record(k, self._frame, self._symbols, bases, rooms), bands.parts(k, self._symbols))
+        if any(call.kernel.subscripts for call in bands.calls):
+            self._fail_if(self._get(abi.Frame.FAULT) > 0, abi.Status.BAD_INDEX, self._get(abi.Frame.DETAIL))
+
+    def _fork(self, task: str, record: Value, parts: Index) -> None:
+        k, self.is_parallel = self.k, True
+        k.call(k.address_of(parallel.FORK), self._get(abi.Frame.POOL, POINTER), k.address_of(task), record, parts)
 
     def _while(self, condition: View, body: Sequence[ir.Step]) -> None:
         k, polled = self.k, self.k.table([processor.clock(self.k)])
@@ -230,19 +253,14 @@ class _Entry:
     def _call(self, call: ir.Call) -> None:
         k, kernel = self.k, call.kernel
         self._check_count(call)
-        arguments = [*map(self._address, call.views), *map(self._size, call.sizes)]
-        arguments += [self._address(call.scalars)] if call.scalars else []
+        arguments = call.arguments(self._address, self._size)
         arguments += [k.offset(self._frame, abi.Frame.FAULT, I64)] if kernel.subscripts else []
         arguments = [*map(self._kept, arguments)]
         parts = self._parts(call)
         if isinstance(parts, int) and parts <= 1:
             k.call(k.address_of(self._function(call, is_shared=False)), *arguments)
         else:
-            self.is_parallel = True
-            task = k.address_of(self._function(call, is_shared=True))
-            k.call(
-                k.address_of(parallel.FORK), self._get(abi.Frame.POOL, POINTER), task, self.k.table(arguments), parts
-            )
+            self._fork(self._function(call, is_shared=True), k.table(arguments), parts)
         if kernel.subscripts:
             self._fail_if(self._get(abi.Frame.FAULT) > 0, abi.Status.BAD_INDEX, len(self.tables.indexing_origins))
             self.tables.indexing_origins.append(call.indexing_origins)

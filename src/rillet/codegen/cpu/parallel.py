@@ -6,9 +6,12 @@ The caller takes them from the front and workers from the back, which keeps each
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from rillet.codegen.cpu import processor
 from rillet.codegen.llvm.builder import POINTER, Builder, Module, Value
-from rillet.graph import I64
+from rillet.graph import BOOL, I64
 from rillet.target.abi import Pool
 
 FORK = "fork"
@@ -19,17 +22,28 @@ def _slot(k: Builder, pool: Value, slot: Pool) -> Value:
     return k.offset(pool, slot, I64)
 
 
+@contextmanager
+def claim(k: Builder, unclaimed: Value, *, from_front: Value) -> Iterator[tuple[Value, Value]]:
+    """Try for one of a range of numbers, kept like `Pool.UNCLAIMED`. The block runs if that succeeds.
+
+    It gives whether any was left, which also holds after the block, and the number.
+    """
+    word = k.load_shared(unclaimed)
+    first, end = word & 0xFFFFFFFF, word >> 32
+    rest = k.select(from_front, word + 1, word - (1 << 32))
+    with k.when(first < end), k.when(k.exchange_shared(unclaimed, word, rest)):
+        yield first < end, k.select(from_front, first, end - 1)
+
+
 def _try_part(k: Builder, pool: Value, *, from_front: bool) -> Value:
     """Claim a part and do it. False if none was left."""
-    word = k.load_shared(pool)
-    first, end = word & 0xFFFFFFFF, word >> 32
-    with k.when(first < end), k.when(k.exchange_shared(pool, word, word + 1 if from_front else word - (1 << 32))):
+    with claim(k, pool, from_front=k.value(from_front, BOOL)) as (was_left, part):
         task, arguments = (k.load(_slot(k, pool, slot), POINTER) for slot in (Pool.TASK, Pool.ARGUMENTS))
         if not from_front:
             processor.set_float_mode(k, k.load(_slot(k, pool, Pool.FLOAT_MODE), processor.float_mode(k).dtype))
-        k.call(task, arguments, first if from_front else end - 1, k.load(_slot(k, pool, Pool.PARTS), I64))
+        k.call(task, arguments, part, k.load(_slot(k, pool, Pool.PARTS), I64))
         k.add_shared(_slot(k, pool, Pool.FINISHED), 1)
-    return first < end
+    return was_left
 
 
 def define_fork(module: Module) -> None:

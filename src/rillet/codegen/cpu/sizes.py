@@ -4,8 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
+from rillet.codegen.ir.steps import Repeat
 from rillet.codegen.llvm.builder import Builder, Index, Value
 from rillet.graph import F64, Dim, dims
+
+
+def enter_trip(k: Builder, loop: Repeat, trip: Index, symbols: dict[str, Index]) -> None:
+    """Give the loop's counter and indices their values."""
+    symbols[loop.counter] = trip
+    for name, dim in loop.indices.items():
+        symbols[name] = evaluate(k, dim, symbols)
 
 
 def evaluate(k: Builder, dim: Dim, symbols: Mapping[str, Index], overflows: list[Value] | None = None) -> Index:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Container, Hashable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -12,7 +12,7 @@ import numpy as np
 from rillet.codegen.ir.buffers import Buffer, Order, View, Weights
 from rillet.codegen.ir.kernel import Apply, Immediate, Load, Rank, Scalar, Store, Subscript, Term
 from rillet.graph import I64, Array, Dim, DType, Fact, Shape, dims, is_float
-from rillet.ops import Combiner, working_dtype
+from rillet.ops import Combiner, with_dim, working_dtype
 
 _LARGEST_IMMEDIATE = 8  # other floats stay out of the code, so that layers which differ only in them share it
 _RANKING_COST = 24  # instructions for a vector of elements, if few of them are wanted
@@ -52,6 +52,14 @@ class LoopNest:
         """Whether parts of the axis can run on their own. Weights are packed whole, and a scatter keeps its order."""
         cuts_weights = any(view.is_known and view.strides[axis] != 0 for view in self.views)
         return axis not in self.reduced and not cuts_weights and not any(store.subscript for store in self.stores)
+
+    def narrow(self, axis: int, start: Dim, count: Dim, from_first: Container[Buffer] = ()) -> LoopNest:
+        """A part of its loop space. In the buffers `from_first`, that part is at the start of the axis."""
+        views = (
+            view if view.strides[axis] == 0 else view.narrow(axis, 0 if view.buffer in from_first else start, count)
+            for view in self.views
+        )
+        return replace(self, views=tuple(views), shape=with_dim(self.shape, axis, count))
 
     def with_copy(self, source: View, target: View) -> LoopNest | None:
         """Storing one of its results in a second place. None unless `source` is one, and `target` is laid out alike."""

@@ -9,6 +9,7 @@ for T, for 64, sum 80:  # "fc"
 
 from __future__ import annotations
 
+import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
@@ -61,8 +62,9 @@ class _Printer:
                 yield f'host {node.op.name}({", ".join(map(self._place, views))})  # "{node.origin}"'
             case ir.HostFetch(views):
                 yield f"fetch {', '.join(map(self._place, views))}"
-            case ir.Repeat(counter, count, body):
-                yield from _nested(f"repeat {counter} < {count}:", self.block(body))
+            case ir.Repeat(counter, count, body, indices, private):
+                lines = itertools.chain((f"{name} = {value}" for name, value in indices.items()), self.block(body))
+                yield from _nested(f"repeat {counter} < {count}{' among threads' * bool(private)}:", lines)
             case ir.While(condition, body):
                 yield from _nested(f"while {self._place(condition)}:", self.block(body))
             case ir.Branch(condition, then, otherwise):

@@ -6,10 +6,10 @@ Lowering leaves each call as a `LoopNest`. Scheduling turns every one of those i
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, TypeAlias
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeAlias, TypeVar
 
-from rillet.codegen.ir.buffers import Buffer, View
+from rillet.codegen.ir.buffers import Buffer, Temporary, View
 from rillet.codegen.ir.hints import SizeHints
 from rillet.codegen.ir.kernel import Kernel
 from rillet.codegen.ir.nests import LoopNest
@@ -17,6 +17,8 @@ from rillet.codegen.ir.tiling import Schedule
 from rillet.graph import Dim, Fact, Guard, Node, Pulsing, Shape, dims
 from rillet.target.abi import StateBlock
 from rillet.target.processors import Target
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +44,10 @@ class Call:
         """Points in the loop space."""
         values = dict(zip(self.kernel.parameters, self.sizes, strict=True))
         return dims.product(dims.substitute(size, values) for size in self.kernel.sizes)
+
+    def arguments(self, address: Callable[[View], T], size: Callable[[Dim], T]) -> list[T]:
+        """Those of the kernel's function. One with subscripts also takes the place to report a fault."""
+        return [*map(address, self.views), *map(size, self.sizes), *([address(self.scalars)] if self.scalars else [])]
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,6 +93,10 @@ class Repeat:
     counter: str
     count: Dim
     body: list[Step]
+    indices: dict[str, Dim] = field(default_factory=dict)
+    """Further symbols that each trip works out from its counter, in this order."""
+    private: tuple[Temporary, ...] = ()
+    """If there are any, threads share out the trips. Each of these buffers then has room for a copy for each thread."""
 
 
 @dataclass(frozen=True, eq=False)

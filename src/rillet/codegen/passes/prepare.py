@@ -83,7 +83,7 @@ def compute_each_part_where_it_is_read(node: Node[ops.Slice]) -> Wire | None:
     return ops.emit(x.producer.op, *parts)
 
 
-def _is_from_slices(x: Wire, reach: int = 3) -> bool:
+def _is_from_slices(x: Wire, reach: int = 6) -> bool:
     """If so, it is in no contraction's epilogue."""
     if isinstance(x.producer.op, ops.Elementwise) and reach:
         return all(_is_from_slices(wire, reach - 1) for wire in x.producer.inputs)

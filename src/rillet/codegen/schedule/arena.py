@@ -90,6 +90,9 @@ def _lifetimes(steps: Sequence[Step], kept: Sequence[View]) -> list[tuple[Tempor
             touched |= inside
             if isinstance(step, Repeat | While):
                 loops.append((start, clock, inside | touch(views_of(step))))
+            if isinstance(step, Repeat) and step.private:  # threads are at different kernels at one moment
+                for buffer in inside.difference(step.private):
+                    spans[buffer] = min(spans[buffer][0], start), clock
         return touched
 
     visit(steps)

@@ -18,7 +18,6 @@ from rillet.codegen.ir.buffers import View
 from rillet.codegen.ir.nests import LoopNest
 from rillet.codegen.ir.steps import LoweredProgram, Repeat, Step
 from rillet.graph import Dim, dims
-from rillet.ops import with_dim
 
 _FEWEST_STEPS = 8
 
@@ -88,11 +87,8 @@ class _Wavefront:
 
     def _rows_of(self, nest: LoopNest) -> Iterable[LoopNest]:
         """The ways to do one step's part of it."""
-        for axis, size in enumerate(nest.shape):
-            if size == self.length and nest.can_cut(axis):
-                at = dims.symbol(self.counter)
-                views = tuple(view if view.strides[axis] == 0 else view.narrow(axis, at, 1) for view in nest.views)
-                yield replace(nest, views=views, shape=with_dim(nest.shape, axis, 1))
+        axes = (axis for axis, size in enumerate(nest.shape) if size == self.length and nest.can_cut(axis))
+        return (nest.narrow(axis, dims.symbol(self.counter), 1) for axis in axes)
 
     def _can_follow(self, earlier: Sequence[LoopNest], later: Sequence[LoopNest]) -> bool:
         """Whether a step of `later` needs only the same step of `earlier`, and overwrites nothing that it reads."""
