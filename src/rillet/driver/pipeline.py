@@ -30,7 +30,6 @@ from rillet.graph import Array, Graph
 from rillet.target.abi import Interface
 from rillet.transforms.declutter import declutter
 from rillet.transforms.expansion import expanded
-from rillet.transforms.pulse import pulse
 
 
 @dataclass(frozen=True)
@@ -58,6 +57,8 @@ EXPAND = Pass("expanding operators", expanded)
 
 def streaming(symbol: str, size: int | None) -> list[Pass]:
     """From a whole clip to one pulse of it."""
+    from rillet.transforms.pulse import pulse  # for start-up time
+
     return [
         Pass("pulsing", lambda graph: pulse(graph, symbol, size), has_patches=False),
         Pass("decluttering the stream", declutter),

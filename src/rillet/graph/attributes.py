@@ -14,6 +14,8 @@ from rillet.graph import dims
 from rillet.graph.dims import Dim, Expr
 from rillet.graph.facts import Fact
 
+_MAY_HOLD_SYMBOLS = Expr, Fact, tuple
+
 
 def exact_key(value: Any) -> Hashable:
     """A key that is stricter than `==`: it tells 1 from 1.0, 0.0 from -0.0, and sees fields with `compare=False`."""
@@ -38,7 +40,7 @@ def symbols_in(attribute: object) -> frozenset[str]:
     if isinstance(attribute, Fact):
         return dims.symbols_of(*attribute.shape)
     if isinstance(attribute, tuple):
-        return frozenset().union(*map(symbols_in, attribute))
+        return frozenset().union(*[symbols_in(item) for item in attribute if isinstance(item, _MAY_HOLD_SYMBOLS)])
     return attribute.symbols if isinstance(attribute, Expr) else frozenset()
 
 

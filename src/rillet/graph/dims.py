@@ -18,6 +18,7 @@ from rillet.graph.errors import LoadError
 _MOST_FACTORS = 4096  # in one expression, whose length each product or division can double
 _MOST_BITS = 256  # of a coefficient
 _MOST_ATOMS_UNWRAPPED, _MOST_ATOMS_UNWRAPPED_WITH_LIMITS = 4, 6  # each one may double the search for a bound
+_NO_SYMBOLS: frozenset[str] = frozenset()
 
 
 class FormulaTooLong(LoadError):
@@ -63,14 +64,14 @@ Monomial: TypeAlias = tuple[Atom, ...]
 class Expr:
     """A size that is not a plain integer: (monomial, coefficient) terms, highest degree first."""
 
-    __slots__ = ("_hash", "length", "symbols", "terms")
+    __slots__ = ("_hash", "_text", "length", "symbols", "terms")
 
     def __init__(self, terms: tuple[tuple[Monomial, int], ...]) -> None:
         self.terms = terms
         self.length: int = sum(1 + sum(map(_atom_length, monomial)) for monomial, _ in terms)
         if self.length > _MOST_FACTORS or any(int(factor).bit_length() > _MOST_BITS for _, factor in terms):
             raise FormulaTooLong
-        self._hash = hash(terms)
+        self._hash, self._text = hash(terms), ""
         self.symbols: frozenset[str] = frozenset().union(
             *(_atom_symbols(atom) for monomial, _ in terms for atom in monomial)
         )
@@ -85,10 +86,10 @@ class Expr:
         return isinstance(other, Expr) and self._hash == other._hash and self.terms == other.terms
 
     def __add__(self, other: Dim) -> Dim:
-        return _add(self, other) if isinstance(other, int | Expr) else NotImplemented
+        return _add(self, other) if isinstance(other, _DIM_TYPES) else NotImplemented
 
     def __mul__(self, other: Dim) -> Dim:
-        return _multiply(self, other) if isinstance(other, int | Expr) else NotImplemented
+        return _multiply(self, other) if isinstance(other, _DIM_TYPES) else NotImplemented
 
     def __radd__(self, other: int) -> Dim:
         return self + other
@@ -100,7 +101,7 @@ class Expr:
         return self * -1
 
     def __sub__(self, other: Dim) -> Dim:
-        return self + -other if isinstance(other, int | Expr) else NotImplemented
+        return self + -other if isinstance(other, _DIM_TYPES) else NotImplemented
 
     def __rsub__(self, other: int) -> Dim:
         return -self + other
@@ -118,6 +119,10 @@ class Expr:
         return other - other // self * self
 
     def __repr__(self) -> str:
+        self._text = self._text or self._spelled()  # operators word their guards' reasons whether or not they need any
+        return self._text
+
+    def _spelled(self) -> str:
         text = ""
         for monomial, coefficient in self.terms:
             factors = [str(abs(coefficient))] * (abs(coefficient) != 1 or not monomial)
@@ -126,6 +131,7 @@ class Expr:
         return text[2:-1] if bare_division else text.removeprefix("+")
 
 
+_DIM_TYPES = int, Expr
 Dim: TypeAlias = int | Expr
 Shape: TypeAlias = tuple[Dim, ...]
 SymbolLimits: TypeAlias = frozenset[tuple[str, int]]
@@ -152,7 +158,11 @@ def terms_of(dim: Dim) -> tuple[tuple[Monomial, int], ...]:
 
 
 def symbols_of(*dims: Dim) -> frozenset[str]:
-    return frozenset().union(*(dim.symbols for dim in dims if isinstance(dim, Expr)))
+    found: frozenset[str] = _NO_SYMBOLS
+    for dim in dims:
+        if isinstance(dim, Expr) and not dim.symbols <= found:
+            found = found | dim.symbols if found else dim.symbols
+    return found
 
 
 def product(dims: Iterable[Dim]) -> Dim:

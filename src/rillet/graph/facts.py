@@ -6,6 +6,7 @@ import ast
 import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -36,6 +37,16 @@ _DTYPE_NAMES = {short: name for name, short in _SHORT_NAMES.items()} | {name: na
 def is_float(dtype: DType) -> bool:
     """Unlike `dtype.kind`, this knows bfloat16 and the 8-bit floats."""
     return dtype.kind == "f" or (dtype.kind == "V" and "float" in dtype.name)
+
+
+@cache
+def name_of(dtype: DType) -> str:
+    """`dtype.name`, which NumPy works out anew in Python each time."""
+    return dtype.name
+
+
+def _short_name(dtype: DType) -> str:
+    return _SHORT_NAMES.get(name := name_of(dtype), name)
 
 
 def dtype_named(name: str) -> DType:
@@ -72,7 +83,7 @@ class Fact:
         return dims.product(self.shape)
 
     def __str__(self) -> str:
-        return ",".join([*map(str, self.shape), _SHORT_NAMES.get(self.dtype.name, self.dtype.name)])
+        return ",".join([*map(str, self.shape), _short_name(self.dtype)])
 
 
 @dataclass(frozen=True)
@@ -87,7 +98,7 @@ class PartialFact:
 
     def __str__(self) -> str:
         sizes = ["..."] if self.shape is None else map(str, self.shape)
-        return ",".join([*sizes, "?" if self.dtype is None else _SHORT_NAMES.get(self.dtype.name, self.dtype.name)])
+        return ",".join([*sizes, "?" if self.dtype is None else _short_name(self.dtype)])
 
 
 def parse_fact(text: str, tensor: str) -> PartialFact:

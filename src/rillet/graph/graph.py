@@ -8,11 +8,11 @@ from __future__ import annotations
 import dataclasses
 import heapq
 import itertools
-from abc import ABC, abstractmethod
+from abc import ABCMeta, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, ClassVar, Generic, Self, TypeAlias, TypeVar
 
 import numpy as np
@@ -38,8 +38,14 @@ def next_serial() -> int:
     return next(_serials)
 
 
+class _OpType(ABCMeta):
+    """Operators have no virtual subclasses, and `ABCMeta` makes every `isinstance` that fails look for them."""
+
+    __instancecheck__ = type.__instancecheck__
+
+
 @dataclass(frozen=True)
-class Op(ABC):
+class Op(metaclass=_OpType):
     """An operator. Subclasses are frozen dataclasses, and equal operators on equal inputs merge.
 
     It says what the operator means. What a stage does with it is registered in that stage.
@@ -110,9 +116,10 @@ class Op(ABC):
 
     def free_symbols(self) -> frozenset[str]:
         """The symbols that the attributes mention, and that something else must bind."""
-        found = symbols_in(tuple(getattr(self, field.name) for field in dataclasses.fields(self)))
-        nested = (graph.free_symbols for graph in self.nested_graphs.values())
-        return found.union(*nested).difference(self.binds)
+        found = symbols_in(tuple([getattr(self, name) for name in _field_names(type(self))]))
+        for graph in self.nested_graphs.values():
+            found |= graph.free_symbols
+        return found and found.difference(self.binds)
 
     def with_sizes(self, sizes: Mapping[str, int]) -> Self:
         """This operator with the values of its free symbols filled in."""
@@ -122,6 +129,11 @@ class Op(ABC):
         changes = {field.name: substituted(getattr(self, field.name), sizes) for field in dataclasses.fields(self)}
         changes |= {label: graph.with_sizes(sizes) for label, graph in self.nested_graphs.items()}
         return dataclasses.replace(self, **changes)
+
+
+@lru_cache(maxsize=256)
+def _field_names(kind: Any) -> tuple[str, ...]:
+    return tuple(field.name for field in dataclasses.fields(kind))
 
 
 def is_outside(op: Op) -> bool:
@@ -152,10 +164,16 @@ class Node(Generic[OpT_co]):
         self.origin = scope.current_origin()
         """The name, in the user's model, of the node that this one comes from."""
         self.serial = next_serial()
-        self.depth: int = 1 + max((wire.producer.depth for wire in self.inputs), default=0)
-        facts = op.facts(given := self.input_facts)
+        self.depth: int = 1
+        self._symbols: frozenset[str] | None = None
+        given = []
+        for wire in self.inputs:
+            given.append(wire.fact)
+            if wire.producer.depth >= self.depth:
+                self.depth = wire.producer.depth + 1
+        facts = op.facts(given)
         limits.budget().admit(self.origin, given, facts, overlaps=op.overlaps)
-        self.outputs = tuple(wire_type(self, slot, fact) for slot, fact in enumerate(facts))
+        self.outputs = tuple([wire_type(self, slot, fact) for slot, fact in enumerate(facts)])
 
     def __repr__(self) -> str:
         return f'<{self.op.name} {self.op.info} from "{self.origin}">'
@@ -169,18 +187,23 @@ class Node(Generic[OpT_co]):
         (only,) = self.outputs
         return only
 
-    @cached_property
+    @property
     def symbols(self) -> frozenset[str]:
         """The symbols that must have values before this node can run."""
-        shapes = dims.symbols_of(*(dim for wire in self.outputs for dim in wire.fact.shape))
-        return shapes.difference(self.op.binds) | self.op.free_symbols()
+        if self._symbols is None:
+            shapes = dims.symbols_of(*[dim for wire in self.outputs for dim in wire.fact.shape])
+            self._symbols = shapes.difference(self.op.binds) | self.op.free_symbols()
+        return self._symbols
 
     def rebuilt(self, inputs: Sequence[Wire], op: Op | None = None) -> Node[Any]:
         """A node of the same origin on other inputs; this very node if nothing differs."""
-        if op is None and all(new is old for new, old in zip(inputs, self.inputs, strict=True)):
+        if op is None and tuple(inputs) == self.inputs:
             return self
         with scope.origin(self.origin):
-            return Node(op or self.op, inputs, type(self.outputs[0]))
+            node = Node(op or self.op, inputs, type(self.outputs[0]))
+        if op is None and len(node.outputs) == 1 == len(self.outputs) and node.output.shape == self.output.shape:
+            node._symbols = self._symbols
+        return node
 
 
 @dataclass(frozen=True, eq=False)
@@ -275,7 +298,9 @@ class Graph:
             node = pending.pop()
             if node not in waiting:
                 needs = {wire.producer for wire in node.inputs}
-                needs.update(binder_of[name] for name in (node.symbols if binder_of else ()) if name in binder_of)
+                for name in node.symbols if binder_of else ():
+                    if name in binder_of:
+                        needs.add(binder_of[name])
                 waiting[node] = len(needs)
                 pending += needs
                 for need in needs:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import math
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -75,6 +74,8 @@ class Budget:
         if self._nodes < 0:
             raise exceeded("nodes", f'at "{origin}", the model is still making nodes')
         for fact in outputs:
+            if inputs and fact.shape == inputs[0].shape and fact.dtype is inputs[0].dtype:
+                continue  # as that input was admitted
             if fact.rank > _MOST_AXES:
                 raise LoadError(f'"{origin}" has {fact.rank} axes, and no array can have over {_MOST_AXES}.')
             if (size := least_bytes(fact)) > self.limits.tensor_bytes:
@@ -122,8 +123,11 @@ def _too_large(subject: str, fact: Fact) -> LoadError:
 
 def least_bytes(fact: Fact) -> int:
     """An empty tensor counts too, since its strides must still be numbers."""
-    sizes = (dim if isinstance(dim, int) else dims.lower_bound(dim) for dim in fact.shape)
-    return math.prod([int(size) for size in sizes if size > 1]) * fact.dtype.itemsize
+    total = fact.dtype.itemsize
+    for dim in fact.shape:
+        if (size := dim if isinstance(dim, int) else dims.lower_bound(dim)) > 1:
+            total *= int(size)
+    return total
 
 
 _budget: ContextVar[Budget | None] = ContextVar("budget", default=None)

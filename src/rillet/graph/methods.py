@@ -117,7 +117,7 @@ class TensorMethods:
 
     def with_rank(self, rank: int) -> Self:
         """With leading axes of size 1, as broadcasting adds them."""
-        return self.reshape((1,) * (rank - self.rank) + self.shape)
+        return self if rank <= self.rank else self.reshape((1,) * (rank - self.rank) + self.shape)
 
     def moveaxis(self, source: int, destination: int) -> Self:
         order = [axis for axis in range(self.rank) if axis != self.axis(source)]

@@ -142,7 +142,7 @@ class _Readers:
                     pending.append((wire.producer, wire.producer.inputs))
 
     def _is_needed(self, node: Node[Any]) -> bool:
-        return any(self.of[wire] for wire in node.outputs) or bool(node.op.binds)
+        return any(map(self.of.__getitem__, node.outputs)) or bool(node.op.binds)
 
     def _revive(self, nodes: Iterable[Node[Any]]) -> None:
         pending = list(nodes)
@@ -162,6 +162,7 @@ class _Sweep:
         self.rules, self.graph, self.journal = rules, graph, journal
         self.readers = _Readers(graph)
         self._settled: dict[Wire, Wire] = {wire: wire for wire in graph.inputs}
+        self._matching: dict[type, list[Rule]] = {}
         self._equal_nodes: dict[tuple[Hashable, tuple[Wire, ...]], Node[Any]] = {}
 
     def run(self, nested: bool) -> Graph:
@@ -189,13 +190,14 @@ class _Sweep:
     def _settle(self, old: Node[Any]) -> Iterator[Node[Any]]:
         """Find the final replacement of `old`. Yields the new nodes that the caller must settle before it resumes."""
         settled = self._settled
-        inputs = tuple(settled[wire] for wire in old.inputs)
+        inputs = tuple([settled[wire] for wire in old.inputs])
         equal = self._equal_nodes.get(key := (_merge_key(old.op), inputs))
         node = equal or old.rebuilt(inputs, self._with_bodies_rewritten(old.op))
         if node is not old:
             self.readers.replace(old, inputs, node.outputs)
         wires: Sequence[Wire] = node.outputs
-        settled.update((wire, wire) for wire in wires)  # a patch may build on the node that it replaces
+        for wire in wires:  # a patch may build on the node that it replaces
+            settled[wire] = wire
         if node.op.binds:
             scope.current_scope().binders.append(node)
         if not equal and (patch := self._find_patch(node)):
@@ -207,16 +209,21 @@ class _Sweep:
         settled.update(zip(old.outputs, wires, strict=True))
 
     def _with_bodies_rewritten(self, op: Op) -> Op | None:
+        if not op.nested_graphs:
+            return None
         bodies = {label: self.rules.apply(body, self.journal, nested=True) for label, body in op.nested_graphs.items()}
         return None if bodies == op.nested_graphs else dataclasses.replace(op, **bodies)
 
     def _find_patch(self, node: Node[Any]) -> Patch | None:
         if self.journal.is_full:
             return None
+        if (rules := self._matching.get(type(node.op))) is None:
+            rules = self._matching[type(node.op)] = self.rules.matching(node.op)
         with scope.origin(node.origin):
-            for rule in self.rules.matching(node.op):
-                found = rule(node)
-                wires = () if found is None else (found,) if isinstance(found, Wire) else tuple(found)
+            for rule in rules:
+                if (found := rule(node)) is None:
+                    continue
+                wires = (found,) if isinstance(found, Wire) else tuple(found)
                 if wires and wires != node.outputs:
                     patch = Patch(len(self.journal.entries), rule.__name__, node, wires)
                     patch.check()

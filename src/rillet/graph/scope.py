@@ -156,14 +156,17 @@ def current_origin() -> str:
     return _origin.get()
 
 
-@contextmanager
-def origin(name: str) -> Iterator[None]:
+class origin:
     """Nodes made inside stand for the node that the user's file calls `name`."""
-    token = _origin.set(name)
-    try:
-        yield
-    finally:
-        _origin.reset(token)
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __enter__(self) -> None:
+        self._token = _origin.set(self._name)
+
+    def __exit__(self, *exception: object) -> None:
+        _origin.reset(self._token)
 
 
 @contextmanager

@@ -26,6 +26,7 @@ from rillet.ops.views import Broadcast, Reshape, Slice, Transpose, Window, known
 _MOST_SIZES = 64  # elements of a tensor of dims
 _LONGEST_FORMULA = 24  # in factors, where longer ones are abbreviated
 _MOST_GROWTH = 1 << 20  # elements that folding may make beyond twice what it reads
+_SETTLED = Constant, Sizes
 
 
 class _CoreWire(Wire):
@@ -192,9 +193,10 @@ def _abbreviated(dim: Dim) -> Dim:
 def fold(node: Node[Any]) -> Sequence[Wire] | None:
     """The node's outputs as constants, or as tensors of dims, if its inputs settle them."""
     op = node.op
-    if isinstance(op, Input | Constant | Sizes) or not all(
-        isinstance(wire.producer.op, Constant | Sizes) for wire in node.inputs
-    ):
+    for wire in node.inputs:
+        if not isinstance(wire.producer.op, _SETTLED):
+            return None
+    if isinstance(op, (Input, *_SETTLED)):
         return None
     if node.symbols or op.binds or not op.is_foldable or op.validation is Validation.RANDOM:
         return None

@@ -13,7 +13,7 @@ from rillet.support.interrupts import delaying_forks
 
 T = TypeVar("T")
 
-_OBJECTS_PER_COLLECTION = 50_000
+_OBJECTS_PER_COLLECTION = 1_000_000
 
 
 def building(error: type[Error], work: Callable[[], T]) -> T:

@@ -12,6 +12,7 @@ from rillet.codegen.cpu.mathlib import floats, halves, minifloats
 from rillet.codegen.ir.kernel import NARROW_INTEGERS, storage_dtype
 from rillet.codegen.llvm.builder import Value
 from rillet.graph import BOOL, I32, DType, dtype_named
+from rillet.graph.facts import name_of
 
 _NARROW_FLOATS: dict[str, tuple[Callable[[Value], Value], Callable[[Value], Value]]] = {
     "float16": (halves.widen_float16, halves.narrow_float16),
@@ -23,16 +24,16 @@ _NARROW_FLOATS: dict[str, tuple[Callable[[Value], Value], Callable[[Value], Valu
 
 def from_storage(bits: Value, dtype: DType) -> Value:
     """A loaded element of `dtype` as a value of `working_dtype(dtype)`."""
-    if dtype.name in NARROW_INTEGERS:
+    if name_of(dtype) in NARROW_INTEGERS:
         return bits.bits_as(dtype)
-    return _NARROW_FLOATS[dtype.name][0](bits) if dtype.name in _NARROW_FLOATS else bits
+    return _NARROW_FLOATS[name_of(dtype)][0](bits) if name_of(dtype) in _NARROW_FLOATS else bits
 
 
 def to_storage(value: Value, dtype: DType) -> Value:
     """A value of `working_dtype(dtype)` as the element of `dtype` to store."""
-    if dtype.name in NARROW_INTEGERS:
-        return value.bits_as(minifloats.STORED) & (1 << NARROW_INTEGERS[dtype.name]) - 1
-    return _NARROW_FLOATS[dtype.name][1](value) if dtype.name in _NARROW_FLOATS else value
+    if name_of(dtype) in NARROW_INTEGERS:
+        return value.bits_as(minifloats.STORED) & (1 << NARROW_INTEGERS[name_of(dtype)]) - 1
+    return _NARROW_FLOATS[name_of(dtype)][1](value) if name_of(dtype) in _NARROW_FLOATS else value
 
 
 def cast(value: Value, dtype: DType) -> Value:

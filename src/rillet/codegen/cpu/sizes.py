@@ -18,7 +18,17 @@ def enter_trip(k: Builder, loop: Repeat, trip: Index, symbols: dict[str, Index])
 
 def evaluate(k: Builder, dim: Dim, symbols: Mapping[str, Index], overflows: list[Value] | None = None) -> Index:
     """With `overflows`, each product adds to that list the condition under which it is too large to trust."""
+    if isinstance(dim, int):
+        return dim
+    if overflows is not None:
+        return _computed(k, dim, symbols, overflows)
+    key = dim, *[symbols[name] for name in dim.symbols]
+    if key not in k.formulas:
+        k.formulas[key] = _computed(k, dim, symbols, None)
+    return k.formulas[key]
 
+
+def _computed(k: Builder, dim: Dim, symbols: Mapping[str, Index], overflows: list[Value] | None) -> Index:
     def multiply(a: Index, b: Index) -> Index:
         if overflows is not None:
             overflows.append(k.intrinsic("fabs", k.value(a).to(F64) * k.value(b).to(F64)) > 2.0**56)

@@ -6,7 +6,7 @@ Pointwise chains, reductions, norms, pools, gathers, copies and contractions are
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import ClassVar, Literal, TypeAlias
 
 import numpy as np
@@ -23,6 +23,7 @@ NARROW_INTEGERS = {"int4": 4, "uint4": 4, "int2": 2, "uint2": 2}
 """Their widths. Each has a byte to itself, and is only moved or cast."""
 
 
+@cache
 def storage_dtype(dtype: DType) -> DType | None:
     """What a kernel loads and stores for elements of `dtype`. None if it cannot hold them."""
     if (is_float(dtype) and dtype.itemsize < 4) or dtype.name in NARROW_INTEGERS:

@@ -8,9 +8,10 @@ from __future__ import annotations
 
 import itertools
 import struct
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cache
 from typing import TypeAlias
 
 import numpy as np
@@ -26,12 +27,14 @@ Index: TypeAlias = "Value | int"
 _FLOATS = {2: "half", 4: "float", 8: "double"}
 
 
+@cache
 def type_text(dtype: DType, lanes: int = 1) -> str:
     kind = dtype.kind
     scalar = _FLOATS[dtype.itemsize] if kind == "f" else {"O": "ptr", "b": "i1"}.get(kind) or f"i{dtype.itemsize * 8}"
     return scalar if lanes == 1 else f"<{lanes} x {scalar}>"
 
 
+@cache
 def suffix_text(dtype: DType, lanes: int = 1) -> str:
     """A type as the names of intrinsics spell it."""
     scalar = f"f{dtype.itemsize * 8}" if dtype.kind == "f" else type_text(dtype)
@@ -39,6 +42,8 @@ def suffix_text(dtype: DType, lanes: int = 1) -> str:
 
 
 def literal_text(number: float, dtype: DType) -> str:
+    if dtype is I64 and type(number) is int and abs(number) < 1 << 63:  # most are sizes and offsets
+        return str(number)
     if dtype.kind == "f":
         with np.errstate(over="ignore"):
             return "0x" + struct.pack(">d", float(dtype.type(number))).hex()
@@ -68,7 +73,7 @@ class Value:
         return type_text(self.dtype, self.lanes)
 
     def __str__(self) -> str:
-        return f"{self.type} {self.ref}"
+        return f"{type_text(self.dtype, self.lanes)} {self.ref}"
 
     def __bool__(self) -> bool:
         raise TypeError("a generated value has no truth while generating: use `when` or `select`")
@@ -77,7 +82,9 @@ class Value:
         return floating if self.dtype.kind == "f" else signed if self.dtype.kind == "i" else unsigned or signed
 
     def _binary(self, instruction: str, left: Number, right: Number, dtype: DType | None = None) -> Value:
-        a, b = self.k.alike(left, right)
+        a, b = self.k.value(left, self.dtype), self.k.value(right, self.dtype)
+        if a.lanes != b.lanes:
+            a, b = self.k.alike(a, b)
         return self.k.pure(f"{instruction} {a}, {b.ref}", a.dtype if dtype is None else dtype, a.lanes, a, b)
 
     def _is_integer(self, other: Number, value: int) -> bool:
@@ -253,6 +260,8 @@ class Builder:
     def __init__(self, module: Module, parameters: Sequence[DType]) -> None:
         self.module, self.target = module, module.target
         self.arguments = [Value(self, f"%a{i}", dtype, 1, 0) for i, dtype in enumerate(parameters)]
+        self.formulas: dict[Hashable, Index] = {}
+        """Results of several pure instructions, under keys that hold their operands. They live as long as those."""
         self._numbers = itertools.count()
         self._allocations: list[str] = []
         self._regions = [_Region()]
@@ -273,7 +282,10 @@ class Builder:
         return value
 
     def pure(self, text: str, dtype: DType, lanes: int, *operands: Value) -> Value:
-        depth = max(operand.depth for operand in operands)
+        depth = 0
+        for operand in operands:
+            if operand.depth > depth:
+                depth = operand.depth
         region = self._regions[depth]
         value = region.shared.get(text)
         if value is None:
@@ -339,8 +351,8 @@ class Builder:
         """The operands of one instruction, with one dtype and one lane count."""
         dtype = next((number.dtype for number in numbers if isinstance(number, Value)), I64)
         values = [self.value(number, dtype) for number in numbers]
-        lanes = max(lanes, *(value.lanes for value in values))
-        return [self.spread(value, lanes) for value in values]
+        lanes = max(lanes, *[value.lanes for value in values])
+        return [value if value.lanes == lanes else self.spread(value, lanes) for value in values]
 
     def select(self, condition: Value, then: Number, otherwise: Number) -> Value:
         a, b = self.alike(then, otherwise, lanes=condition.lanes)

@@ -25,7 +25,7 @@ class Unsettled(Exception):
 
     def __init__(self, what: str, wire: Wire, *, shapes_first: bool = False) -> None:
         super().__init__(f'"{scope.current_origin()}" needs to know {what} before it runs')
-        self.sources = _sources(wire)
+        self.sources = set(_sources(wire))
         self.shapes_first = shapes_first
 
     def demand(self, inputs: Mapping[str, Wire]) -> NeedsInputs | LoadError:
@@ -54,7 +54,7 @@ def _enclosing_scopes() -> list[Scope]:
     return scopes
 
 
-def _dependencies(wire: Wire) -> set[Node[Any]]:
+def _dependencies(wire: Wire) -> Iterator[Node[Any]]:
     """The nodes that `wire` is computed by, and those that bind the sizes they mention."""
     binders = {name: node for each in _enclosing_scopes() for node in each.binders for name in node.op.binds}
     found, pending = set(), [wire.producer]
@@ -62,23 +62,23 @@ def _dependencies(wire: Wire) -> set[Node[Any]]:
         node = pending.pop()
         if node not in found:
             found.add(node)
+            yield node
             pending += [operand.producer for operand in node.inputs]
             pending += [binders[name] for name in node.symbols if name in binders]
-    return found
 
 
-def _sources(wire: Wire) -> set[Node[Any]]:
+def _sources(wire: Wire) -> Iterator[Node[Any]]:
     """Where data enter `wire`: inputs of the graph or of a body, and randomness."""
-    return {n for n in _dependencies(wire) if isinstance(n.op, Input) or n.op.validation is Validation.RANDOM}
+    return (n for n in _dependencies(wire) if isinstance(n.op, Input) or n.op.validation is Validation.RANDOM)
 
 
 def follows_small_inputs(wire: Wire) -> bool:
     """Whether the caller can make `wire` a constant, by giving the values of a few integer inputs."""
-    sources = [] if scope.current_scope().parent else _sources(wire)
-    return bool(sources) and all(
+    verdicts = (
         isinstance(node.op, Input) and node.output.dtype.kind == "i" and not node.symbols and _may_be_small(node.output)
-        for node in sources
+        for node in (() if scope.current_scope().parent else _sources(wire))
     )
+    return next(verdicts, False) and all(verdicts)
 
 
 def remembered(key: object, make: Callable[[], T]) -> T:
