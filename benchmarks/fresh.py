@@ -13,6 +13,9 @@ from typing import Any
 
 from benchmarks.cases import Case
 from benchmarks.peers import peer_model
+from benchmarks.report import note
+
+ROOT = Path(__file__).parents[1]
 
 
 @dataclass(frozen=True)
@@ -33,8 +36,19 @@ def visit_rillet(case: Case, threads: int, runs: int, processes: int = 2) -> lis
 
 
 def visit_with_cache(case: Case, threads: int, runs: int, cache: str) -> Visit:
+    return _visit(case, _rillet_job(case, threads, runs), RILLET_CACHE=cache)
+
+
+def visit_checkout(case: Case, threads: int, checkout: Path) -> Visit:
+    """With an empty cache. Another checkout may be wrong, as a release is on a case that has since been fixed."""
+    job, source = _rillet_job(case, threads, runs=1), str(checkout.resolve() / "src")
+    with tempfile.TemporaryDirectory() as cache:
+        return _visit(case, job, must_be_right=checkout.samefile(ROOT), RILLET_CACHE=cache, PYTHONPATH=source)
+
+
+def _rillet_job(case: Case, threads: int, runs: int) -> dict[str, Any]:
     job = {"engine": "rillet", "threads": threads, "runs": runs, "model": str(case.model_path)}
-    return _visit(case, job | {key: case.spec.get(key) for key in ("inputs", "outputs")}, RILLET_CACHE=cache)
+    return job | {key: case.spec.get(key) for key in ("inputs", "outputs")}
 
 
 def visit_onnxruntime(case: Case, threads: int, runs: int) -> Visit:
@@ -42,16 +56,18 @@ def visit_onnxruntime(case: Case, threads: int, runs: int) -> Visit:
         return _visit(case, {"engine": "onnxruntime", "threads": threads, "runs": runs, "model": str(path)})
 
 
-def _visit(case: Case, job: dict[str, Any], **variables: str) -> Visit:
+def _visit(case: Case, job: dict[str, Any], *, must_be_right: bool = True, **variables: str) -> Visit:
     # An installed package has its bytecode, whatever this shell's settings.
     environment = os.environ | variables | {"PYTHONDONTWRITEBYTECODE": ""}
     with tempfile.TemporaryDirectory() as folder:
         answer = Path(folder, "answer.pickle")
         job = job | {"sample": str(case.sample_path), "started": time.monotonic()}
         command = [sys.executable, "-m", "benchmarks.child", json.dumps(job), answer]
-        if subprocess.run(command, cwd=Path(__file__).parents[1], env=environment, check=False).returncode:
+        if subprocess.run(command, cwd=ROOT, env=environment, check=False).returncode:
             sys.exit(f"{job['engine']} could not run {case.name}.")
         result = pickle.loads(answer.read_bytes())
     if reason := case.mismatch(result.pop("outputs")):
-        sys.exit(f"{job['engine']} is wrong on {case.name}: {reason}.")
+        if must_be_right:
+            sys.exit(f"{job['engine']} is wrong on {case.name}: {reason}.")
+        note(f"the other checkout is wrong on {case.name}: {reason}.")
     return Visit(**result)

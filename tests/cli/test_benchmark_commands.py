@@ -5,7 +5,7 @@ import time
 import numpy as np
 import pytest
 
-from benchmarks import memory, rounds, speed, startup, threads
+from benchmarks import cold, fresh, memory, rounds, speed, startup, threads
 from benchmarks.cases import find_cases
 from benchmarks.contest import Contest, hold_contest, print_contests
 from benchmarks.peers import Runner
@@ -75,6 +75,16 @@ def test_a_turn_waits_for_busy_threads(monkeypatch):
 def test_startup_reports_both_caches(case, capsys):
     startup.main([str(case.folder), "--repeats", "1"])
     assert [row[1] for row in cells(capsys)] == ["cache", "empty", "warm"]
+
+
+def test_cold_runs_the_other_checkout(case, tmp_path, capfd):
+    (package := tmp_path / "other/src/rillet").mkdir(parents=True)
+    (package / "__init__.py").write_text("raise SystemExit('the other one')")
+    with pytest.raises(SystemExit, match="could not run"):
+        cold.main([str(case.folder), "--against", str(tmp_path / "other")])
+    assert "the other one" in capfd.readouterr().err
+    cold.main([str(case.folder), "--against", str(fresh.ROOT), "--repeats", "1"])
+    assert [row[0] for row in cells(capfd)] == ["case", case.name, "geometric mean of 1"]
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
