@@ -225,3 +225,16 @@ def test_tokens_that_wait_for_their_pulse_do_not_end_a_limited_clip():
     )
     clip = np.arange(29).reshape(1, 1, 29)
     assert_close(streamed(rillet.load(file).pulse("T", 4).compile(), clip), oracle(file)({"x": clip}))
+
+
+def test_indices_computed_in_floats_limit_the_clip_before_they_round():
+    file, model = network(
+        "m = Identity(n) " + RANGE + "f = Cast<to = 1>(i) by = Cast<to = 1>(three) q = Div(f, by) "
+        "g = Floor(q) k = Cast<to = 7>(g) j = Mul(k, three) y = Gather<axis = 2>(x, j)"
+    )
+    program = model.pulse("T", 3).compile()
+    assert_close(streamed(program, noise(1, 2, 20)), oracle(file)({"x": noise(1, 2, 20)}))
+    (stream := program.stream()).push({"x": noise(1, 2, 3)})
+    stream.restore(stream.snapshot() | {"state.position": np.array(2**24 // 3 + 1)})
+    with pytest.raises(rillet.InputError, match="may round"):
+        stream.push({"x": noise(1, 2, 3)})

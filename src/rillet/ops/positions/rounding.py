@@ -14,6 +14,8 @@ class Rounding:
 
     def __init__(self) -> None:
         self.guards: list[Guard] = []
+        self.positional: list[Guard] = []
+        """Those of the guards that are for floats made of positions. Frames past them may be wrong as they come."""
 
     def __call__(self, x: Real, region: Region) -> bool:
         for condition in sorted([*x.limits, *x.margins(region)], key=str):
@@ -21,4 +23,6 @@ class Rounding:
                 return False
             if dims.lower_bound(condition) < 0:
                 self.guards.append(Guard(condition, 0, False, scope.current_origin(), _ROUNDS))
+                if not region.coordinates.isdisjoint(dims.symbols_of(x.numerator)):
+                    self.positional.append(self.guards[-1])
         return True

@@ -19,10 +19,10 @@ from rillet.ops.positions.rounding import Rounding
 from rillet.transforms.declutter import declutter
 from rillet.transforms.pulse import edges, recurrences, reindexing
 from rillet.transforms.pulse.attention import blockwise, involves_grid
-from rillet.transforms.pulse.frames import FAR, Carried, HistoryAnalysis, Pulse, Running
+from rillet.transforms.pulse.frames import FAR, HistoryAnalysis, Running
 from rillet.transforms.pulse.framewise import framewise
 from rillet.transforms.pulse.growth import slope
-from rillet.transforms.pulse.limits import excess, unmet_guards, within_limits
+from rillet.transforms.pulse.limits import as_limits, excess, unmet_guards, within_limits
 from rillet.transforms.pulse.masks import OUTWEIGHED
 from rillet.transforms.pulse.obstacles import Analysis, Obstacle, Obstructed, obstructed
 from rillet.transforms.pulse.positional import indexing
@@ -31,7 +31,7 @@ from rillet.transforms.pulse.positional.measures import with_measures_resolved
 from rillet.transforms.pulse.positional.rearranging import rearranged
 from rillet.transforms.pulse.pulser import RULES, Pulser, StreamValue
 from rillet.transforms.pulse.scales import scales_after_windows
-from rillet.transforms.pulse.tracks import Refusal, TimeInvariant, Track, earliest
+from rillet.transforms.pulse.tracks import Carried, Pulse, Refusal, TimeInvariant, Track, earliest
 
 __all__ = ["FAMILIES", "pulse"]
 
@@ -163,7 +163,8 @@ def _build(pulser: Pulser, graph: Graph, outputs: Mapping[str, Track], rounding:
     running = Running(symbol, position, measure(steps), fed, survey.depths)
     results = _compute(running, pulser, outputs)
     checks = running.checks(OUTWEIGHED)
-    over = excess(pulser.guards, symbol, where(length > 0, length - 1, (position + 1) * pulser.size))
+    guards = tuple(dict.fromkeys(pulser.guards + rounding.guards + as_limits(rounding.positional, symbol)))
+    over = excess(guards, symbol, where(length > 0, length - 1, (position + 1) * pulser.size))
     carried = [
         Carried(State(POSITION), position, position, position + 1 + over if over else position + 1),
         Carried(State(LENGTH), length, length, length),
@@ -174,7 +175,6 @@ def _build(pulser: Pulser, graph: Graph, outputs: Mapping[str, Track], rounding:
         [*fed.values(), *(state.input for state in carried)],
         results | {state.state.output_name: state.following for state in carried},
     )
-    guards = tuple(dict.fromkeys(pulser.guards + rounding.guards))
     checked = dict.fromkeys(Timeline(0, x.rate, max(-x.newest.start, 0), x.length) for x in pulser.checked)
     pulsing = Pulsing(symbol, pulser.size, _timelines(streamed), _timelines(outputs), guards, tuple(checked))
     return replace(closed, states=tuple(state.state for state in carried), pulsing=pulsing)

@@ -5,67 +5,25 @@ from __future__ import annotations
 import bisect
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from functools import cache, partial
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any
 
 from rillet.graph import Fact, Node, dims
 from rillet.ops import Einsum, Reduce, Softmax, Wire
 from rillet.ops.reductions import identity_of
 from rillet.transforms.pulse.bounds import LARGEST_SCORES, ONWARDS, PULSES, UNDERFLOW, bounds_of
 from rillet.transforms.pulse.causes import across_time
-from rillet.transforms.pulse.frames import Pulse
 from rillet.transforms.pulse.framewise import followed_axes, holds_indices, rebuilt, require_no_length
+from rillet.transforms.pulse.grids import Block, Demand, Diagonals, Grid
 from rillet.transforms.pulse.growth import steady
 from rillet.transforms.pulse.hosts import Run, calls_user, on_clip_frames
 from rillet.transforms.pulse.masks import Region, Unseen, within_clip
 from rillet.transforms.pulse.pulser import Pulser
-from rillet.transforms.pulse.tracks import ALWAYS, Refusal, Span, TimeInvariant, Track, earliest
-
-Block: TypeAlias = Mapping[int, Span]
-"""A span of each time axis."""
+from rillet.transforms.pulse.tracks import ALWAYS, Pulse, Refusal, Span, TimeInvariant, Track, earliest
 
 _WIDEST_BAND = 1 << 16
 _ROUNDING = 2**-10
 """Scores this close, as a share of their size, may come out the same. Bounds are exact, and do not show it."""
-
-
-@dataclass(frozen=True)
-class _Demand:
-    """For a sum along time to be local, `wire` must be zero or negligible outside the band."""
-
-    wire: Wire
-    query: int
-    key: int
-    negligible: Callable[[float], float] | None
-    """What it must stay under, given the largest score. None if it must be zero."""
-
-    def is_met(self, pulser: Pulser, region: Region, largest: float) -> bool:
-        x = bounds_of(pulser, self.wire, {self.query: region[0], self.key: region[1]}, largest)
-        if self.negligible is None:
-            return x.is_always(0)
-        return x.is_always(-math.inf) or x.high < self.negligible(largest)
-
-
-class Diagonals(NamedTuple):
-    """The elements whose position on the `column` axis is from `low` to `high` past that on the `row` axis."""
-
-    row: int
-    column: int
-    low: float
-    high: float
-
-
-@dataclass(eq=False)
-class Grid:
-    compute: Callable[[Pulse, Block], Wire]
-    ready: Mapping[int, int | None]
-    """For each time axis."""
-    first: int
-    softmaxes: tuple[tuple[int, _Demand], ...]
-    """Those that it is computed from, each with the axis of this wire that it ran along."""
-    known: tuple[Diagonals, ...] = ()
-    """Outside these, a block holds anything. A relative shift may wrap round there, for the mask to hide."""
 
 
 def involves_grid(pulser: Pulser, node: Node[Any]) -> bool:
@@ -158,7 +116,7 @@ class _Operands:
         return wires
 
 
-def _vanishing(pulser: Pulser, scores: Wire, query: int, key: int) -> _Demand:
+def _vanishing(pulser: Pulser, scores: Wire, query: int, key: int) -> Demand:
     """Scores vanish at minus infinity, or far under that of the query's own frame."""
 
     @cache
@@ -170,7 +128,14 @@ def _vanishing(pulser: Pulser, scores: Wire, query: int, key: int) -> _Demand:
         own = float(min(bounds_of(pulser, scores, positions, largest).low for positions in diagonal))
         return own - abs(own) * _ROUNDING + UNDERFLOW
 
-    return _Demand(scores, query, key, negligible)
+    return Demand(scores, query, key, negligible)
+
+
+def _is_met(pulser: Pulser, demand: Demand, region: Region, largest: float) -> bool:
+    x = bounds_of(pulser, demand.wire, {demand.query: region[0], demand.key: region[1]}, largest)
+    if demand.negligible is None:
+        return x.is_always(0)
+    return x.is_always(-math.inf) or x.high < demand.negligible(largest)
 
 
 def _sum_over_keys(pulser: Pulser, node: Node[Any], followed: list[dict[int, int | None]]) -> Track:
@@ -185,7 +150,7 @@ def _sum_over_keys(pulser: Pulser, node: Node[Any], followed: list[dict[int, int
     own_axis = {role: own for own, role in roles[squares[0]].items()}
     nothing = identity_of(op.combiner, weights.dtype) if isinstance(op, Reduce) else 0
     if nothing == 0:
-        demand = _Demand(weights, own_axis[query], own_axis[key], None)
+        demand = Demand(weights, own_axis[query], own_axis[key], None)
     else:
         demand = _vanishing(pulser, weights, own_axis[query], own_axis[key])
     if any(axis != key for axis, _ in operands.softmaxes):
@@ -235,7 +200,7 @@ def _first_from(guess: int, holds: Callable[[int], bool]) -> float:
 class _Band:
     """Which keys each query sees. The pattern repeats with each pulse."""
 
-    def __init__(self, pulser: Pulser, demands: Sequence[_Demand]) -> None:
+    def __init__(self, pulser: Pulser, demands: Sequence[Demand]) -> None:
         self._pulser, self._demands = pulser, demands
         self._queries, self._keys = (pulser.rate(demands[0].wire.shape[a]) for a in (demands[0].query, demands[0].key))
         for largest in LARGEST_SCORES:
@@ -253,7 +218,7 @@ class _Band:
             for of_query, ends in ((True, self._key_ends), (False, self._query_ends))
             for phase, end in enumerate(ends)
         ]
-        self.unproved = [d for d in demands if not all(d.is_met(pulser, x, math.inf) for x in self._regions)]
+        self.unproved = [d for d in demands if not all(_is_met(pulser, d, x, math.inf) for x in self._regions)]
 
     def lies_within(self, diagonals: Diagonals) -> bool:
         """Where queries are the rows, and have the rate of the keys."""
@@ -283,7 +248,7 @@ class _Band:
 
         def is_closed_from(phase: int, end: int) -> bool:
             region = self._region(phase, end, of_query=of_query)
-            return all(demand.is_met(self._pulser, region, largest) for demand in self._demands)
+            return all(_is_met(self._pulser, demand, region, largest) for demand in self._demands)
 
         ends: list[int] = []
         for phase in range(own_rate):

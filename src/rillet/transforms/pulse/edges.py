@@ -11,11 +11,10 @@ from rillet.graph import Dim, Node, dims
 from rillet.ops import Broadcast, Concat, Pad, Reshape, Slice, Wire
 from rillet.ops.functions import maximum, minimum, where
 from rillet.ops.layers.pointwise import clip
-from rillet.transforms.pulse.frames import Pulse, along
 from rillet.transforms.pulse.growth import slope, steady
 from rillet.transforms.pulse.pulser import Pulser, StreamValue, streams
 from rillet.transforms.pulse.reindexing import first_frames
-from rillet.transforms.pulse.tracks import ALWAYS, Refusal, Span, TimeInvariant, Track, earliest
+from rillet.transforms.pulse.tracks import ALWAYS, Pulse, Refusal, Span, TimeInvariant, Track, along, earliest
 
 
 @streams(Pad)

@@ -26,10 +26,9 @@ from rillet.ops import (
 )
 from rillet.ops.views import reshape_groups
 from rillet.transforms.pulse.causes import across_time
-from rillet.transforms.pulse.frames import Pulse
 from rillet.transforms.pulse.hosts import Run, calls_user, has_reached, on_clip_frames
 from rillet.transforms.pulse.pulser import Pulser
-from rillet.transforms.pulse.tracks import ALWAYS, Refusal, Span, TimeInvariant, Track, common_lead, earliest
+from rillet.transforms.pulse.tracks import ALWAYS, Pulse, Refusal, Span, TimeInvariant, Track, common_lead, earliest
 
 
 def followed_axes(pulser: Pulser, node: Node[Any], slot: int = 0) -> list[dict[int, int | None]]:

@@ -11,8 +11,7 @@ from rillet.ops import Wire, from_sizes
 from rillet.ops.bodies import branch
 from rillet.ops.functions import arange, full, pad
 from rillet.ops.views import with_dim
-from rillet.transforms.pulse.frames import Pulse
-from rillet.transforms.pulse.tracks import ALWAYS, Span, Track
+from rillet.transforms.pulse.tracks import ALWAYS, Pulse, Span, Track
 
 
 def calls_user(op: Op) -> bool:

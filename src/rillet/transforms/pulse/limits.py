@@ -44,6 +44,12 @@ def unmet_guards(graph: Graph, symbol: str) -> list[Guard]:
     return [g for g in graph.guards if symbol in g.symbols and fails_when_long(g, symbol) and not is_limit(g)]
 
 
+def as_limits(guards: Sequence[Guard], symbol: str) -> list[Guard]:
+    """Those that hold up to some length, in the form that each pulse checks."""
+    found = ((guard, _longest_clip(guard, symbol)) for guard in guards if guard.symbols == {symbol})
+    return [replace(guard, left=steps, right=dims.symbol(symbol)) for guard, steps in found if steps]
+
+
 def excess(guards: Sequence[Guard], symbol: str, steps: Wire) -> Wire | None:
     """By how much `steps` pass the limit. A guard makes that 0, but lives only while this is read."""
     if (limit := limit_among(guards, symbol)) is None:

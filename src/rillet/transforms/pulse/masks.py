@@ -32,10 +32,9 @@ from rillet.ops import (
 from rillet.ops.functions import exp, maximum, minimum, sqrt, where
 from rillet.ops.positions.movement import MOVES
 from rillet.transforms.pulse.bounds import UNDERFLOW, Bounds, bounds_of, is_shifted, name_of
-from rillet.transforms.pulse.frames import Pulse, along
 from rillet.transforms.pulse.framewise import followed_axes
 from rillet.transforms.pulse.pulser import Pulser
-from rillet.transforms.pulse.tracks import Span, TimeInvariant, Track
+from rillet.transforms.pulse.tracks import Pulse, Span, TimeInvariant, Track, along
 
 Region: TypeAlias = tuple[Dim, Dim]
 """Positions of queries and of keys that the stream does not pair."""

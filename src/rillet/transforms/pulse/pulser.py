@@ -4,21 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 from rillet.graph import Dim, Guard, Node, dims, periodic, scope
 from rillet.ops import Wire
 from rillet.ops.functions import maximum
 from rillet.ops.positions import Positions
-from rillet.transforms.pulse.frames import Pulse
+from rillet.transforms.pulse.grids import Grid
 from rillet.transforms.pulse.growth import least_excess, slope, steady
-from rillet.transforms.pulse.tracks import ALWAYS, Refusal, Span, TimeInvariant, Track, earliest
+from rillet.transforms.pulse.tracks import ALWAYS, Pulse, Refusal, Span, TimeInvariant, Track, earliest
 
-if TYPE_CHECKING:
-    from rillet.transforms.pulse.attention import Grid
-
-StreamValue: TypeAlias = "TimeInvariant | Track | Grid | Refusal"
-Rule: TypeAlias = Callable[["Pulser", Node[Any]], "StreamValue | Sequence[StreamValue] | None"]
+StreamValue: TypeAlias = TimeInvariant | Track | Grid | Refusal
+Rule: TypeAlias = Callable[["Pulser", Node[Any]], StreamValue | Sequence[StreamValue] | None]
 """Gives None for a node that is not its business, such as a slice of another axis."""
 
 RULES: dict[type, Rule] = {}

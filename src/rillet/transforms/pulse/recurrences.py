@@ -9,11 +9,11 @@ from rillet.graph import Node
 from rillet.ops import Scan, Wire, constant
 from rillet.ops.bodies import branch, scan
 from rillet.ops.functions import full, where
-from rillet.transforms.pulse.frames import Prelude, Pulse
+from rillet.transforms.pulse.frames import Prelude
 from rillet.transforms.pulse.framewise import holds_indices
 from rillet.transforms.pulse.hosts import Run, calls_user
 from rillet.transforms.pulse.pulser import Pulser, StreamValue, streams
-from rillet.transforms.pulse.tracks import ALWAYS, Refusal, Span, TimeInvariant, Track, common_lead, earliest
+from rillet.transforms.pulse.tracks import ALWAYS, Pulse, Refusal, Span, TimeInvariant, Track, common_lead, earliest
 
 
 @streams(Scan)
@@ -65,7 +65,7 @@ class _Steps:
                 state.following = wire
             return last, stacked
 
-        def initial(index: int, prelude: Prelude) -> Wire:
+        def initial(index: int, prelude: Pulse) -> Wire:
             if span.start == 0:
                 return pulse.held(self.initial[index])
             return self._outputs(prelude, Span(self.rate, span.start))[0][index]

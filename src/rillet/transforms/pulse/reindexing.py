@@ -11,11 +11,10 @@ from rillet.graph import Dim, Node, dims
 from rillet.ops import Concat, Entropy, Iota, Reshape, Slice, Window, Wire, emit
 from rillet.ops.functions import concatenate, full, pad, where
 from rillet.ops.layers.pointwise import clip
-from rillet.transforms.pulse.frames import Pulse
 from rillet.transforms.pulse.framewise import followed_axes
 from rillet.transforms.pulse.growth import slope
 from rillet.transforms.pulse.pulser import Pulser, streams
-from rillet.transforms.pulse.tracks import Refusal, Span, TimeInvariant, Track, earliest
+from rillet.transforms.pulse.tracks import Pulse, Refusal, Span, TimeInvariant, Track, earliest
 
 _LEAST_GAP = 4
 """Taps that lie this many times their own length apart are computed one by one, and the frames between them never."""

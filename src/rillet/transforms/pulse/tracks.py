@@ -1,4 +1,4 @@
-"""What the pulser knows of each wire of the whole-clip graph.
+"""What the pulser knows of each wire of the whole-clip graph, and the pulse from which its frames are fetched.
 
 A wire's *rate* is how many of its frames one pulse brings. In pulse `n`, positions on a wire of rate `r` are counted
 from its frame `n * r`, so one graph serves every pulse. Positions outside the clip may hold anything at all, and
@@ -19,17 +19,19 @@ fetches positions -2 to 5 of `padded`, and so -4 to 3 of `x`. The feed has 0 to 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, NamedTuple
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, TypeVar
 
-from rillet.graph import Dim, Shape
-from rillet.ops import Wire
-from rillet.ops.functions import concatenate
+from rillet.graph import Dim, Fact, Shape, dims, scope
+from rillet.graph.streaming import State
+from rillet.ops import Wire, from_sizes, placeholder
+from rillet.ops.functions import arange, concatenate, measure, where
+from rillet.ops.layers.pointwise import clip
 from rillet.ops.views import with_dim
 
-if TYPE_CHECKING:
-    from rillet.transforms.pulse.frames import Pulse
+T = TypeVar("T")
 
 ALWAYS = -1
 """The `first` pulse of a value that needs nothing of the clip, and so is right even before pulse 0."""
@@ -150,6 +152,123 @@ class Track:
         """Neighbouring spans as one."""
         split = [self.split(x, span.frames) for span, x in parts.items()]
         return concatenate([x for x, _ in split], split[0][1]).reshape(self.shape(sum(s.frames for s in parts)))
+
+
+@dataclass
+class Carried:
+    """A state. Whoever adds one reads `value`, and sets `following` for the next pulse."""
+
+    state: State
+    input: Wire
+    value: Wire
+    following: Wire
+
+
+@dataclass
+class Watch:
+    """What a pulse must check of the clip so far."""
+
+    samples: dict[Hashable, list[Wire]] = field(default_factory=dict)
+    """What this pulse adds to each running maximum."""
+    peaks: dict[Hashable, Wire] = field(default_factory=dict)
+    """The running maxima, once all samples are in."""
+    conditions: list[tuple[str, Callable[[], Wire]]] = field(default_factory=list)
+    """Each with the name of its node."""
+
+
+class Pulse(ABC):
+    """The wires of the pulse whose number is in `counter`, in a clip of `steps`."""
+
+    def __init__(self, symbol: str, counter: Wire, steps: Dim, fed: Mapping[Wire, Wire]) -> None:
+        self.symbol, self.number, self.steps, self.fed = symbol, measure(counter), steps, fed
+        self._counter = counter
+        self._built: dict[Hashable, Any] = {}
+        self.watch = Watch()
+
+    def once(self, key: Hashable, build: Callable[[], T]) -> T:
+        if key not in self._built:
+            self._built[key] = build()
+        built: T = self._built[key]
+        return built
+
+    def held(self, held: TimeInvariant) -> Wire:
+        return self.once(held, lambda: held.compute(self))
+
+    def fetch(self, track: Track, span: Span) -> Wire:
+        def build() -> Wire:
+            with scope.origin(track.wire.producer.origin):
+                return self._recall(track, span) if track.is_kept else track.compute(self, span)
+
+        return self.once((track, span), build)
+
+    def compute(self, kept: Track) -> Wire:
+        """The newest frames of a kept track."""
+
+        def build() -> Wire:
+            with scope.origin(kept.wire.producer.origin):
+                x = kept.compute(self, kept.newest)
+                return x if kept.fill is None else self.masked(kept, kept.newest, x, kept.fill, end=kept.fills_end)
+
+        return self.once((kept, "newest"), build)
+
+    @abstractmethod
+    def _recall(self, track: Track, span: Span) -> Wire:
+        """A span of a kept track."""
+
+    def carry(self, fact: Fact, initial: Callable[[Pulse], Wire] | None = None) -> Carried:
+        """Add a state, which starts as zeros if there is no `initial`."""
+        last = placeholder("", fact)
+        return Carried(State(""), last, last, last)
+
+    def peak(self, key: Hashable, sample: Wire) -> Callable[[], Wire]:
+        """The largest of 0 and of the samples under `key`, in all pulses so far. Only a condition may ask for it."""
+        self.watch.samples.setdefault(key, []).append(sample)
+        return lambda: self.watch.peaks[key]
+
+    def require(self, condition: Callable[[], Wire]) -> None:
+        """The pulse fails unless all its elements are true."""
+        self.watch.conditions.append((scope.current_origin(), condition))
+
+    def size(self, dim: Dim) -> Dim:
+        """A size of the whole-clip graph."""
+        return dims.substitute(dim, {self.symbol: self.steps})
+
+    def positions(self, rate: int, span: Span, origin: Dim = 0) -> Wire:
+        """Counted from `origin`, a position in the whole clip. As sizes, their formulas would grow with each use."""
+        return arange(span.frames) + from_sizes([span.start - self.size(origin)]) + self._counter * rate
+
+    def is_before(self, rate: int, span: Span, position: Dim) -> Wire:
+        return arange(span.frames) < from_sizes([self.size(position) - self.number * rate - span.start])
+
+    def is_number(self, number: int) -> Wire:
+        return from_sizes([self.number - number]).equal(0).reshape(())
+
+    def inside(self, rate: int, length: Dim, span: Span, *, front: bool = True, end: bool = True) -> Wire:
+        """Which frames belong to the clip, as far as the edges asked for can tell."""
+        after_start = from_sizes([-self.number * rate - span.start]) <= arange(span.frames)
+        before_end = self.is_before(rate, span, length)
+        return after_start & before_end if front and end else after_start if front else before_end
+
+    def masked(self, track: Track, span: Span, x: Wire, fill: float, *, end: bool = True) -> Wire:
+        """`x`, which is this span of the track, with `fill` outside the clip."""
+        front = span.start < 0 or self.number == -1
+        if not (front or end):
+            return x
+        split, axis = track.split(x, span.frames)
+        inside = self.inside(track.rate, track.length, span, front=front, end=end)
+        return where(along(inside, axis, split.rank), split, fill).reshape(x.shape)
+
+    def gather(self, track: Track, positions: Wire, reach: Span) -> Wire:
+        """The frames at these positions of the clip. Those that matter lie within `reach`."""
+        if track.ready is not None:
+            start = min(reach.start, track.ready - 1)
+            reach = Span(start, min(reach.end, track.ready) - start)
+        relative = positions - from_sizes([self.number * track.rate + reach.start])
+        return self.fetch(track, reach).take(clip(relative, 0, reach.frames - 1), track.axis)
+
+
+def along(vector: Wire, axis: int, rank: int) -> Wire:
+    return vector.reshape(vector.shape[0] if i == axis else 1 for i in range(rank))
 
 
 def earliest(readies: Iterable[int | None]) -> int | None:

@@ -21,12 +21,11 @@ from rillet.ops.positions.analysis import is_exact, symbols_in
 from rillet.ops.positions.building import Builder
 from rillet.ops.positions.movement import Element
 from rillet.ops.positions.trees import mapped, pieces
-from rillet.transforms.pulse.frames import Pulse, along
 from rillet.transforms.pulse.framewise import followed_axes, rebuilt, require_no_length
 from rillet.transforms.pulse.hosts import calls_user
 from rillet.transforms.pulse.positional.formulas import can_build
 from rillet.transforms.pulse.pulser import Pulser
-from rillet.transforms.pulse.tracks import ALWAYS, Refusal, Span, TimeInvariant, Track, earliest
+from rillet.transforms.pulse.tracks import ALWAYS, Pulse, Refusal, Span, TimeInvariant, Track, along, earliest
 
 DISTANCE = dims.symbol("#distance", signed=True)
 

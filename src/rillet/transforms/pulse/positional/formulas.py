@@ -10,11 +10,10 @@ from rillet.ops.positions.analysis import is_exact, symbols_in
 from rillet.ops.positions.arithmetic import Value
 from rillet.ops.positions.reals import Real
 from rillet.ops.positions.trees import pieces
-from rillet.transforms.pulse.attention import Grid
-from rillet.transforms.pulse.frames import Pulse
+from rillet.transforms.pulse.grids import Grid
 from rillet.transforms.pulse.positional.reach import Coordinates, horizon
 from rillet.transforms.pulse.pulser import Pulser
-from rillet.transforms.pulse.tracks import ALWAYS, Span, TimeInvariant, Track
+from rillet.transforms.pulse.tracks import ALWAYS, Pulse, Span, TimeInvariant, Track
 
 
 def by_formula(pulser: Pulser, wire: Wire) -> TimeInvariant | Track | Grid | None:

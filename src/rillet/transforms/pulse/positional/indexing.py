@@ -14,10 +14,9 @@ from rillet.ops.positions.analysis import is_exact
 from rillet.ops.positions.movement import broadcast_from
 from rillet.ops.positions.regions import flattened
 from rillet.ops.positions.trees import bind, mapped, pieces, unflattened
-from rillet.transforms.pulse.frames import Pulse, along
 from rillet.transforms.pulse.positional.reach import Coordinates, Reach, horizon
 from rillet.transforms.pulse.pulser import Pulser, streams
-from rillet.transforms.pulse.tracks import Refusal, Span, Track, earliest
+from rillet.transforms.pulse.tracks import Pulse, Refusal, Span, Track, along, earliest
 
 _CLAMP = "Clamp them, or pad the clip first."
 

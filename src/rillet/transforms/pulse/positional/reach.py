@@ -15,9 +15,8 @@ from rillet.ops.positions.arithmetic import Value
 from rillet.ops.positions.building import Builder
 from rillet.ops.positions.reals import Real
 from rillet.ops.positions.trees import pieces
-from rillet.transforms.pulse.frames import Pulse, along
 from rillet.transforms.pulse.pulser import Pulser
-from rillet.transforms.pulse.tracks import Refusal, Span
+from rillet.transforms.pulse.tracks import Pulse, Refusal, Span, along
 
 _NUMBER = dims.symbol("#number", signed=True)
 """Of any pulse."""

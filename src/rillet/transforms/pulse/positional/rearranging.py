@@ -23,12 +23,11 @@ from rillet.ops.positions.movement import Element
 from rillet.ops.positions.regions import flattened
 from rillet.ops.positions.trees import bind, leaves, mapped, pieces
 from rillet.ops.views import with_dim
-from rillet.transforms.pulse.attention import Block, Diagonals, Grid
-from rillet.transforms.pulse.frames import Pulse
+from rillet.transforms.pulse.grids import Block, Diagonals, Grid
 from rillet.transforms.pulse.positional.distances import DISTANCE, ByDistance
 from rillet.transforms.pulse.positional.reach import Coordinates, Reach, horizon
 from rillet.transforms.pulse.pulser import Pulser
-from rillet.transforms.pulse.tracks import ALWAYS, Refusal, Span, TimeInvariant, Track, earliest
+from rillet.transforms.pulse.tracks import ALWAYS, Pulse, Refusal, Span, TimeInvariant, Track, earliest
 
 _LONGEST_RUN = 32
 
