@@ -144,14 +144,21 @@ class Model:
         return Model(with_weights(self.recipe, values))
 
     def quantize(
-        self, samples: Iterable[Mapping[str, Any]], *, activations: str = "auto", tolerance: float | None = None
+        self,
+        samples: Iterable[Mapping[str, Any]],
+        *,
+        activations: str = "auto",
+        tolerance: float | None = None,
+        weights: str = "int8",
+        block_size: int = 32,
     ) -> Model:
-        """A model with int8 weights, calibrated on `samples`, which are feeds like those of real use.
+        """A model with integer weights, calibrated on `samples`, which are feeds like those of real use.
 
         `activations` have "static" scales, have "dynamic" ones found while running, or stay "float".
         With a `tolerance`, the most sensitive layers stay in float until no output's relative RMS error is larger.
+        With `weights="int4"`, matrix products and tables take 4 bits a weight, and a scale for each `block_size`.
         """
-        return Model(Quantized(self.recipe, samples, activations, tolerance))
+        return Model(Quantized(self.recipe, samples, activations, tolerance, weights, block_size))
 
     @property
     def quantization(self) -> Report | None:

@@ -4,7 +4,16 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from sketches import BF16, F16, Sketch, agrees_with_numpy, assert_agree, assert_runs_as_evaluated, run_fenced
+from sketches import (
+    BF16,
+    F16,
+    Sketch,
+    agrees_with_numpy,
+    assert_agree,
+    assert_runs_as_evaluated,
+    indices_into,
+    run_fenced,
+)
 
 from rillet import CompileError
 from rillet.codegen.cpu import dots
@@ -18,6 +27,7 @@ from rillet.graph import dims
 from rillet.graph.facts import F32, I32
 from rillet.ops import MixedEinsum, constant, emit
 from rillet.ops import functions as f
+from rillet.ops.blocks import BlockProduct
 from rillet.runtime.executable import Context
 from rillet.target.dots import DotInstruction
 from rillet.target.host import host_target, runnable_targets
@@ -64,6 +74,32 @@ def test_narrow_weights_in_float_sums(s):
     depth = s.size()
     weights = s.weights((depth, s.size()), s.choice([I8, U8, F16, BF16]))
     return emit(MixedEinsum((0, 1), (1, 2), (0, 2), F32), s.tensor((s.dim(), depth), F32), weights)
+
+
+@agrees_with_numpy(30)
+def test_products_with_four_bit_weights(s):
+    filters, size, blocks = s.size(1), s.choice([16, 32, 32, 64, 256]), s.choice([1, 2, 5])
+    packed = s.weights((filters, blocks, size // 2), U8, any_bytes)
+    scales = s.weights((filters, blocks), F32, s.choice([normal, lambda rng, shape, _: rng.integers(1, 9, shape) / 16]))
+    points = s.choice([(filters, blocks), (1, 1)])
+    zeros = s.weights(points, *s.choice([(F32, normal), (U8, lambda rng, shape, _: rng.integers(0, 16, shape))]))
+    x = s.operand((*s.shape(s.choice([0, 1, 1, 2]), room=60), blocks * size), F32)
+    y = emit(BlockProduct(s.chance(0.6)), x, packed, scales, zeros) * 0.3
+    if s.chance(0.2):
+        y += s.weights((5, filters), F32).take(indices_into(s, y.shape[:-1], 5), 0)
+    y = y + s.operand(s.broadcastable(y.shape), F32) if s.chance(0.5) else y
+    return y.transpose(s.shuffled(range(y.rank))) if s.chance(0.3) else y
+
+
+@pytest.mark.parametrize("name", runnable_targets())
+def test_four_bit_weights_at_their_extremes(name):
+    """Without VNNI, sums of several pairs stay in int16."""
+    target, packed = replace(runnable_targets()[name], features=""), np.full((19, 2, 32), 255, U8)
+    weights = constant(packed), constant([[1]], F32), constant([[0]], U8)
+    graph = Sketch(0).graph(lambda s: emit(BlockProduct(True), s.input((2, 128), F32), *weights))
+    x = np.float32([[127] * 128, [-127] * 128])
+    (y,) = run_fenced(executable_of(graph, Options(target)), [x], at_end=True)
+    np.testing.assert_array_equal(y, np.broadcast_to(15 * x.sum(1, keepdims=True), y.shape))
 
 
 @pytest.mark.parametrize("operand", [U8, I8])

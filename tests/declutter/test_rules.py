@@ -13,6 +13,7 @@ from rillet.ops import Broadcast, Delay, Elementwise, If, constant, emit, emit_a
 from rillet.ops import elementwise as mini
 from rillet.ops import functions as fn
 from rillet.ops.bodies import branch, scan, while_loop
+from rillet.ops.layers.quantization import dequantize
 from rillet.transforms.declutter import declutter, rewrite
 
 
@@ -30,6 +31,11 @@ class Doubled(Op):
 
     def declutter(self, node):
         return node.inputs[0] * 2
+
+
+def in_blocks():
+    steps = constant(np.random.default_rng(0).integers(-8, 8, (2, 16, 5)), np.int8)
+    return dequantize(steps, w(2, 1, 5)).reshape((32, 5))
 
 
 def indexed_by_step(x):
@@ -91,6 +97,7 @@ EXAMPLES = [
     ("scale_gate", "T,3", tanh_gelu, "mul mul add mul sigmoid mul"),
     ("scale_gate", "T,3", lambda x: x * (fn.erf(x / 1.4142135) + 1) * 0.5, "mul erf mul add mul"),
     ("scale_gate", "T,3", lambda x: x * fn.minimum(fn.maximum(x + 1, 0), 2) / 2, "mul add max min mul"),
+    ("multiply_in_blocks", "T,32", lambda x: fn.matmul(x, in_blocks()), "BlockProduct"),
     ("subtract_by_adding", "T,3", lambda x: x - w(3), "add"),
     ("merge_scales", "T,3", lambda x: -(x * w(3)) * 3, "mul"),
     ("merge_biases", "T,3", lambda x: (fn.matmul(x, w(3, 4)) + w(4)) * 3 + 1, "Einsum add"),

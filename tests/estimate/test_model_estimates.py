@@ -50,6 +50,14 @@ def test_a_product_is_gwrs_gemm_and_no_code_is_made(platform, tmp_path, monkeypa
     assert [node["op"] for node in written["nodes"] if node["kind"] == "compute"] == ["gemm"]
 
 
+def test_four_bit_weights_are_fewer_bytes_for_the_same_products(platform):
+    model = product(256, 128)
+    small = model.quantize([{"x": weights(2, 256)}], weights="int4", activations="float")
+    plain, blocks = (each.estimate(platform(unit_rates()), T=2) for each in (model, small))
+    assert blocks.machine_ops["muls"] == plain.machine_ops["muls"]
+    assert sum(node.bytes for node in blocks.nodes) == 256 * 128 * 5 // 8 + 2 * (256 + 128) * 4
+
+
 def test_a_pointwise_chain_is_one_kernel(platform):
     model = rillet.trace(lambda x: {"y": np.maximum(x * x + x, 0)}, {"x": "T,f32"})
     (node,) = model.estimate(platform(single(muls_per_tick=64)), T=4096).nodes

@@ -7,6 +7,7 @@ import itertools
 import math
 import os
 import random
+import re
 import sys
 from dataclasses import replace
 from pathlib import Path
@@ -38,10 +39,11 @@ from rillet.target.systems import target_named
 MODULES = test_kernels, test_movement, test_compositions, test_specialized_contractions
 BUILDS = [test.build for module in MODULES for test in vars(module).values() if hasattr(test, "build")]
 _MOST_FROM_DATA = 4096
+_BOARD_HEAP = 16 << 20  # bytes, as in drivers/board.ld
 
 
 def check(build, seed, toolchain, folder, monkeypatch):
-    """False if the graph has a host operator, and so cannot be exported."""
+    """False if the graph has a host operator, and so cannot be exported, or is too large for the board."""
     sketch = sketches.Sketch(seed)
     graph = sketch.graph(build)
     print("\n".join([*sketches._describe(graph), f"{build.__name__} {seed} at {sketch.runs}"]))
@@ -57,6 +59,9 @@ def check(build, seed, toolchain, folder, monkeypatch):
         except CompileError as error:
             assert "runs in NumPy" in str(error)
             return False
+    memory = int(re.search(r"_MEMORY_SIZE (\d+)", (folder / "sketch.h").read_text())[1])
+    if toolchain.target == "cortex-m7" and memory > _BOARD_HEAP:
+        return False
     cases = [_case(graph, sketch.feeds(sizes)) for sizes in sketch.runs]
     _, *results = toolchain.play(folder, "sketch", [("init",), *(call for call, _ in cases)])
     for (status, arrays), (_, wanted) in zip(results, cases, strict=True):
@@ -87,6 +92,13 @@ def test_random_graphs_agree_with_numpy(name, examples, tmp_path, monkeypatch):
     builds = itertools.islice(itertools.cycle(random.Random(name).sample(kinds, len(kinds))), count)
     ran = [check(b, sketches._seed_of(f"{name} {i}"), toolchain, tmp_path, monkeypatch) for i, b in enumerate(builds)]
     assert sum(ran) >= 0.7 * count
+
+
+@pytest.mark.parametrize("name", ["neon", "dotprod", "wasm", "cortex-m7"])
+def test_four_bit_weights_agree_with_numpy(name, tmp_path, monkeypatch):
+    toolchain, build = TOOLCHAINS[name].require(), test_specialized_contractions.test_products_with_four_bit_weights
+    for seed in range(math.ceil(2 * float(os.environ.get("RILLET_EXAMPLES", "1")))):
+        assert check(build.build, seed, toolchain, tmp_path, monkeypatch)
 
 
 def worst_errors(toolchain, folder, dtype, count):

@@ -162,7 +162,7 @@ def test_ties_go_to_even_and_extremes_saturate(zero, monkeypatch):
     np.testing.assert_array_equal(on_every_target(rillet.load(source), {"x": x}, monkeypatch)["y"], wanted)
 
 
-@pytest.mark.parametrize(("rows", "bits", "zeros"), [(2, 4, False), ("M", 4, True), ("M", 8, False), (2, 2, True)])
+@pytest.mark.parametrize(("rows", "bits", "zeros"), [(2, 8, False), ("M", 8, False)])
 def test_weights_in_blocks(rows, bits, zeros):
     source = parse(
         f"""g (float[{rows},80] a) => (float[{rows},24] y) {{

@@ -114,6 +114,9 @@ def test_constant_samples_give_sound_scales(model, level):
         ([CLIPS[0], {"x": noise(1, 20, 5) * np.nan}], {}, 'sample 1: NaN or infinity reaches "conv"'),
         ([{"x": noise(1, 20, 5) * np.inf}], {}, "NaN or infinity"),
         (CLIPS, {"activations": "int4"}, "activations must be"),
+        (CLIPS, {"weights": "int2"}, "weights must be"),
+        (CLIPS, {"weights": "int4", "block_size": 48}, "block_size must be"),
+        (CLIPS, {"weights": "int4", "activations": "static"}, "no static activations"),
         (CLIPS, {"tolerance": np.nan}, "tolerance must be"),
     ],
 )

@@ -16,6 +16,11 @@ class Activations(StrEnum):
     float = "float"
 
 
+class Weights(StrEnum):
+    int8 = "int8"
+    int4 = "int4"
+
+
 def quantize(
     source: options.ModelSource,
     destination: options.OnnxFile,
@@ -32,15 +37,23 @@ def quantize(
         float | None,
         typer.Option(metavar="ERROR", help="Keep layers in float until no output's relative RMS error is larger."),
     ] = None,
+    weights: Annotated[
+        Weights, typer.Option(help="With int4, matrix products and tables take 4 bits a weight, in blocks.")
+    ] = Weights.int8,
+    block_size: Annotated[
+        int, typer.Option(metavar="N", help="How many int4 weights share a scale: 16, 32, 64, 128 or 256.")
+    ] = 32,
     facts: options.InputFacts = None,
     outputs: options.OutputNames = None,
     ops: options.OperatorFiles = None,
 ) -> None:
-    """Quantize a model to int8, calibrated on samples of its inputs, and save it as QDQ ONNX."""
+    """Quantize a model to int8 or int4, calibrated on samples of its inputs, and save it as ONNX."""
     model = options.load_model(source, facts, outputs, ops, feeds=samples, writes=options.onnx_files(destination))
     feeds = (arrays.read_feeds([sample], model.inputs) for sample in samples)
     with terminal.progress("Calibrating"):
-        quantized = model.quantize(feeds, activations=activations.value, tolerance=tolerance)
+        quantized = model.quantize(
+            feeds, activations=activations.value, tolerance=tolerance, weights=weights.value, block_size=block_size
+        )
         report = quantized.quantization
     with terminal.progress("Saving"):
         quantized.save(destination)

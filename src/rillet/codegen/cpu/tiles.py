@@ -8,6 +8,7 @@ from contextlib import ExitStack, nullcontext
 from typing import NamedTuple
 
 from rillet.codegen.cpu import primitives
+from rillet.codegen.cpu.blocks import BlockSums
 from rillet.codegen.cpu.cells import Cell, Cells, Known
 from rillet.codegen.cpu.dots import add_dots
 from rillet.codegen.cpu.epilogue import Epilogue
@@ -180,8 +181,11 @@ class TiledLoops:
         axis = schedule.row_axis
         tile = row if axis is None else [cell.moved(axis, i) for i in range(schedule.rows) for cell in row]
         known: Known = {}
-        for number, (reductions, stores) in enumerate(kernel.passes):
-            self._pass(number, reductions, stores, tile, known)
+        if kernel.block_sum:
+            BlockSums(self.cells, schedule, tile).emit(known)
+        else:
+            for number, (reductions, stores) in enumerate(kernel.passes):
+                self._pass(number, reductions, stores, tile, known)
         Epilogue(self.cells, schedule, tile).emit(known)
 
     # Reduced axes

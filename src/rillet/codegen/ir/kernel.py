@@ -5,7 +5,7 @@ Pointwise chains, reductions, norms, pools, gathers, copies and contractions are
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache, cached_property
 from typing import ClassVar, Literal, TypeAlias
 
@@ -108,6 +108,18 @@ class Reduction:
     """A float that is the same all along the last reduced axis. The integer sum along that is multiplied by it."""
 
 
+@dataclass(frozen=True)
+class BlockSum(Reduction):
+    """The product of activations and words of eight 4-bit weights, summed and scaled block by block.
+
+    The reduced axes are the blocks, the words of a block, and the parts of a word. A part is one weight, or with a
+    `dot` as many as that takes at once. `scale` and `offset` are the same throughout a block.
+    """
+
+    offset: int = field(kw_only=True)
+    """Undoes the zero point. It is added to each weight, or with a `dot` to the sum of the block."""
+
+
 Term: TypeAlias = Immediate | Scalar | Load | Apply | Reduction
 
 
@@ -123,7 +135,7 @@ def operands_of(term: Term) -> tuple[int, ...]:
     if isinstance(term, Load):
         return (term.subscript.index,) if term.subscript else ()
     if isinstance(term, Reduction) and term.scale is not None:
-        return (*term.operands, term.scale)
+        return (*term.operands, term.scale, *([term.offset] if isinstance(term, BlockSum) else []))
     return term.operands if isinstance(term, Apply | Reduction) else ()
 
 
@@ -248,6 +260,10 @@ class Kernel:
     @cached_property
     def rank(self) -> Rank | None:
         return next((term for term in self.terms if isinstance(term, Rank)), None)
+
+    @cached_property
+    def block_sum(self) -> BlockSum | None:
+        return next((term for term in self.terms if isinstance(term, BlockSum)), None)
 
     @property
     def has_scalars(self) -> bool:

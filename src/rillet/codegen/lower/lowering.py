@@ -14,9 +14,11 @@ from rillet.codegen.ir.kernel import Apply, Reduction, storage_dtype
 from rillet.codegen.ir.nests import KernelBuilder, LoopNest
 from rillet.codegen.ir.steps import Bind, Branch, HostFetch, HostRun, NextSeed, Repeat, Step, While
 from rillet.codegen.lower import layout
+from rillet.codegen.lower.blocks import block_factors, block_sum, lies_in_words
 from rillet.codegen.lower.fusion import Group, fuse
 from rillet.codegen.lower.layout import as_words, weights_as_words
 from rillet.codegen.lower.state import StateLayout
+from rillet.codegen.passes.blocks import SumInBlocks
 from rillet.codegen.passes.layers import SumByWords, SumInFloats
 from rillet.graph import F32, I32, I64, CompileError, Dim, DType, Fact, Graph, Guard, Node, Op, Shape, dims
 from rillet.ops import Contraction, Wire, working_dtype
@@ -30,6 +32,8 @@ def computes_natively(node: Node[Any]) -> bool:
 
 
 def _sum_of_products(builder: KernelBuilder, op: Contraction, factors: Sequence[View], dtype: DType) -> int:
+    if isinstance(op, SumInBlocks):
+        return block_sum(builder, op, factors)
     if isinstance(op, SumByWords):
         a, b, *scale = map(builder.load, factors)
         return builder.add(Reduction("add", (a, b), dtype, op.dot, *scale))
@@ -180,6 +184,11 @@ class Lowering:
         """The loop space of a contraction, and its operands laid over that. A scale has the first one's labels."""
         op = node.op
         labels, results = op.result + op.summed, len(op.result)
+        if isinstance(op, SumInBlocks):
+            x, *others = map(self._view, node.inputs)
+            x = x if lies_in_words(x) else self._copy(x, View.temporary(x.fact), node.output)
+            factors = block_factors([x, *others])
+            return node.output.shape + factors[0].shape[results:], factors
         a, b, *scale = (
             self._view(wire).rearranged([own.index(label) if label in own else None for label in labels])
             for wire, own in zip(node.inputs, itertools.cycle(op.operands), strict=False)

@@ -12,6 +12,7 @@ import numpy as np
 
 from rillet.codegen.ir.hints import SizeHints
 from rillet.codegen.options import Options
+from rillet.codegen.passes.blocks import sum_in_blocks
 from rillet.codegen.passes.int16 import Narrowing
 from rillet.codegen.passes.layers import Layer, SumByWords, SumInFloats
 from rillet.codegen.passes.rounding import converted, round_quickly
@@ -20,6 +21,7 @@ from rillet.graph import Array, CompileError, Graph, Node, Rules, has_one_reader
 from rillet.graph.facts import F32, I32, dtype_named
 from rillet.ops import Einsum, Elementwise, MixedEinsum, Pad, ViewOp, Wire, constant, emit, pad
 from rillet.ops import elementwise as mini
+from rillet.ops.blocks import BlockProduct
 from rillet.ops.quantization import FEWEST_DOTTED, pair_sums
 from rillet.ops.reductions import Contraction, working_dtype
 from rillet.target.dots import LARGEST_PAIR
@@ -51,6 +53,7 @@ def specialize_contractions(graph: Graph, options: Options) -> Graph:
             return _in_stages(layer, 2, narrowing.stages) or narrowing.wire()
         return _halved(layer, options.weights, target) or _in_stages(layer, layer.weights.itemsize)
 
+    rules(BlockProduct)(lambda node: sum_in_blocks(node, target))
     rules(Elementwise)(_shorten_epilogue)
     return round_quickly(rules.apply(tiled))
 

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from rillet import ops
+from rillet.codegen.passes.blocks import sum_in_blocks
 from rillet.codegen.passes.fourier import fourier_by_contractions
 from rillet.graph import I64, Graph, Node, Op, Rules, Shape, dims, has_one_reader, readers_of, scope
 from rillet.ops import Contraction, Wire, exp, full, reshape_groups, with_dim, working_dtype
 from rillet.ops import elementwise as mini
+from rillet.ops.blocks import BlockProduct
 from rillet.ops.wire import new_node
 
 rewrite = Rules()
@@ -36,6 +38,9 @@ def spell_out_softmax(node: Node[ops.Softmax]) -> Wire:
 def spell_out_fourier(node: Node[ops.Fourier]) -> Wire:
     (x,) = node.inputs
     return fourier_by_contractions(x.astype(working_dtype(x.dtype)), node.op.bins, node.op.inverse).astype(x.dtype)
+
+
+rewrite(BlockProduct)(sum_in_blocks)  # what `specialize_contractions` has not seen
 
 
 @rewrite(ops.Pad)

@@ -9,6 +9,7 @@ from rillet.codegen.ir.buffers import Argument, Positions, View, Weights
 from rillet.codegen.ir.kernel import Access, Kernel, Load, Role, Subscript
 from rillet.codegen.ir.nests import LoopNest
 from rillet.codegen.ir.steps import Call, LoweredProgram
+from rillet.codegen.schedule.blocks import block_schedule
 from rillet.codegen.schedule.choice import choose_schedule
 from rillet.graph import Dim, dims
 from rillet.ops import known
@@ -50,7 +51,8 @@ def _call(nest: LoopNest, program: LoweredProgram) -> Call:
         tuple(parameters.values()),
         backwards,
     )
-    schedule, blamed = choose_schedule(kernel, program.target), tuple(nest.indexing_origins.values())
+    choose = block_schedule if kernel.block_sum else choose_schedule
+    schedule, blamed = choose(kernel, program.target), tuple(nest.indexing_origins.values())
     return Call(kernel, schedule, nest.views, tuple(parameters), nest.scalars, runs, nest.origins, blamed)
 
 

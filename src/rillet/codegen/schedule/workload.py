@@ -6,6 +6,7 @@ model, and the estimator's model of a core.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from enum import Enum, auto
@@ -93,6 +94,15 @@ def for_pass(schedule: Schedule, kernel: Kernel, terms: list[int]) -> Schedule:
     return schedule if kernel.cost_of(terms, inner=True) <= LIGHT else replace(schedule, unroll=1, partials=1)
 
 
+def unpacking(kernel: Kernel, rows: int, vectors: int) -> float:
+    """For each step of a `BlockSum`, the multiply-adds that take as long as unpacking its weights and scaling its sums.
+
+    Shifts and masks can also run on the ports that do not multiply, so each counts as half of one.
+    """
+    assert kernel.block_sum
+    return vectors * ((0.75 if kernel.block_sum.dot else 1.5) + 2 * rows / math.prod(kernel.size_hints[-2:]))
+
+
 def fewest_rows(schedule: Schedule) -> int:
     """With fewer than these, a kernel runs by `for_one_row`."""
     return 2 if schedule.repeats_last_row else schedule.rows
@@ -101,6 +111,8 @@ def fewest_rows(schedule: Schedule) -> int:
 def for_one_row(schedule: Schedule, kernel: Kernel) -> Schedule:
     """A wider tile keeps as many accumulators busy. So do partial sums, where the vector axis is too short for that."""
     row = replace(schedule, rows=1, lines=())
+    if kernel.block_sum:  # one panel at a time, so that the weights are read from first to last
+        return row
     length = kernel.sizes[schedule.vector_axis]
     if schedule.vector_axis >= kernel.parallel or not isinstance(length, int) or schedule.partials > 1:
         return row if schedule.streamed is None else replace(row, unroll=schedule.partials)

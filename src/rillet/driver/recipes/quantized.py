@@ -18,23 +18,40 @@ if TYPE_CHECKING:
     from rillet.transforms.quantize.calibration import Calibration, Report
 
 _ACTIVATIONS = "auto", "static", "dynamic", "float"
+_BLOCK_SIZES = 16, 32, 64, 128, 256
 
 
 class Quantized(Recipe):
     """Calibration holds for one graph, so the model is never read again for other shapes."""
 
-    def __init__(self, base: Recipe, samples: Iterable[Mapping[str, Any]], activations: str, tolerance: float | None):
+    def __init__(
+        self,
+        base: Recipe,
+        samples: Iterable[Mapping[str, Any]],
+        activations: str,
+        tolerance: float | None,
+        weights: str,
+        block_size: int,
+    ):
         if not isinstance(activations, str) or activations not in _ACTIVATIONS:
             raise Error(f'activations must be "auto", "static", "dynamic" or "float", not {activations!r}.')
         if tolerance is not None and not (isinstance(tolerance, numbers.Real) and 0 <= float(tolerance) < math.inf):
             raise Error(f"tolerance must be a relative error, such as 0.01, not {tolerance!r}.")
+        if not isinstance(weights, str) or weights not in ("int8", "int4"):
+            raise Error(f'weights must be "int8" or "int4", not {weights!r}.')
+        if block_size not in _BLOCK_SIZES:
+            raise Error(f"block_size must be 16, 32, 64, 128 or 256, not {block_size!r}.")
+        if weights == "int4" and activations == "static":
+            raise Error('int4 weights take no static activations. Use activations="dynamic" or "float".')
         if base.signature.pulsing:
             raise Error("cannot quantize a pulsed model. Quantize the whole-clip model, and pulse the result.")
         self._base, self._options = base, (activations, None if tolerance is None else float(tolerance))
+        self._block_size = int(block_size) if weights == "int4" else 0
         self._samples = _checked_samples(samples, base)
         contents = [[(x.shape, hashlib.sha256(x.tobytes()).hexdigest()) for x in sample] for sample in self._samples]
-        self._set_key(base.key, "quantize", contents, self._options)
-        self.fingerprint = digest_of(base.fingerprint, "quantize", contents, self._options)
+        options = (*self._options, self._block_size) if self._block_size else self._options  # snapshots hold its digest
+        self._set_key(base.key, "quantize", contents, options)
+        self.fingerprint = digest_of(base.fingerprint, "quantize", contents, options)
 
     def places(self) -> Mapping[str, Place]:
         return self._base.places()
@@ -56,7 +73,7 @@ class Quantized(Recipe):
                 f'cannot quantize a model with state, such as "{graph.states[0].name}". Quantize the one whose '
                 "caches are inputs, on samples that hold real caches, and call feedback on the result."
             )
-        return Calibration(graph, self._samples, *self._options)
+        return Calibration(graph, self._samples, *self._options, self._block_size)
 
     @cached_property
     def graph(self) -> Graph:

@@ -150,6 +150,10 @@ class _Kernel:
                 step.arithmetic += schedule.rows * vectors * max(ticks, count * self.operation)
                 step.instructions += schedule.rows * vectors * count
                 chain = max(chain, latency / schedule.partials)
+            if kernel.block_sum:  # its blocks are chains of their own
+                extra = workload.unpacking(kernel, schedule.rows, vectors)
+                step.arithmetic, step.instructions = step.arithmetic + extra * self.operation, step.instructions + extra
+                chain = 0
             # The processor runs ahead into the next tile, so only a long chain of sums holds it up.
             is_long = steps * math.prod(outer) * step.instructions > 100
             line += steps * max(self._time(step), chain if is_long else 0)

@@ -10,6 +10,7 @@ from rillet.transforms.declutter import (
     affine,
     arithmetic,
     assembly,
+    blocks,
     contractions,
     control,
     folding,
@@ -25,8 +26,8 @@ from rillet.transforms.declutter.table import rewrite
 __all__ = ["FAMILIES", "declutter", "rewrite"]
 
 FAMILIES = (
-    activations, affine, arithmetic, assembly, contractions, control, folding, indexing, lookups, sinking, slices,
-    stepwise, views,
+    activations, affine, arithmetic, assembly, blocks, contractions, control, folding, indexing, lookups, sinking,
+    slices, stepwise, views,
 )  # fmt: skip
 """Importing a family registers its rules."""
 

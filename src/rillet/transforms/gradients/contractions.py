@@ -8,6 +8,8 @@ from typing import Any, TypeAlias
 
 from rillet.graph import Dim, Node, dims
 from rillet.ops import Einsum, Pad, Reshape, Slice, Transpose, Window, Wire, contract, reshape_groups
+from rillet.ops.blocks import BlockProduct
+from rillet.ops.layers.blocks import weights_of
 from rillet.ops.layers.windowed import Sliding, convolve_transposed
 from rillet.transforms.gradients.movement import spread
 from rillet.transforms.gradients.table import Bypass, Flow, Gradients, gradient
@@ -25,6 +27,15 @@ def einsum(node: Node[Einsum], flow: Flow) -> Gradients:
         return found.transposed() if found else contract(grad.wire, grad.labels, other.wire, other.labels, labels)
 
     return [for_side(side) if wanted else None for side, wanted in enumerate(flow.wanted)]
+
+
+@gradient(BlockProduct)
+def block_product(node: Node[BlockProduct], flow: Flow) -> Gradients:
+    """As if its input were not rounded, which a file only allows."""
+    x, packed, scales, zeros = node.inputs
+    rows, weights = range(x.rank - 1), weights_of(packed, scales, zeros)
+    grad = contract(flow.grad, [*rows, "n"], weights, ["n", "block", "k"], [*rows, "block", "k"])
+    return [grad.reshape(x.shape), None, None, None]
 
 
 @dataclass(frozen=True)

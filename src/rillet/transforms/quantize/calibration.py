@@ -47,9 +47,17 @@ class Report:
 
 
 class Calibration:
-    """Each of `samples` holds the graph's inputs, in order."""
+    """Each of `samples` holds the graph's inputs, in order. With a `block_size`, the layers that can take 4 bits do."""
 
-    def __init__(self, graph: Graph, samples: Sequence[Sequence[Array]], activations: str, tolerance: float | None):
+    def __init__(
+        self,
+        graph: Graph,
+        samples: Sequence[Sequence[Array]],
+        activations: str,
+        tolerance: float | None,
+        block_size: int = 0,
+    ):
+        self._block_size = block_size
         self._graph, self._samples, self._wanted, self._tolerance = graph, samples, activations, tolerance
         self._nodes: dict[Layer, list[Node[Any]]] = {}
         for node in graph.walk():
@@ -74,7 +82,7 @@ class Calibration:
         layers = tuple(
             LayerReport(
                 self._nodes[layer][0].origin,
-                "int8" if layer in self._chosen else "float",
+                ("int4" if plan.block_size else "int8") if layer in self._chosen else "float",
                 plan.activations if layer in self._chosen else "float",
                 errors[layer].relative,
             )
@@ -97,9 +105,12 @@ class Calibration:
         """Where the samples show no range, or a layer's nodes disagree, its activations stay in float."""
         plans = {}
         for layer, (low, high) in self._ranges.items():
-            kind, *others = {layer.activations(node, self._wanted) for node in self._nodes[layer]}
+            nodes, size = self._nodes[layer], self._block_size
+            size = size if size and all(layer.fills_blocks(node, size) for node in nodes) else 0
+            wanted = "dynamic" if size and self._wanted == "auto" else self._wanted
+            kind, *others = {layer.activations(node, wanted) for node in nodes}
             is_unknown = others or (kind == "static" and high - low < LEAST_RANGE)
-            plans[layer] = Plan("float" if is_unknown else kind, low, high)
+            plans[layer] = Plan("float" if is_unknown else kind, low, high, size)
         return plans
 
     @cached_property

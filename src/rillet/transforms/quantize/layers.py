@@ -13,6 +13,7 @@ from rillet.graph import F32, Graph, Node, Rules, dims
 from rillet.ops import Constant, Einsum, Gather, Pad, ViewOp, Window, Wire, constant, emit
 from rillet.ops.layers.quantization import LEAST_RANGE, dequantize, on_own_scale, quantize
 from rillet.ops.quantization import FEWEST_DOTTED, I8, U8, pair_sums
+from rillet.transforms.quantize.blocks import product_in_blocks, rows_in_blocks
 
 Activations: TypeAlias = Literal["static", "dynamic", "float"]
 
@@ -54,13 +55,27 @@ class Layer:
         if isinstance(self.op, Gather) or wanted == "float":
             return "float"
         x, axes = node.inputs[1 - self.side], self._summed_axes(1 - self.side)
-        if wanted == "static" or any(isinstance(view.op, Window) for view in _views_behind(x)):
+        if wanted == "static" or _has_windows(x):
             return "static"
         depth = dims.product(x.shape[axis] for axis in axes)
         is_wide = isinstance(depth, int) and min(depth, self.weights.value.size // depth) >= _WIDE
         return "dynamic" if wanted == "dynamic" or (is_wide and x.rank - 1 in axes) else "static"
 
+    def fills_blocks(self, node: Node[Any], size: int) -> bool:
+        """Whether it is a plain matrix product or takes whole rows of a table, and is at least one block deep."""
+        op, x, shape = self.op, node.inputs[1 - self.side], self.weights.value.shape
+        if isinstance(op, Gather):
+            return op.axis != x.rank - 1 and x.shape[-1] == 1 and shape[-1] >= size
+        is_plain = set(op.left) & set(op.right) == set(op.summed) and not _has_windows(x)
+        return is_plain and math.prod(shape[axis] for axis in self._summed_axes(self.side)) >= size
+
     def quantized(self, x: Wire, plan: Plan) -> Wire:
+        op, size = self.op, plan.block_size
+        if size and isinstance(op, Gather):
+            return rows_in_blocks(op, self.weights.value, x, size)
+        if size and isinstance(op, Einsum):
+            rounds_input = plan.activations == "dynamic"
+            return product_in_blocks(op, self.side, self.weights.value, x, size, rounds_input=rounds_input)
         if plan.activations == "static":
             x = _on_fixed_scale(x, plan.low, plan.high)
         elif plan.activations == "dynamic":
@@ -85,6 +100,8 @@ class Plan:
     activations: Activations
     low: float = 0
     high: float = 0
+    block_size: int = 0
+    """If set, the weights are 4 bits each, in blocks of so many."""
 
 
 def quantize_layers(graph: Graph, plans: Mapping[Layer, Plan]) -> Graph:
@@ -107,6 +124,10 @@ def _on_fixed_scale(x: Wire, low: float, high: float) -> Wire:
     for view in views:
         x = emit(view.op, x)
     return x
+
+
+def _has_windows(x: Wire) -> bool:
+    return any(isinstance(view.op, Window) for view in _views_behind(x))
 
 
 def _views_behind(x: Wire) -> list[Node[Any]]:

@@ -35,6 +35,8 @@ class Library:
 
     def __init__(self) -> None:
         self._functions: dict[bytes, FunctionProto] = {}
+        self._domains: set[str] = set()
+        """Those of the other operators that are not the standard's."""
 
     @property
     def functions(self) -> list[FunctionProto]:
@@ -42,13 +44,16 @@ class Library:
 
     @property
     def opsets(self) -> list[Any]:
-        domains = sorted({function.domain for function in self.functions})
+        domains = sorted({function.domain for function in self.functions} | self._domains)
         return [helper.make_opsetid("", OPSET), *(helper.make_opsetid(domain, 1) for domain in domains)]
 
     def spell(self, node: Node[Any]) -> Sequence[Wire]:
         op = node.op
         if not isinstance(op, Function):
-            return spell(node)
+            wires = spell(node)
+            written = (wire.producer.op for wire in wires)
+            self._domains.update(op.domain for op in written if isinstance(op, Standard) and op.domain)
+            return wires
         attributes = {name: _attribute(value) for name, value in op.attributes.items() if value is not None}
         before = dict(self._functions)
         try:

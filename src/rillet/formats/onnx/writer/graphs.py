@@ -185,6 +185,8 @@ class GraphWriter:
             self._nodes.append(written := helper.make_node(op.operator, inputs, outputs, name))
             given = sorted(label for label, value in attributes.items() if value is not None)
             written.attribute.extend(helper.make_attribute(label, attributes[label]) for label in given)
+            if op.domain:
+                written.domain = op.domain
             if op.function:
                 written.domain, written.overload = op.function
             if op.bindings:

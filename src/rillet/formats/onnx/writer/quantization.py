@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from rillet.formats.onnx.writer.sources import element_code
-from rillet.formats.onnx.writer.table import standard, writer
+from rillet.formats.onnx.writer.table import Standard, standard, writer
 from rillet.graph import F32, DType, Fact, Node
-from rillet.ops import Einsum, MixedEinsum, Wire, constant, emit
+from rillet.ops import Einsum, MixedEinsum, Wire, constant, emit, known
+from rillet.ops.blocks import MIDDLE, BlockProduct, pack
+from rillet.ops.layers.blocks import spelled_out
 from rillet.ops.layers.quantization import dequantize, restored, rounded
-from rillet.ops.quantization import BYTES, Conversion, Dequantize, Quantize
+from rillet.ops.quantization import BYTES, U8, Conversion, Dequantize, Quantize
 
 
 def _linear(operator: str, node: Node[Conversion]) -> Wire | None:
@@ -46,6 +50,21 @@ def mixed_einsum(node: Node[MixedEinsum]) -> Wire:
     op = node.op
     operands = (_whole(dequantize(x, 1), op.dtype) if x.dtype in BYTES else x.astype(op.dtype) for x in node.inputs)
     return emit(Einsum(*op.operands, op.result), *operands)
+
+
+@writer(BlockProduct)
+def product_in_blocks(node: Node[BlockProduct]) -> Wire:
+    """onnxruntime's own operator, since the standard's have no 4-bit tensors at this opset."""
+    x, packed, scales, zeros = node.inputs
+    filters, blocks, half = known(packed.shape)
+    if zeros.value is None or 0 in x.shape:
+        return spelled_out(node)
+    points = np.broadcast_to(zeros.value, (filters, blocks))
+    given = [] if (points == MIDDLE).all() else [constant(pack(points) if zeros.dtype == U8 else points)]
+    attributes = {"K": blocks * 2 * half, "N": filters, "bits": 4, "block_size": 2 * half}
+    attributes["accuracy_level"] = 4 if node.op.rounds_input else 1
+    op = Standard("MatMulNBits", (node.output.fact,), attributes, domain="com.microsoft")
+    return op.on(x, packed, scales.broadcast_to((filters, blocks)), *given)[0]
 
 
 def _whole(x: Wire, dtype: DType) -> Wire:

@@ -73,6 +73,7 @@ class Standard(Op):
     """What its bodies read of the graph around them."""
     bindings: tuple[Binding, ...] = ()
     is_unclamped: bool = False
+    domain: str = ""
     function: tuple[str, str] | None = None
     """The domain and overload, if the operator is a local function."""
 

@@ -8,18 +8,16 @@ from dataclasses import dataclass
 from functools import partial
 
 from rillet.formats.common.importers import AttributeGroup
-from rillet.formats.common.refusals import malformed, unsupported
+from rillet.formats.common.refusals import malformed
 from rillet.formats.onnx.operators.activations import along_axis, from_axis_on
 from rillet.formats.onnx.operators.convolution import Pooling, global_mean_pool, mean_pool
 from rillet.formats.onnx.operators.products import general_product
 from rillet.formats.onnx.operators.quantized.standard import quantize_to_own_range, real, requantized
 from rillet.formats.onnx.operators.shapes import concat
 from rillet.formats.onnx.registry import importer
-from rillet.graph import F32, dims, scope
-from rillet.ops import Wire, constant, contract, matmul, pad, sigmoid, softmax, stack, where
+from rillet.graph import F32
+from rillet.ops import Wire, constant, matmul, sigmoid, softmax, where
 from rillet.ops.layers.activations import leaky_relu
-from rillet.ops.layers.quantization import dequantize
-from rillet.ops.quantization import U8
 
 
 def _like(x: Wire, y: Wire, scale: Wire, zero: Wire | None) -> Wire:
@@ -145,44 +143,3 @@ def integer_product_as_floats(
 def dynamic_product(a: Wire, b: Wire, b_scale: Wire, b_zero: Wire | None, bias: Wire | None) -> Wire:
     steps, scale, zero = quantize_to_own_range(a)
     return integer_product_as_floats(steps, b, scale, b_scale, zero, b_zero, bias)
-
-
-@importer("com.microsoft.MatMulNBits")
-def product_in_blocks(
-    a: Wire,
-    packed: Wire,
-    scales: Wire,
-    zeros: Wire | None,
-    groups: Wire | None,
-    bias: Wire | None,
-    *,
-    K: int,
-    N: int,
-    block_size: int,
-    bits: int = 4,
-    accuracy_level: int = 0,
-    weight_prepacked: int = 0,
-) -> Wire:
-    """`accuracy_level` is only the least precision that the activations may have."""
-    if groups or weight_prepacked or bits not in (2, 4, 8):
-        raise unsupported("only plain blocks of 2, 4 or 8 bits are read, without g_idx or prepacking")
-    if block_size < 1 or packed.dtype != U8 or not a.rank:
-        raise malformed("it needs a positive block_size, weights packed in uint8, and an input with an axis")
-    scope.require_equal(a.shape[-1], K, f"its input has shape {list(a.shape)}, but K is {K}")
-    blocks = dims.ceil_divide(K, block_size)
-    steps, scales = _unpacked(packed, bits).reshape((N, blocks, block_size)), scales.astype(F32).reshape((N, blocks, 1))
-    if not zeros:
-        weights = dequantize(steps, scales, 1 << bits - 1)
-    elif zeros.dtype == U8:
-        weights = dequantize(steps, scales, _unpacked(zeros, bits).reshape((N, -1, 1)).narrow(1, 0, blocks))
-    else:
-        weights = (steps.astype(F32) - zeros.astype(F32).reshape(scales.shape)) * scales
-    x = pad(a.astype(F32), -1, 0, blocks * block_size - K).reshape((*a.shape[:-1], blocks, block_size))
-    rows = range(a.rank - 1)
-    y = contract(x, [*rows, "block", "k"], weights, ["n", "block", "k"], [*rows, "n"])
-    return (y + bias.astype(F32) if bias else y).astype(a.dtype)
-
-
-def _unpacked(packed: Wire, bits: int) -> Wire:
-    """The lowest bits come first."""
-    return stack([(packed >> shift) & (1 << bits) - 1 for shift in range(0, 8, bits)], -1)

@@ -10,7 +10,7 @@ from rillet.formats.onnx.operators.convolution import Convolution, convolution
 from rillet.formats.onnx.registry import importer
 from rillet.formats.onnx.tensors import element_type
 from rillet.graph import F32, F64, DType, dims, is_float, scope
-from rillet.ops import Wire, matmul, maximum, minimum, rint, where, working_dtype
+from rillet.ops import Wire, matmul, maximum, minimum, pad, rint, where, working_dtype
 from rillet.ops.layers import quantization
 from rillet.ops.layers.pointwise import clip, widened
 from rillet.ops.layers.resampling import repeat
@@ -74,6 +74,9 @@ def dequantize(
     x: Wire, scale: Wire, zero_point: Wire | None, *, axis: int = 1, block_size: int = 0, output_dtype: int = 0
 ) -> Wire:
     dtype = element_type(output_dtype) if output_dtype else scale.dtype
+    is_blocked = block_size > 1 and scale.rank == x.rank == 2 and x.value is not None
+    if is_blocked and x.dtype.name in _UNDER_A_BYTE and working_dtype(dtype) == F32:
+        return _in_blocks(x, scale, zero_point, x.axis(axis), block_size).astype(dtype)
     if dtype == F32 and (x.dtype in BYTES or x.dtype.name in _UNDER_A_BYTE):
         stored = x.dtype if x.dtype in BYTES else I8
         scale, zero_point = scale.astype(F32), zero_point and zero_point.astype(stored)
@@ -83,6 +86,19 @@ def dequantize(
     if zero_point:
         steps = steps - _spread(zero_point.astype(steps.dtype), x, axis, block_size)
     return (steps * _spread(scale.astype(steps.dtype), x, axis, block_size)).astype(dtype)
+
+
+def _in_blocks(x: Wire, scale: Wire, zero_point: Wire | None, axis: int, block_size: int) -> Wire:
+    """A matrix of weights. The blocks get an axis of their own, so that no scale is repeated."""
+    length = x.shape[axis]
+    size = dims.minimum(block_size, length)
+    blocks = dims.ceil_divide(length, block_size)
+    scope.require_equal(scale.shape[axis], blocks, f"each block of {block_size} needs one scale")
+    steps = pad(x.astype(I8), axis, 0, blocks * size - length)
+    split = steps.reshape((*x.shape[:axis], blocks, size, *x.shape[axis + 1 :]))
+    zero = zero_point.astype(I8).reshape(scale.shape).unsqueeze(axis + 1) if zero_point else 0
+    weights = quantization.dequantize(split, scale.astype(F32).unsqueeze(axis + 1), zero)
+    return weights.reshape(steps.shape).narrow(axis, 0, length)
 
 
 @importer("DynamicQuantizeLinear")

@@ -1,0 +1,31 @@
+"""The schedule of a product with 4-bit weights. Its lanes are filters, so one layout serves any number of rows."""
+
+from __future__ import annotations
+
+import math
+
+from rillet.codegen.ir.kernel import Kernel
+from rillet.codegen.ir.tiling import Schedule
+from rillet.graph import F32
+from rillet.target.processors import Target
+
+_VECTORS = 2
+_MOST_ROWS, _REGISTERS_PER_ROW = 6, 4  # each cell has a sum and a total. The totals may lie on the stack
+_STEPS_PER_TRIP = 8  # so many products of a byte and 4 bits, in pairs, still fit int16
+
+
+def block_schedule(kernel: Kernel, target: Target) -> Schedule:
+    assert kernel.factors
+    weights, hints = kernel.factors[1], kernel.size_hints
+    (axis,) = (axis for axis in kernel.parallel_axes if kernel.accesses[weights].strides[axis] != 0)
+    lanes = min(target.lanes(F32), 1 << (hints[axis] - 1).bit_length())
+    vectors = min(_VECTORS, -(-hints[axis] // lanes))
+    unroll = min(hints[-2], _STEPS_PER_TRIP // hints[-1])
+    cycles = math.prod(hints) / lanes / target.costs.operations_per_cycle
+    others = [other for other in reversed(kernel.parallel_axes) if other != axis]
+    if not others:
+        return Schedule(axis, lanes, vectors, unroll=unroll, cycles=cycles)
+    row_axis, rows = max(others, key=hints.__getitem__), min(_MOST_ROWS, target.registers // _REGISTERS_PER_ROW)
+    if isinstance(size := kernel.sizes[row_axis], int):  # the last tile steps back to fit, so even ones waste least
+        rows = -(-size // -(-size // rows))
+    return Schedule(axis, lanes, vectors, row_axis, rows, unroll, streamed=weights, cycles=cycles)
