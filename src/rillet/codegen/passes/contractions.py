@@ -100,6 +100,9 @@ def _halved(layer: Layer, storage: str, target: Target) -> Wire | None:
     if storage == "f32" and (layer.rows >= _MANY_ROWS or not target.converts_float16):
         return None
     with np.errstate(over="ignore"):
+        first = layer.weights.flat[:_FEWEST_HALVED]  # these settle it for most layers, and converting all is slow
+        if storage == "f32" and not np.array_equal(first.astype(np.float16), first):
+            return None
         halves = layer.weights.astype(dtype_named("f16" if storage == "f32" else storage))
     if storage == "f32" and not np.array_equal(halves, layer.weights):
         return None
