@@ -22,7 +22,9 @@ def batches(monkeypatch):
     """The modules that reach LLVM. Batches are small, so that a small model has several."""
     seen = []
     monkeypatch.setattr(kernels, "BATCH_SIZE", 15_000)
-    monkeypatch.setattr(kernels, "compile_objects", lambda xs, n: seen.extend(xs) or objects.compile_objects(xs, 4))
+    monkeypatch.setattr(
+        kernels, "compile_objects", lambda xs, n, f: seen.extend(xs) or objects.compile_objects(xs, 4, f)
+    )
     return seen
 
 

@@ -22,5 +22,7 @@ class Options:
     """The values of symbols to tune for. The code still takes any other."""
     precision: str = "f32"
     """With "fast", products with weights take 16-bit operands, or fewer multiplications, where that pays."""
+    shares_weights: bool = False
+    """Whether large weights lie apart from the block of constants, so that other programs can read the same bytes."""
     is_wrapped: bool = False
     """Whether only further functions of the module will call the entry, so that it is no symbol of the object."""

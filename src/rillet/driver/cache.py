@@ -11,9 +11,9 @@ import stat
 import struct
 import warnings
 import zlib
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
-from io import BufferedReader
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from io import BufferedReader, BufferedWriter
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +27,7 @@ MOST_BYTES = 4 << 30
 _OFF = ("off", "0", "no", "false", "none")
 _MAGIC = b"rillet\0\1"
 _HEADER = struct.Struct("<8sQI")  # the magic, the length of the JSON, and the checksum
-_OWN_FILE = re.compile(r"[0-9a-f]{64}\.(entry|\w+\.part)")
+_OWN_FILE = re.compile(r"[0-9a-f]{64}\.(entry|weights|\w+\.part)")
 _LEAST_CHARGE = 1 << 18  # for an entry, however small, so that their number is bounded too
 _SURVEYS_PER_FILL = 16
 
@@ -49,8 +49,7 @@ def fetch(key: Sequence[object], classes: Iterable[type[Any]] = ()) -> Any:
         return None
     except (OSError, ValueError, TypeError, LookupError, RecursionError, struct.error):
         return None
-    with suppress(OSError):
-        os.utime(path)  # eviction goes by this
+    note_use(path)
     return value
 
 
@@ -65,18 +64,29 @@ def store(key: Sequence[object], value: object, classes: Iterable[type[Any]] = (
         text = json.dumps([data, [blob.size for blob in records.blobs]]).encode()
         size = _HEADER.size + len(text) + sum(blob.size for blob in records.blobs)
         if size <= MOST_BYTES:
-            _make_room(path.parent, max(size, _LEAST_CHARGE))
+            make_room(path.parent, max(size, _LEAST_CHARGE))
             _write(path, text, records.blobs)
 
 
+def note_use(path: Path) -> None:
+    """Eviction goes by this."""
+    with suppress(OSError):
+        os.utime(path)
+
+
+def can_hold(size: int) -> bool:
+    """Whether files of this many bytes would outlast the making of room for what is stored next."""
+    return size <= MOST_BYTES - 2 * MOST_BYTES // _SURVEYS_PER_FILL
+
+
 def _path_of(key: Sequence[object]) -> Path | None:
-    folder = _folder()
+    folder = trusted_folder()
     if folder is None or (maker := provenance()) is None:
         return None
     return folder / f"{hashlib.sha256(ascii((maker, *key)).encode()).hexdigest()}.entry"
 
 
-def _folder() -> Path | None:
+def trusted_folder() -> Path | None:
     setting = os.environ.get("RILLET_CACHE", "")
     if setting.strip().lower() in _OFF or not hasattr(os, "geteuid"):  # without owners, no entry can be trusted
         return None
@@ -89,7 +99,7 @@ def _folder() -> Path | None:
     with suppress(OSError):
         folder.mkdir(_permissions(), parents=True, exist_ok=True)
     try:
-        if _is_trusted(folder.stat()):
+        if is_trusted(folder.stat()):
             return folder
     except OSError as error:
         if setting and isinstance(error, PermissionError):
@@ -113,7 +123,7 @@ def _warn(folder: Path, cause: str) -> None:
     warnings.warn(message, RuntimeWarning, stacklevel=1)
 
 
-def _is_trusted(status: os.stat_result) -> bool:
+def is_trusted(status: os.stat_result) -> bool:
     return status.st_uid in (os.geteuid(), 0) and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
 
 
@@ -126,10 +136,10 @@ def _checksum(name: str, text: bytes, blobs: Sequence[Array]) -> int:
 
 
 def _read(file: BufferedReader, name: str) -> tuple[Any, list[Array]]:
-    """Weights are copied, not mapped: they get huge pages, and nothing done to the file can reach them."""
+    """An entry is copied, not mapped, so nothing done to the file can reach a program."""
     status = os.fstat(file.fileno())
     magic, length, checksum = _HEADER.unpack(file.read(_HEADER.size))
-    if not _is_trusted(status) or magic != _MAGIC or length > status.st_size:
+    if not is_trusted(status) or magic != _MAGIC or length > status.st_size:
         raise ValueError("this is not an entry of ours")
     text = file.read(length)
     data, sizes = json.loads(text)
@@ -142,18 +152,48 @@ def _read(file: BufferedReader, name: str) -> tuple[Any, list[Array]]:
 
 
 def _write(path: Path, text: bytes, blobs: Sequence[Array]) -> None:
-    """There is no fsync, since the checksum catches what a power cut leaves."""
-    part = path.with_suffix(f".{secrets.token_hex(8)}.part")
+    with part_file(path.parent) as part:
+        part.write(_HEADER.pack(_MAGIC, len(text), _checksum(path.name, text, blobs)), text, *(x.data for x in blobs))
+        part.publish(path)
+
+
+class PartFile:
+    """A file that no reader looks at until it is published. It is made by the first write."""
+
+    def __init__(self, folder: Path, mode: int) -> None:
+        self._path, self._mode = folder / f"{secrets.token_hex(32)}.new.part", mode
+        self._file: BufferedWriter | None = None
+
+    def write(self, *pieces: bytes | memoryview) -> None:
+        if self._file is None:
+            mode = _permissions() & self._mode
+            self._file = open(self._path, "xb", opener=lambda name, flags: os.open(name, flags, mode))  # noqa: SIM115
+        self._file.writelines(pieces)
+
+    def publish(self, path: Path) -> None:
+        """There is no fsync, since checksums catch what a power cut leaves."""
+        assert self._file
+        self._file.close()
+        self._path.replace(path)
+
+    def discard(self) -> None:
+        if self._file:
+            with suppress(OSError):  # a full disk fails the last flush too
+                self._file.close()
+        with suppress(OSError):
+            self._path.unlink()
+
+
+@contextmanager
+def part_file(folder: Path, mode: int = 0o666) -> Iterator[PartFile]:
+    part = PartFile(folder, mode)
     try:
-        with open(part, "xb", opener=lambda name, flags: os.open(name, flags, _permissions() & 0o666)) as file:
-            file.write(_HEADER.pack(_MAGIC, len(text), _checksum(path.name, text, blobs)) + text)
-            file.writelines(blob.data for blob in blobs)
-        part.replace(path)
+        yield part
     finally:
-        part.unlink(missing_ok=True)
+        part.discard()
 
 
-def _make_room(folder: Path, size: int) -> None:
+def make_room(folder: Path, size: int) -> None:
     """Evict the entries least recently used. What a killed writer left behind ages out with them."""
     allowance = _allowances.get(folder, 0)
     if allowance < size:
@@ -162,7 +202,8 @@ def _make_room(folder: Path, size: int) -> None:
         for _, charge, path in sorted(_survey(folder), reverse=True):
             total += charge
             if total > MOST_BYTES:
-                path.unlink(missing_ok=True)
+                with suppress(FileNotFoundError, PermissionError):  # Windows keeps a file for as long as it is mapped
+                    path.unlink()
     _allowances[folder] = allowance - size
 
 

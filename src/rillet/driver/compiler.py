@@ -12,7 +12,8 @@ from typing import NamedTuple
 from rillet.codegen.cpu.bridge import bridge_module
 from rillet.codegen.llvm.objects import compile_object
 from rillet.codegen.options import Options
-from rillet.driver import cache
+from rillet.driver import cache, weight_store
+from rillet.driver.weight_store import Stored
 from rillet.graph import Array, CompileError, Graph
 from rillet.runtime.bridge import Bridge
 from rillet.runtime.building import building
@@ -34,9 +35,12 @@ class Compiled(NamedTuple):
     objects: list[bytes]
     weights: Array
     interface: Interface
+    shared: Stored = Stored([], [])
 
     def load(self, options: Options) -> Executable:
-        return Executable(Library(self.objects, options.target), self.weights, self.interface, bridge())
+        return Executable(
+            Library(self.objects, options.target), self.weights, self.interface, bridge(), self.shared.arrays
+        )
 
 
 def compile_graph(graph: Graph, options: Options) -> Compiled:
@@ -44,11 +48,19 @@ def compile_graph(graph: Graph, options: Options) -> Compiled:
     from rillet.driver.pipeline import generate
 
     generated = generate(graph, options)
-    module, weights, interface = generated.module, generated.weights, generated.interface
+    module, weights, unstored, interface = generated.module, generated.weights, generated.shared, generated.interface
     del graph, generated
-    if weights.nbytes > MANY_BYTES:
-        gc.collect()  # nodes form cycles, which would keep their weights while LLVM works
-    return Compiled(machine_code(module), weights, interface)
+    stored: list[Stored] = []
+
+    def store_weights() -> None:
+        size = weights.nbytes + sum(weight.bytes for weight in unstored)
+        stored.append(weight_store.store(unstored))
+        unstored.clear()
+        if size > MANY_BYTES:
+            gc.collect()  # nodes form cycles, which would keep their weights
+
+    objects = machine_code(module, meanwhile=store_weights)
+    return Compiled(objects, weights, interface, *stored)
 
 
 def executable_of(graph: Graph, options: Options) -> Executable:
@@ -94,9 +106,15 @@ class Compiler:
         return self._keep(key(values), compile_graph(graph, self.options)), values
 
     def _fetch(self, key: Sequence[object]) -> Executable | None:
-        found = cache.fetch(("code", self, *key), _CLASSES)
-        return None if found is None else Compiled(*found).load(self.options)
+        if (found := cache.fetch(("code", self, *key), _CLASSES)) is None:
+            return None
+        objects, weights, interface, extents = found
+        if (shared := weight_store.fetch(extents)) is None:
+            return None
+        return Compiled(objects, weights, interface, Stored(shared, extents)).load(self.options)
 
     def _keep(self, key: Sequence[object], compiled: Compiled) -> Executable:
-        cache.store(("code", self, *key), tuple(compiled), _CLASSES)
+        objects, weights, interface, shared = compiled
+        if shared.extents is not None:
+            cache.store(("code", self, *key), (objects, weights, interface, shared.extents), _CLASSES)
         return compiled.load(self.options)

@@ -6,12 +6,12 @@ all the objects that one compile made, and one more lists the kernels in the lat
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence, Set
+from collections.abc import Callable, Iterator, Sequence, Set
 from itertools import accumulate
 from typing import TypeAlias
 
 from rillet.codegen.llvm.builder import Module
-from rillet.codegen.llvm.objects import compile_object, compile_objects
+from rillet.codegen.llvm.objects import compile_objects
 from rillet.codegen.llvm.units import Unit, joined, split
 from rillet.driver import cache
 from rillet.runtime.threads import usable_cores
@@ -28,16 +28,17 @@ Objects: TypeAlias = dict[str, bytes]
 """Each is under the names of its units, with spaces between."""
 
 
-def machine_code(module: Module) -> list[bytes]:
-    """Objects that load together."""
+def machine_code(module: Module, meanwhile: Callable[[], None] = lambda: None) -> list[bytes]:
+    """Objects that load together. The calling thread does `meanwhile` while LLVM works."""
     if sum(map(len, module.definitions.values())) <= BATCH_SIZE:
-        return [compile_object(module)]
+        return compile_objects([module], 1, meanwhile)
     target, (root, kernels) = module.target, split(module)
     reused = dict(_cached({unit.name for unit in (root, *kernels)}, target))
     present = {name for names in reused for name in names.split()}
     # The root has an object to itself, since it loads only where all its kernels do.
     batches = [[root]] * (root.name not in present) + _batched([x for x in kernels if x.name not in present])
-    codes = compile_objects([joined(batch, target) for batch in batches], min(usable_cores(), _MOST_THREADS))
+    threads = min(usable_cores(), _MOST_THREADS)
+    codes = compile_objects([joined(batch, target) for batch in batches], threads, meanwhile)
     if batches:
         _keep({" ".join(x.name for x in batch): code for batch, code in zip(batches, codes, strict=True)}, target)
     return [*reused.values(), *codes]

@@ -13,6 +13,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from rillet.codegen.cpu.entry import emit_program
+from rillet.codegen.ir.buffers import Weights
 from rillet.codegen.ir.hints import SizeHints
 from rillet.codegen.ir.steps import LoweredProgram
 from rillet.codegen.llvm.builder import Module
@@ -103,6 +104,8 @@ def scheduled(program: LoweredProgram) -> LoweredProgram:
 class Generated:
     module: Module
     weights: Array
+    shared: list[Weights]
+    """The weights that `weights` holds only the addresses of."""
     interface: Interface
     program: LoweredProgram
     slots: list[Slot]
@@ -113,6 +116,7 @@ def generate(graph: Graph, options: Options) -> Generated:
     """Stages 2 to 4."""
     program = lowered(run(preparing(options), graph), options)
     program = scheduled(interleaved(program, options))
-    arena, (weights, offsets) = plan_arena(program), gather_weights(program)
-    module, interface = emit_program(program, arena, offsets, options)
-    return Generated(module, weights, interface, program, [slot for slots in arena.values() for slot in slots])
+    arena, weights = plan_arena(program), gather_weights(program, shares=options.shares_weights)
+    module, interface = emit_program(program, arena, weights, options)
+    slots = [slot for slots in arena.values() for slot in slots]
+    return Generated(module, weights.block, list(weights.shared), interface, program, slots)

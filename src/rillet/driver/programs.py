@@ -2,6 +2,7 @@
 
 import numbers
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cache, partial
 
 from rillet.codegen.options import Options, Sizes
@@ -50,7 +51,7 @@ def host_options(threads: int = 1, weights: str = "f32", sizes: Sizes = (), prec
 def compile_recipe(
     recipe: Recipe, threads: int = 1, weights: str = "f32", sizes: Sizes = (), precision: str = "f32"
 ) -> Program:
-    compiler = Compiler(recipe.key, host_options(threads, weights, sizes, precision))
+    compiler = Compiler(recipe.key, replace(host_options(threads, weights, sizes, precision), shares_weights=True))
     general = compiler.general(recipe.graph_to_compile) if recipe.signature.has_graph else None
     specialise = partial(compiler.specialised, build=recipe.core_graph_for)
     recompile = partial(compile_recipe, recipe, threads, weights, sizes, precision)

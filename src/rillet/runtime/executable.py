@@ -17,7 +17,7 @@ from rillet.runtime.linking import Library
 from rillet.runtime.reclaiming import LARGE_BYTES, Reclaimer
 from rillet.runtime.threads import workers_for
 from rillet.support.memory import aligned_empty, strided
-from rillet.target.abi import ENTRY, OVERLAP, PULSES, TICK, Frame, Interface, Layout, Status, late_address
+from rillet.target.abi import ENTRY, OVERLAP, PULSES, SLOT_BYTES, TICK, Frame, Interface, Layout, Status, late_address
 
 Shapes: TypeAlias = tuple[tuple[int, ...], ...]
 
@@ -35,7 +35,12 @@ class Sizing(NamedTuple):
 
 
 class Executable:
-    def __init__(self, library: Library, weights: Array, interface: Interface, bridge: Bridge) -> None:
+    def __init__(
+        self, library: Library, weights: Array, interface: Interface, bridge: Bridge, shared: Sequence[Array] = ()
+    ) -> None:
+        """`weights` is the block of constants, and `shared` the weights whose addresses it begins with."""
+        weights[: len(shared) * SLOT_BYTES].view(np.uint64)[...] = [array.ctypes.data for array in shared]
+        self.shared = shared
         self.library, self.weights, self.interface, self.bridge = library, weights, interface, bridge
         self.early_outputs = tuple(name for i, name in enumerate(interface.outputs) if i not in interface.late)
         self.reclaimer = Reclaimer()
@@ -97,7 +102,7 @@ class Context:
     def __init__(self, executable: Executable) -> None:
         self._interface, self._threads = executable.interface, executable.interface.threads
         self._tables = executable.interface.tables
-        self._keep_alive = executable.library, executable.weights
+        self._keep_alive = executable.library, executable.weights, executable.shared
         self._bridge, self._call = executable.bridge, executable.bridge.call
         self.is_large = False
         """Whether it has ever held enough memory to be worth reclaiming."""

@@ -60,12 +60,14 @@ def delaying_forks(work: Callable[[], T]) -> T:
         raise
 
 
-def shielded(work: Callable[[], T], timeout: float | None = None) -> T:
+def shielded(work: Callable[[], T], timeout: float | None = None, meanwhile: Callable[[], None] = lambda: None) -> T:
     """Do `work` where no signal handler runs. An interrupt ends only the wait for it, as does `queue.Empty`.
 
     Every use of llvmlite goes through here: an exception inside it leaves its lock held, or frees an object twice.
+    The calling thread does `meanwhile`: before `work`, if it does that too.
     """
     if threading.get_ident() != threading.main_thread().ident:
+        meanwhile()
         return delaying_forks(work)
     outcomes: SimpleQueue[tuple[Any, BaseException | None]] = SimpleQueue()
     is_wanted = True
@@ -81,7 +83,9 @@ def shielded(work: Callable[[], T], timeout: float | None = None) -> T:
             _shielded.remove(threading.get_ident())
 
     try:
-        if not _started(serve):
+        has_started = _started(serve)
+        meanwhile()
+        if not has_started:
             return delaying_forks(work)
         result: T
         result, error = outcomes.get(timeout=timeout)
@@ -93,7 +97,9 @@ def shielded(work: Callable[[], T], timeout: float | None = None) -> T:
     return result
 
 
-def shielded_map(work: Callable[[S], T], items: Sequence[S], threads: int) -> list[T]:
+def shielded_map(
+    work: Callable[[S], T], items: Sequence[S], threads: int, meanwhile: Callable[[], None] = lambda: None
+) -> list[T]:
     """`shielded` for each item, on up to `threads` threads. After an interrupt or an error, no further item begins."""
     pending, results = deque(enumerate(items)), dict[int, T]()
     outcomes: SimpleQueue[BaseException | None] = SimpleQueue()
@@ -115,7 +121,7 @@ def shielded_map(work: Callable[[S], T], items: Sequence[S], threads: int) -> li
             raise error
 
     try:
-        shielded(lead)
+        shielded(lead, meanwhile=meanwhile)
     except BaseException:
         pending.clear()
         raise

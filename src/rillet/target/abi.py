@@ -9,6 +9,7 @@ from typing import Any
 from rillet.graph import Array, Dim, DType, Fact, Guard, Node, Pulsing, Shape
 
 ENTRY = "run"
+SLOT_BYTES = 8
 SLACK = 64
 """Bytes that may be read past the end of a temporary, a state or a constant, so that a last vector needs no mask."""
 TICK = "#tick"
@@ -24,6 +25,7 @@ class Frame(IntEnum):
 
     FUNCTION = 0
     WEIGHTS = auto()
+    """The block of constants. It begins with the addresses of the weights that are shared."""
     ARENA = auto()
     CAPACITY = auto()
     USED = auto()

@@ -20,6 +20,7 @@ from rillet.codegen.ir.kernel import Kernel
 from rillet.codegen.llvm.builder import POINTER, Builder, Index, Module, Value
 from rillet.codegen.options import Options
 from rillet.codegen.schedule.arena import Slot
+from rillet.codegen.schedule.packing import Constants
 from rillet.graph import BOOL, F64, I64, U64, Dim, DType, Expr, dims
 from rillet.support.memory import ALIGNMENT
 from rillet.target import abi
@@ -31,10 +32,9 @@ _STEPS_PER_POLL = 256  # of a counted loop, between looks at the clock
 def emit_program(
     program: ir.LoweredProgram,
     arena: Mapping[ir.Bind | None, list[Slot]],
-    weights: Mapping[Weights, int],
+    weights: Constants,
     options: Options,
 ) -> tuple[Module, abi.Interface]:
-    """`weights` has the offset of each constant."""
     entry = _Entry(replace(options, target=program.target), arena, weights)
     arrays = len(program.inputs) + len(program.outputs) - len(program.late)
     entry.define(program.steps, arrays, [*sorted(program.symbols), abi.TICK, abi.PULSES], program.late)
@@ -45,9 +45,7 @@ def emit_program(
 
 
 class _Entry:
-    def __init__(
-        self, options: Options, slots: Mapping[ir.Bind | None, list[Slot]], weights: Mapping[Weights, int]
-    ) -> None:
+    def __init__(self, options: Options, slots: Mapping[ir.Bind | None, list[Slot]], weights: Constants) -> None:
         self.module, self.tables = Module(options.target), abi.Tables()
         self._options, self._slots, self._weights = options, slots, weights
         self._functions: dict[tuple[Kernel, bool], str] = {}
@@ -107,8 +105,10 @@ class _Entry:
         match buffer:
             case Argument(index):
                 return self._arrays[index]
+            case Weights() if buffer in self._weights.shared:
+                return self.k.load(self.k.offset(self._weights_base, self._weights.shared[buffer]), POINTER)
             case Weights():
-                return self.k.offset(self._weights_base, self._weights[buffer])
+                return self.k.offset(self._weights_base, self._weights.offsets[buffer])
             case Persistent(start):
                 return self.k.offset(self._state, self._size(start))
         return self.k.spilled(self._bases[buffer])

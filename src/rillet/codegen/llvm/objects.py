@@ -54,8 +54,10 @@ def compile_object(module: Module) -> bytes:
     return compile_objects([module], threads=1)[0]
 
 
-def compile_objects(modules: Sequence[Module], threads: int) -> list[bytes]:
-    return shielded_map(partial(_emitted, emit=_object_of), modules, threads)
+def compile_objects(
+    modules: Sequence[Module], threads: int, meanwhile: Callable[[], None] = lambda: None
+) -> list[bytes]:
+    return shielded_map(partial(_emitted, emit=_object_of), modules, threads, meanwhile)
 
 
 def compile_assembly(module: Module) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Hashable
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,7 +15,23 @@ from rillet.codegen.ir.steps import Call, LoweredProgram, views_of, walk
 from rillet.graph import Array, Shape
 from rillet.ops import known, with_dim
 from rillet.support.memory import ALIGNMENT, aligned_empty
-from rillet.target.abi import SLACK
+from rillet.target.abi import SLACK, SLOT_BYTES
+
+LEAST_SHARED = 8 << 10
+"""The bytes of a weight that is worth a place of its own."""
+FEWEST_SHARED = 2 << 20
+"""The bytes of all such weights, below which a program keeps its own copy."""
+
+
+class Constants(NamedTuple):
+    """Where a program's weights lie."""
+
+    block: Array
+    """A slot for the address of each of `shared`, which the loader fills, and then the other weights."""
+    offsets: dict[Weights, int]
+    """In the block."""
+    shared: dict[Weights, int]
+    """The weights that lie elsewhere, in order, with the offsets of their slots."""
 
 
 def pack_weights(program: LoweredProgram) -> LoweredProgram:
@@ -68,15 +85,20 @@ def _pack(access: Access, view: View, call: Call, packed: dict[Hashable, Weights
     return replace(access, strides=strides, panel=panel if panels > 1 else 0), View(buffer, view.dtype, (), ())
 
 
-def gather_weights(program: LoweredProgram) -> tuple[Array, dict[Weights, int]]:
-    """All constants in one block, in the order in which they are read, and the offset of each."""
+def gather_weights(program: LoweredProgram, *, shares: bool) -> Constants:
+    """In the order in which they are read."""
+    views = *(view for step in walk(program.steps) for view in views_of(step)), *program.late.values()
+    buffers = dict.fromkeys(view.buffer for view in views if isinstance(view.buffer, Weights))
+    large = [buffer for buffer in buffers if shares and buffer.bytes >= LEAST_SHARED]
+    is_heavy = sum(buffer.bytes for buffer in large) >= FEWEST_SHARED
+    shared = {buffer: i * SLOT_BYTES for i, buffer in enumerate(large) if is_heavy}
     offsets: dict[Weights, int] = {}
-    size = 0
-    for view in (*(view for step in walk(program.steps) for view in views_of(step)), *program.late.values()):
-        if isinstance(view.buffer, Weights) and view.buffer not in offsets:
-            alignment = min(ALIGNMENT, 1 << max(view.buffer.bytes - 1, 0).bit_length())
-            offsets[view.buffer] = size + -size % alignment
-            size = offsets[view.buffer] + view.buffer.bytes
+    size = len(shared) * SLOT_BYTES
+    for buffer in buffers:
+        if buffer not in shared:
+            alignment = min(ALIGNMENT, 1 << max(buffer.bytes - 1, 0).bit_length())
+            offsets[buffer] = size + -size % alignment
+            size = offsets[buffer] + buffer.bytes
     block = aligned_empty(size + SLACK)
     end = 0
     for buffer, offset in offsets.items():
@@ -84,4 +106,4 @@ def gather_weights(program: LoweredProgram) -> tuple[Array, dict[Weights, int]]:
         block[end:offset], end = 0, offset + buffer.bytes
         block[offset:end].view(content.dtype).reshape(content.shape)[...] = content
     block[end:] = 0
-    return block, offsets
+    return Constants(block, offsets, shared)
