@@ -64,13 +64,13 @@ def peer_model(case: "Case", *, fixed: bool = True) -> Iterator[Path]:
         yield path
 
 
-def onnxruntime_session(path: Path, threads: int) -> Any:
+def onnxruntime_session(model: Path | bytes, threads: int) -> Any:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.inter_op_num_threads = threads, 1
     options.log_severity_level = 4
-    return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
 
 
 def onnxruntime_runner(case: "Case", threads: int) -> Runner:

@@ -5,7 +5,7 @@ import time
 import numpy as np
 import pytest
 
-from benchmarks import cold, fresh, memory, rounds, speed, startup, threads
+from benchmarks import cold, families, fresh, memory, rounds, speed, startup, sweep, threads
 from benchmarks.cases import find_cases
 from benchmarks.contest import Contest, hold_contest, print_contests
 from benchmarks.peers import Runner
@@ -41,6 +41,16 @@ def test_threads_are_compared_only_on_right_answers(case, capsys, answer, status
     np.savez(case.sample_path, **{"in:a": X, "out:b": answer})
     assert threads.main([str(case.folder), "--rounds", "1"]) == status
     assert [row[3][-1] for row in cells(capsys)[1:]] == ([] if status else ["x"])
+
+
+@pytest.mark.parametrize("is_right", [True, False])
+def test_the_sweep_fails_if_outputs_differ(capsys, monkeypatch, is_right):
+    text = "y = Neg(x)" if is_right else "y = RandomUniformLike(x)"
+    monkeypatch.setitem(families.FAMILIES, "one", lambda _: iter([families.node(text, x=families.floats("T", 3))]))
+    assert sweep.main(["one", "--below", "0"]) == int(not is_right)
+    _, summary, _, *listed = cells(capsys)
+    assert summary[:2] == ["one", "3"]
+    assert [row[-1] for row in listed] == ([] if is_right else ["wrong"] * 3)
 
 
 def test_only_right_engines_get_a_time(case):
