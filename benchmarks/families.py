@@ -249,6 +249,22 @@ def pointwise(r: Random) -> Iterator[Block]:
     yield node("y = PRelu(x, w)", x=floats("B", 32, "H", "W"), w=weights(r, 32, 1, 1))
 
 
+@family
+def images(r: Random) -> Iterator[Block]:
+    image, side = floats("B", one_of(r, 1, 3, 32), "H", "W"), one_of(r, 30, 112)
+    for mode in "nearest", "linear", "cubic":
+        yield node(f'y = GridSample<mode="{mode}">(x, grid)', x=image, grid=floats("B", "H", "W", 2))
+        yield node(f'y = Resize<mode="{mode}", axes=[2, 3]>(x, , , sizes)', x=image, sizes=[side, side + 1])
+
+
+@family
+def recurrences(r: Random) -> Iterator[Block]:
+    for kind, gates in ("LSTM", 4), ("GRU", 3):
+        for width in one_of(r, 16, 40, 96), one_of(r, 256, 384):
+            layer = {"w": weights(r, 1, gates * width, 64), "u": weights(r, 1, gates * width, width)}
+            yield node(f"y = {kind}<hidden_size={width}>(x, w, u)", x=floats("H", "B", 64), **layer)
+
+
 def _attention(r: Random, heads: int, size: int, length: str, maps: str) -> Block:
     """An encoder's attention, whose probabilities have the name `maps`."""
     c = heads * size

@@ -167,6 +167,24 @@ def test_scans(s):
 
 
 @agrees_with_numpy(16)
+def test_scans_with_pointwise_steps(s):
+    shape, dtype, length = s.shape(s.randint(0, 2), room=150), s.dtype(DTYPES), s.dim(0, 20)
+    outer = s.operand([s.choice([1, size]) for size in shape], dtype)
+
+    def step(carried, items):
+        wires = carried + items
+        for _ in range(s.randint(1, 3)):
+            a, b = s.choice(carried), s.choice([*wires, outer])
+            wires.append(s.choice([bounded(a + b), f.maximum(a - 1, b), f.where(a < b, outer, wires[-1] + 0 * a)]))
+        return [s.choice([wires[-1], *wires]) for _ in carried], [wires[-1], s.choice(wires)]
+
+    initial = [s.operand(shape, dtype) for _ in range(s.randint(1, 3))]
+    sequences = [s.operand((length, *shape), dtype) for _ in range(s.randint(0, 2))]
+    final, stacked = scan(step, initial, sequences, length=length, reverse=s.chance(0.3))
+    return [*s.sample(final, s.randint(0, len(final))), *afterwards(s, stacked)]
+
+
+@agrees_with_numpy(16)
 def test_scans_that_run_side_by_side(s):
     """Each reads the input or earlier scans, through layers that do or do not keep to one step."""
     length, batch = s.dim(0, 19) if s.chance(0.4) else s.dim(8, 19), s.dim(1, 2)

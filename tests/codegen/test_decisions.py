@@ -13,6 +13,7 @@ from rillet.codegen.ir.kernel import Apply, Reduction
 from rillet.codegen.ir.printer import program_lines
 from rillet.codegen.ir.steps import Call, Repeat, walk
 from rillet.codegen.options import Options
+from rillet.codegen.schedule.workload import lower_tiles
 from rillet.driver import pipeline
 from rillet.graph import dims
 from rillet.target.processors import AVX2, AVX512, CORTEX_M7, NEON
@@ -89,6 +90,12 @@ GRAPHS = {
     "convolution and pool": (pooled, ["1,16,128,128"], Decisions(2, 5, 1_278_208)),
     "attention in bands": (attention, [HEADS] * 3, Decisions(3, 1, 1_314_752)),
     "recurrence": (recurrent, ["T,1,40"], Decisions(2, 1, 26_112)),
+    "running sum": (lambda x: np.cumsum(x, 1), ["3,T"], Decisions(1, 0, 12)),
+    "windows of halves": (
+        lambda x: np.lib.stride_tricks.sliding_window_view(x, 9).astype(np.float32) @ w(9, 16),
+        ["T,f16"],
+        Decisions(2, 0, 400),
+    ),
     "embedding": (lambda i: np.asarray(w(1000, 64), like=i)[i] @ w(64, 32), ["T,i64"], Decisions(1, 1, 25_600)),
     "spectrum": (lambda x: abs(np.fft.rfft(x)), ["T,512"], Decisions(4, 1, 819_200)),
 }
@@ -188,3 +195,18 @@ def test_a_program_prints_before_and_after_scheduling():
     before, after = program_lines(lowered), program_lines(pipeline.scheduled(lowered))
     assert before[0].startswith("for T, for 64, sum 80:") and before[3] == "    v2 = reduce add v0 v1"
     assert "2 x 8 lanes along axis 1, 6 rows along axis 0" in after[0] and after[2].endswith("in panels of 16")
+
+
+def test_a_wide_recurrent_layer_has_tiles_to_suit_each_small_batch():
+    square = w(512, 512) / 30
+
+    def layer(x):
+        return {"y": rillet.scan(lambda state, item: (np.tanh(item + state @ square),) * 2, x[0], x)[1]}
+
+    model = rillet.trace(layer, {"x": "3,B,512"})
+    (product,) = (call for call in calls_of(generated(model)) if call.kernel.factors)
+    assert lower_tiles(product.kernel, product.schedule) == {2: 2, 3: 4, 4: 4, 7: 4, 8: 4}
+    program = model.compile()
+    for batch in range(1, 14):
+        x = w(3, batch, 512)
+        np.testing.assert_allclose(program.run({"x": x})["y"], layer(x)["y"], atol=2e-5)

@@ -6,6 +6,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
 from rillet.codegen.cpu import primitives
+from rillet.codegen.cpu.mathlib.floats import any_lane
 from rillet.codegen.cpu.sizes import evaluate
 from rillet.codegen.ir.kernel import Apply, Immediate, Kernel, Load, Scalar, Store, Subscript, storage_dtype
 from rillet.codegen.llvm.builder import Builder, Index, Value
@@ -176,33 +177,38 @@ class Cells:
         high = low if width == span else part(span - width)
         return low.shuffle([place if place < width else place - span + 2 * width for place in places], high)
 
-    def _subscripted(self, number: int, subscript: Subscript, cell: Cell, index: Value, lane: int = 0) -> Value:
-        """The address for one index. If it is out of range, the kernel reports that and returns."""
+    def _steps_to(self, subscript: Subscript, index: Value) -> Value:
+        """The offset for each lane's index. If one is out of range, the kernel reports the first such and returns."""
         k, length, fault = self.k, self.k.value(self.size(subscript.length)), self.operands.fault
         assert fault is not None
         position = k.select(index < 0, index + length, index)
-        with k.when(position.to(U64) >= length.to(U64)):
-            for slot, detail in enumerate((k.value(self.kernel.subscripts.index(subscript) + 1), index, length)):
+        is_outside = position.to(U64) >= length.to(U64)
+        with k.when(any_lane(is_outside)):
+            culprit = index.lane(index.lanes - 1)
+            for lane in reversed(range(index.lanes - 1)):
+                culprit = k.select(is_outside.lane(lane), index.lane(lane), culprit)
+            for slot, detail in enumerate((k.value(self.kernel.subscripts.index(subscript) + 1), culprit, length)):
                 k.store(k.offset(fault, slot, I64), detail)
             k.finish()
-        step = position * self.size(subscript.stride) + self.size(self._lane_stride(number) * lane)
-        access, address = self.kernel.accesses[number], self.address(number, cell)
-        return k.offset(address, step, access.dtype)
+        return position * self.size(subscript.stride)
+
+    def _subscripted(self, number: int, cell: Cell, steps: Value, lane: int = 0) -> Value:
+        step = steps.lane(lane) + self.size(self._lane_stride(number) * lane)
+        return self.k.offset(self.address(number, cell), step, self.kernel.accesses[number].dtype)
 
     def _look_up(self, number: int, subscript: Subscript, cell: Cell, known: Known) -> Value:
-        index = self.value(subscript.index, cell, known)
-        if index.lanes == 1:
-            return self._read(number, self._subscripted(number, subscript, cell, index), cell)
-        one = Cell(cell.offsets)
-        each = (self._subscripted(number, subscript, cell, index.lane(lane), lane) for lane in range(cell.lanes))
-        values = [self._read(number, address, one) for address in each]
+        steps = self._steps_to(subscript, self.value(subscript.index, cell, known))
+        if steps.lanes == 1:
+            return self._read(number, self._subscripted(number, cell, steps), cell)
+        each = (self._subscripted(number, cell, steps, lane) for lane in range(cell.lanes))
+        values = [self._read(number, address, Cell(cell.offsets)) for address in each]
         return self.k.vector(values, values[0].dtype)
 
     def store(self, store: Store, cell: Cell, known: Known) -> None:
         k, number, subscript = self.k, store.access, store.subscript
         dtype, stride = self.kernel.accesses[number].dtype, self._lane_stride(number)
         value = k.spread(self.value(store.term, cell, known), cell.lanes)
-        index = self.value(subscript.index, cell, known) if subscript else None
+        steps = self._steps_to(subscript, self.value(subscript.index, cell, known)) if subscript else None
 
         def write(value: Value, address: Value, cell: Cell) -> None:
             if store.combiner:
@@ -210,11 +216,11 @@ class Cells:
             k.store(address, primitives.to_storage(value, dtype), cell.mask)
 
         def address_of(lane: int) -> Value:
-            if subscript is None or index is None:
+            if steps is None:
                 return self.lane_address(number, self.address(number, cell), cell, lane)
-            return self._subscripted(number, subscript, cell, index.lane(lane), lane)
+            return self._subscripted(number, cell, steps, lane)
 
-        if cell.lanes == 1 or (stride == 1 and (index is None or index.lanes == 1)):
+        if cell.lanes == 1 or (stride == 1 and (steps is None or steps.lanes == 1)):
             write(value, address_of(0), cell)
         else:
             for lane in cell.storing_order:

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 from rillet.codegen.cpu.cells import Cell, Cells, Operands
 from rillet.codegen.cpu.ranking import Ranking
+from rillet.codegen.cpu.recurrence import RecurrentLoops
 from rillet.codegen.cpu.tiles import Share, TiledLoops
 from rillet.codegen.ir.kernel import Kernel
 from rillet.codegen.ir.tiling import Schedule
 from rillet.codegen.llvm.builder import Builder, Index
-from rillet.codegen.schedule.workload import fewest_rows, for_one_row
+from rillet.codegen.schedule.workload import fewest_rows, for_one_row, lower_tiles
 from rillet.graph import dims
 
 _FEWEST_TILES = 8  # in a block, to pay for streaming a panel past it
@@ -23,16 +25,22 @@ def emit_kernel(k: Builder, kernel: Kernel, schedule: Schedule, operands: Operan
     if kernel.rank:
         Ranking(cells, kernel.rank).emit(share)
         return
+    if kernel.carried:
+        RecurrentLoops(cells, schedule, share).emit()
+        return
     loops = (TiledLoops if schedule.streamed is None else _BlockedLoops)(cells, schedule, share)
     axis = schedule.row_axis
     if axis is None or dims.lower_bound(loops.length(axis)) >= schedule.rows:
         loops.emit()
         return
-    fits = k.value(cells.size(loops.length(axis))) >= fewest_rows(schedule)
-    with k.when(fits):
-        loops.emit()
-    with k.when(~fits):
-        type(loops)(Cells(k, kernel, schedule.vector_axis, operands), for_one_row(schedule, kernel), share).emit()
+    rows, lower = k.value(cells.size(loops.length(axis))), lower_tiles(kernel, schedule)
+    height = k.select(rows >= fewest_rows(schedule), schedule.rows, 1)
+    for count, better in lower.items():
+        height = k.select(rows.equal(count), better, height)
+    others = {each: replace(schedule, rows=each) for each in lower.values()} | {1: for_one_row(schedule, kernel)}
+    for each, variant in ({schedule.rows: schedule} | others).items():
+        with k.when(height.equal(each)):
+            type(loops)(Cells(k, kernel, schedule.vector_axis, operands), variant, share).emit()
 
 
 class _BlockedLoops(TiledLoops):

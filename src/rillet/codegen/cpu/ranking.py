@@ -17,6 +17,7 @@ from rillet.codegen.ir.kernel import Rank
 from rillet.codegen.llvm.builder import POINTER, Builder, Index, Value, Variable
 from rillet.graph import I64, DType, dims
 
+_SHORT_VECTORS = 2  # a row that fits in these is sorted whole, with no loop
 _RUN_VECTORS = 6  # up to here, comparing all pairs in vectors beats merging
 
 
@@ -33,9 +34,10 @@ class _Entries(NamedTuple):
     def position(self, at: Index) -> Value:
         return self.start.k.load(self._address(1, at), self.dtype)
 
-    def put(self, at: Index, key: Value, position: Index | None = None) -> None:
+    def put(self, at: Index, key: Value | None = None, position: Index | None = None) -> None:
         k = self.start.k
-        k.store(self._address(0, at), key)
+        if key is not None:
+            k.store(self._address(0, at), key)
         if position is not None:
             k.store(self._address(1, at), k.value(position).to(self.dtype))
 
@@ -79,10 +81,25 @@ class Ranking:
 
     def _row(self, room: _Entries) -> None:
         k, cells = self.k, self.cells
-        ordered = _sorted(room, self._shortlist(room, self._threshold(room)), self.wanted)
+        if isinstance(self.length, int) and 0 < self.length <= _SHORT_VECTORS * self.lanes:
+            ordered = self._sorted_in_registers(room, self.length)
+        else:
+            ordered = _sorted(room, self._shortlist(room, self._threshold(room)), self.wanted)
         results, stride = cells.address(self.store.access, self.origin), cells.size(self.subscript.stride)
         with k.loop(self.wanted) as place:
             k.store(k.offset(results, place * stride, I64), ordered.position(place).to(I64))
+
+    def _sorted_in_registers(self, room: _Entries, length: int) -> _Entries:
+        """Only the positions are written. An element's place is the number of others that go before it."""
+        k, lanes = self.k, 1 << (length - 1).bit_length()
+        keys, numbers = k.widen(self._keys(0, length), lanes), k.vector(range(lanes), self.dtype)
+        places = k.variable(0, self.dtype, lanes)
+        for i in range(length):
+            _count(places, k.select(numbers > i, keys.lane(i) <= keys, keys.lane(i) < keys))
+        found = places.get()
+        for i in range(length):
+            room.put(found.lane(i).to(I64), position=i)
+        return room
 
     def _keys(self, at: Index, lanes: int = 1) -> Value:
         """Integers in the wanted order. Floats go by their bits, so that no denormal passes for zero."""

@@ -196,10 +196,7 @@ class TiledLoops:
         k, kernel, cells = self.k, self.kernel, self.cells
         terms = kernel.needed_in(reductions, stores)
         schedule = for_pass(self.schedule, kernel, terms)
-        for term in terms:
-            if not kernel.is_inner(term):
-                for cell in tile:
-                    cells.value(term, cell, known)
+        self._hoist(terms, tile, known)
 
         def accumulators() -> dict[tuple[int, int], list[Variable]]:
             return {
@@ -244,6 +241,13 @@ class TiledLoops:
             long_sums.finish()
         for (reduction, i), partials in totals.items():
             known[cells.key(reduction, tile[i])] = scaled[i].get() if is_scaled else self._conclude(reduction, partials)
+
+    def _hoist(self, terms: list[int], tile: Sequence[Cell], known: Known) -> None:
+        """Compute those that stay the same throughout a pass."""
+        for term in terms:
+            if not self.kernel.is_inner(term):
+                for cell in tile:
+                    self.cells.value(term, cell, known)
 
     def _add_scaled(
         self, sums: dict[tuple[int, int], list[Variable]], totals: list[Variable], tile: Sequence[Cell], known: Known

@@ -120,7 +120,17 @@ class BlockSum(Reduction):
     """Undoes the zero point. It is added to each weight, or with a `dot` to the sum of the block."""
 
 
-Term: TypeAlias = Immediate | Scalar | Load | Apply | Reduction
+@dataclass(frozen=True)
+class Carried:
+    """What each step of the one reduced axis gets from the step before. After the last, it is what that left."""
+
+    first: int
+    following: int
+    """The only reference to a later term."""
+    dtype: DType
+
+
+Term: TypeAlias = Immediate | Scalar | Load | Apply | Reduction | Carried
 
 
 @dataclass(frozen=True)
@@ -134,6 +144,8 @@ class Store:
 def operands_of(term: Term) -> tuple[int, ...]:
     if isinstance(term, Load):
         return (term.subscript.index,) if term.subscript else ()
+    if isinstance(term, Carried):
+        return (term.first,)
     if isinstance(term, Reduction) and term.scale is not None:
         return (*term.operands, term.scale, *([term.offset] if isinstance(term, BlockSum) else []))
     return term.operands if isinstance(term, Apply | Reduction) else ()
@@ -170,6 +182,8 @@ class Kernel:
             axes = {axis for operand in operands_of(term) for axis in found[operand]}
             if isinstance(term, Load):
                 axes.update(axis for axis, stride in enumerate(self.accesses[term.access].strides) if stride != 0)
+            if isinstance(term, Carried):
+                axes.update(range(len(self.sizes)))
             found.append(tuple(self.parallel_axes if isinstance(term, Reduction) else sorted(axes)))
         return found
 
@@ -213,6 +227,7 @@ class Kernel:
 
     def needed_in(self, reductions: list[int], stores: list[Store]) -> list[int]:
         roots = [operand for reduction in reductions for operand in operands_of(self.terms[reduction])[:2]]  # no scale
+        roots += [term.following for term in self.carried.values() if any(map(self.is_inner_store, stores))]
         return self.needed_for(roots + [s.term for s in stores] + [s.subscript.index for s in stores if s.subscript])
 
     @cached_property
@@ -256,6 +271,10 @@ class Kernel:
     @property
     def scatters(self) -> bool:
         return any(store.subscript for store in self.stores)
+
+    @cached_property
+    def carried(self) -> dict[int, Carried]:
+        return {i: term for i, term in enumerate(self.terms) if isinstance(term, Carried)}
 
     @cached_property
     def rank(self) -> Rank | None:

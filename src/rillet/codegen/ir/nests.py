@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from rillet.codegen.ir.buffers import Buffer, Order, View, Weights
-from rillet.codegen.ir.kernel import Apply, Immediate, Load, Rank, Scalar, Store, Subscript, Term
+from rillet.codegen.ir.kernel import Apply, Carried, Immediate, Load, Rank, Scalar, Store, Subscript, Term
 from rillet.graph import I64, Array, Dim, DType, Fact, Shape, dims, is_float
 from rillet.ops import Combiner, with_dim, working_dtype
 
@@ -133,6 +133,15 @@ class KernelBuilder:
     def scatter(self, view: View, axis: int, index: int, term: int, combiner: Combiner | None) -> None:
         access, subscript = self._subscripted(view, axis, index, self._origins[0])
         self._stores.append(Store(access, term, subscript, combiner))
+
+    def carry(self, first: int, dtype: DType) -> int:
+        """A value that the steps of the reduced axis keep as it is, until `hand_on` says what follows it."""
+        return self.add(Carried(first, len(self._terms), dtype))
+
+    def hand_on(self, carried: int, following: int) -> None:
+        term = self._terms[carried]
+        assert isinstance(term, Carried)
+        self._terms[carried] = replace(term, following=following)
 
     def rank(self, view: View, *, descending: bool) -> int:
         """Along the last axis."""

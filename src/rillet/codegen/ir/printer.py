@@ -15,7 +15,7 @@ from collections.abc import Iterator, Sequence
 
 from rillet.codegen.ir import steps as ir
 from rillet.codegen.ir.buffers import Argument, Buffer, Persistent, Positions, View, Weights
-from rillet.codegen.ir.kernel import Apply, Immediate, Load, Reduction, Scalar, Store, Subscript, Term
+from rillet.codegen.ir.kernel import Apply, Carried, Immediate, Load, Reduction, Scalar, Store, Subscript, Term
 from rillet.codegen.ir.nests import LoopNest
 from rillet.codegen.ir.tiling import Schedule
 from rillet.graph import Shape, dims
@@ -107,6 +107,8 @@ def _kernel(
                 return f"scalar {slot}"
             case Load(access, subscript):
                 return f"load {indexed(access, subscript)}"
+            case Carried(first, following):
+                return f"v{first}, then the last step's v{following}"
             case Apply(function, arguments, dtype):
                 name = f"cast to {dtype}" if function == "cast" else function
             case Reduction(combiner, arguments, _, dot, scale):

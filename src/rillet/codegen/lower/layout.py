@@ -14,11 +14,12 @@ from rillet.codegen.ir.buffers import Argument, Order, Positions, View, Weights
 from rillet.codegen.ir.hints import SizeHints
 from rillet.codegen.lower.state import Ring, StateLayout
 from rillet.graph import Dim, Fact, Graph, Node, Shape, dims
-from rillet.ops import Concat, Delay, Reshape, Transpose, Wire, known, reshape_groups, with_dim
+from rillet.ops import Concat, Delay, Gather, Reshape, Transpose, Wire, known, reshape_groups, with_dim
 
 _FEWEST_LANES = 4  # a shorter axis is not worth making the innermost
 _LARGEST_MIX = 64  # elements of a matrix that is better broadcast than loaded as vectors
 _MANY_ROWS = 192  # enough to pay for copying an operand that they all read
+_MANY_TAPS = 4  # enough to pay for copying the table that they all read
 _FURTHEST_LOOK = 12  # views and joins between a result and its final place
 
 
@@ -104,6 +105,14 @@ def order_for_copy(a: View, b: View, results: int, hint: SizeHints) -> Order | N
     else:
         pays = not _feeds_lanes(a, b, results) and min(rows, columns) >= 2 * _FEWEST_LANES
     return (*(axis for axis in range(len(b.shape)) if axis not in own), *own) if pays else None
+
+
+def order_for_table(table: View, node: Node[Gather], gathers: int, hint: SizeHints) -> Order | None:
+    """If gathers that blend many taps would do better on a copy in which each index finds a run of channels."""
+    axis, last, indices = node.op.axis, len(table.shape) - 1, node.inputs[1].shape
+    has_channels = last != axis and indices[last] == 1 and hint(table.shape[last]) >= 2 * _FEWEST_LANES
+    is_reread = gathers >= _MANY_TAPS and gathers * hint(indices[axis]) >= 2 * hint(table.shape[axis])
+    return tuple(range(last + 1)) if has_channels and is_reread and table.strides[axis] == 1 else None
 
 
 def with_odd_pitch(fact: Fact, order: Order, hint: SizeHints, line: int) -> View:

@@ -17,6 +17,7 @@ from rillet.codegen.lower import layout
 from rillet.codegen.lower.blocks import block_factors, block_sum, lies_in_words
 from rillet.codegen.lower.fusion import Group, fuse
 from rillet.codegen.lower.layout import as_words, weights_as_words
+from rillet.codegen.lower.recurrence import is_recurrence, recurrence
 from rillet.codegen.lower.state import StateLayout
 from rillet.codegen.passes.blocks import SumInBlocks
 from rillet.codegen.passes.layers import SumByWords, SumInFloats
@@ -169,7 +170,7 @@ class Lowering:
                 case ops.Reduce(combiner):
                     term = builder.add(Reduction(combiner, (term_of(node.inputs[0]),), dtype))
                 case ops.Gather(axis):
-                    table = spanning(self._in_memory(node.inputs[0]))
+                    table = spanning(self._table(node))
                     term = builder.look_up(table, axis, term_of(node.inputs[1]), node.origin)
                 case ops.Elementwise(function):
                     cost = self.hint(function.cost.operations + 4 * function.cost.divides)
@@ -179,6 +180,14 @@ class Lowering:
             self._views[wire] = self._placement.allocate(wire, tuple(axis for axis in order if axis < rank))
             builder.store(spanning(self._views[wire]), terms[wire])
         self._call(builder, order)
+
+    def _table(self, node: Node[ops.Gather]) -> View:
+        """What a gather reads from. If that is a copy, the later gathers get the same one."""
+        table = node.inputs[0]
+        view, gathers = self._in_memory(table), sum(reader.op == node.op for reader in self.graph.readers[table])
+        if order := layout.order_for_table(view, node, gathers, self.hint):
+            view = self._views[table] = self._copy(view, View.temporary(view.fact, order), node.output)
+        return view
 
     def _factors(self, node: Node[Contraction]) -> tuple[Shape, list[View]]:
         """The loop space of a contraction, and its operands laid over that. A scale has the first one's labels."""
@@ -313,6 +322,17 @@ class Lowering:
 
     @_lower.register
     def _scan(self, op: ops.Scan, node: Node[Any]) -> list[View]:
+        inputs = list(map(self._view, node.inputs))
+        if not is_recurrence(op, inputs, self.hint):
+            return self._step_by_step(op, node)
+        scanned = (view for i, view in enumerate(inputs) if op.is_scanned(i))
+        order = layout.pointwise_order(node.outputs[-1].shape, scanned, self.hint)
+        outputs = [self._placement.allocate(w, tuple(a - 1 for a in order if a)) for w in node.outputs[: op.carried]]
+        outputs += [self._placement.allocate(wire, order) for wire in node.outputs[op.carried :]]
+        self._call(recurrence(node, inputs, outputs, self.hint), order)
+        return outputs
+
+    def _step_by_step(self, op: ops.Scan, node: Node[Any]) -> list[View]:
         """Each carried value has two slots, which the steps read and write in turn."""
         counter = f"#step{next(self.context.scans)}"
         step = dims.symbol(counter)

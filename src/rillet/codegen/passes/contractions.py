@@ -19,7 +19,7 @@ from rillet.codegen.passes.rounding import converted, round_quickly
 from rillet.codegen.passes.winograd import convolve_by_tiles
 from rillet.graph import Array, CompileError, Graph, Node, Rules, has_one_reader, scope
 from rillet.graph.facts import F32, I32, dtype_named
-from rillet.ops import Einsum, Elementwise, MixedEinsum, Pad, ViewOp, Wire, constant, emit, pad
+from rillet.ops import Einsum, Elementwise, MixedEinsum, Pad, ViewOp, Window, Wire, constant, emit, pad
 from rillet.ops import elementwise as mini
 from rillet.ops.blocks import BlockProduct
 from rillet.ops.quantization import FEWEST_DOTTED, pair_sums
@@ -36,7 +36,7 @@ _I8, _U8 = dtype_named("i8"), dtype_named("u8")
 
 def specialize_contractions(graph: Graph, options: Options) -> Graph:
     rules, hint, target = Rules(), SizeHints(graph, options.sizes), options.target
-    is_fast = options.precision == "fast"
+    is_fast, graph = options.precision == "fast", _widened_before_windows(graph, hint)
     # A tile would mix a stream's warm-up frames, which may not be finite, with real ones.
     tiled = (
         graph if graph.states or options.weights != "f32" else convolve_by_tiles(graph, hint, target, is_fast=is_fast)
@@ -56,6 +56,25 @@ def specialize_contractions(graph: Graph, options: Options) -> Graph:
     rules(BlockProduct)(lambda node: sum_in_blocks(node, target))
     rules(Elementwise)(_shorten_epilogue)
     return round_quickly(rules.apply(tiled))
+
+
+def _widened_before_windows(graph: Graph, hint: SizeHints) -> Graph:
+    """A convolution of float16 is then one of float32, and not a product with a copy of all its windows."""
+    rules = Rules()
+
+    @rules(Elementwise)
+    def widen_before_windows(node: Node[Elementwise]) -> Wire | None:
+        return _before_views(node.inputs[0], lambda x: x.astype(F32)) if is_widened_windows(node) else None
+
+    def is_widened_windows(node: Node[Any]) -> bool:
+        if node.op != Elementwise(mini.CAST, F32):
+            return False
+        source, slides = node.inputs[0], False
+        while isinstance(source.producer.op, ViewOp | Pad):
+            source, slides = source.producer.inputs[0], slides or isinstance(source.producer.op, Window)
+        return slides and hint(source.size) <= hint(node.output.size)
+
+    return rules.apply(graph) if any(map(is_widened_windows, graph.nodes)) else graph
 
 
 def _shorten_epilogue(node: Node[Elementwise]) -> Wire | None:

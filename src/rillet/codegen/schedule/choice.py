@@ -34,7 +34,7 @@ _TRANSPOSE = 24  # of one vector's worth of a tile, besides storing its lanes
 _FAR_BYTES_PER_CYCLE = 32  # from the second-level cache
 
 # In contiguous loads or stores.
-_PER_LANE, _PER_GATHERED_LANE, _PER_SHUFFLED_VECTOR = 2, 4, 2
+_PER_LANE, _PER_GATHERED_LANE, _PER_SHUFFLED_VECTOR = 2, 3, 2
 _EXPOSED_LOADS = 1 / 8  # loads that fit beside the arithmetic are not quite free, which breaks ties towards reuse
 
 _CHANCE_OF_LONG = 0.1  # that a symbolic axis is long, though its hint is short
@@ -115,10 +115,21 @@ class _CostModel:
         if kernel.rank:
             yield Schedule(kernel.reduced_axes[-1], self.target.lanes(kernel.accesses[kernel.rank.room].dtype))
             return
+        if kernel.carried:
+            yield from map(self._chains, reversed(kernel.parallel_axes))
+            return
         for axis in reversed(kernel.parallel_axes):
             yield from self._across(axis)
         if kernel.reduced_axes and not kernel.scatters:
             yield from self._along(kernel.reduced_axes[-1])
+
+    def _chains(self, axis: int) -> Schedule:
+        """A few recurrences side by side, to hide their latency. They are scalars unless they lie together."""
+        kernel, size = self.kernel, self.kernel.sizes[axis]
+        is_plain = all(is_contiguous(access, axis) for access in kernel.accesses if access.strides[-1] != 0)
+        lanes = self._lanes_for(axis) if is_plain else 1
+        most = _MOST_VECTORS if kernel.cost_of(self.passes[0][0], inner=True) <= LIGHT else 1
+        return Schedule(axis, lanes, max(1, min(most, -(-size // lanes))) if isinstance(size, int) else most)
 
     def _lanes_for(self, axis: int) -> int:
         size = self.kernel.sizes[axis]

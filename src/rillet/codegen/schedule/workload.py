@@ -18,6 +18,7 @@ from rillet.codegen.ir.tiling import Schedule
 LIGHT = 12
 """Instructions for an element, up to which a loop is worth unrolling."""
 _ONE_ROW_VECTORS, _ONE_ROW_CHAINS = 8, 4
+_LOWER_TILES = 4, 2
 
 
 class Movement(Enum):
@@ -106,6 +107,18 @@ def unpacking(kernel: Kernel, rows: int, vectors: int) -> float:
 def fewest_rows(schedule: Schedule) -> int:
     """With fewer than these, a kernel runs by `for_one_row`."""
     return 2 if schedule.repeats_last_row else schedule.rows
+
+
+def lower_tiles(kernel: Kernel, schedule: Schedule) -> dict[int, int]:
+    """The numbers of rows for which a lower tile wastes less, each with that tile's height.
+
+    Only a recurrent layer with many weights is worth the further code: its batch is small, and it runs at every step.
+    """
+    if kernel.backwards == 0 or not schedule.repeats_last_row:
+        return {}
+    heights = [schedule.rows, *(height for height in _LOWER_TILES if height < schedule.rows)]
+    best = {n: min(heights, key=lambda height: -(-n // height) * (height + 1)) for n in range(2, 2 * schedule.rows)}
+    return {rows: height for rows, height in best.items() if height < schedule.rows}
 
 
 def for_one_row(schedule: Schedule, kernel: Kernel) -> Schedule:

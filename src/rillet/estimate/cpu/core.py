@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from rillet.codegen.ir.kernel import Apply, Kernel, Reduction, Store, operands_of
 from rillet.codegen.schedule import workload
@@ -66,12 +66,14 @@ class _Kernel:
         self.operation = target.lanes(F32) / element.rate("muls")
         self.is_across = self.schedule.vector_axis < self.kernel.parallel
         schedule, counts = self.schedule, list(self.sizes[: self.kernel.parallel])
-        if schedule.row_axis is not None:
+        if (axis := schedule.row_axis) is not None:
             for line in schedule.lines:
-                counts[schedule.row_axis], counts[line] = counts[schedule.row_axis] * counts[line], 1
-            if counts[schedule.row_axis] < workload.fewest_rows(schedule):
+                counts[axis], counts[line] = counts[axis] * counts[line], 1
+            if counts[axis] < workload.fewest_rows(schedule):
                 self.schedule = schedule = workload.for_one_row(schedule, self.kernel)
-            counts[schedule.row_axis] = -(-counts[schedule.row_axis] // schedule.rows)  # type: ignore[index]
+            elif height := workload.lower_tiles(self.kernel, schedule).get(counts[axis]):
+                self.schedule = schedule = replace(schedule, rows=height)
+            counts[axis] = -(-counts[axis] // schedule.rows)
         panel = math.prod(self.sizes[self.kernel.parallel :]) * schedule.width * F32.itemsize
         is_far = self.kernel.factors and schedule.rows > 1 and panel > target.caches.near_budget
         self.exposed = core.exposed_far_loads if is_far else core.exposed_loads
