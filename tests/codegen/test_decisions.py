@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import rillet
+from rillet.codegen.ir.buffers import Argument
 from rillet.codegen.ir.kernel import Apply, Reduction
 from rillet.codegen.ir.printer import program_lines
 from rillet.codegen.ir.steps import Call, Repeat, walk
@@ -186,6 +187,38 @@ def test_a_product_fills_the_registers(target, tile):
     model = rillet.trace(lambda x: {"y": x @ w(384, 1536)}, {"x": "132,384"})
     (schedule,) = (call.schedule for call in calls_of(generated(model, target)))
     assert (schedule.rows, schedule.vectors, schedule.lanes) == tile
+
+
+@pytest.mark.parametrize(("depth", "columns"), [(100, 100), (100, 17), (30, 17)])
+def test_a_batch_that_is_likely_one_row_still_gets_tiles(depth, columns):
+    model = rillet.trace(lambda x: {"y": x @ w(depth, columns)}, {"x": f"B,{depth}"})
+    (schedule,) = (call.schedule for call in calls_of(generated(model)))
+    assert (schedule.row_axis, schedule.vector_axis) == (0, 1)
+
+
+def test_weights_that_are_read_along_the_sum_start_on_whole_vectors():
+    (call,) = calls_of(generated(rillet.trace(lambda x: {"y": x @ w(700, 3)}, {"x": "1,700"})))
+    assert call.kernel.accesses[1].strides == (704, 1)
+
+
+@pytest.mark.parametrize(
+    ("fact", "weights", "stride", "groups", "is_channels_last"),
+    [
+        ("1,32,H,W", (32, 1, 3, 3), 1, 32, True),
+        ("1,32,T", (32, 1, 3), 2, 32, True),
+        ("1,128,H,W", (128, 128, 3, 3), 1, 1, True),  # by Winograd's method
+        ("1,32,T", (32, 1, 3), 1, 32, False),
+        ("1,3,H,W", (3, 1, 3, 3), 1, 3, False),
+        ("1,32,H,W", (32, 32, 3, 3), 2, 1, False),
+    ],
+)
+def test_an_input_is_padded_in_the_order_that_suits_its_filter(fact, weights, stride, groups, is_channels_last):
+    model = rillet.trace(
+        lambda x: {"y": rillet.conv(x, w(*weights), stride=stride, padding=1, groups=groups)}, {"x": fact}
+    )
+    copies = (call for call in calls_of(generated(model)) if len(call.kernel.terms) == 1)
+    copy = next(call for call in copies if isinstance(call.views[0].buffer, Argument))
+    assert (copy.views[1].strides[1] == 1) == is_channels_last
 
 
 def test_a_program_prints_before_and_after_scheduling():

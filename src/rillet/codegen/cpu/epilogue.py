@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from rillet.codegen.cpu import primitives
 from rillet.codegen.cpu.cells import Cell, Cells, Known
+from rillet.codegen.cpu.prefetching import crosses_planes, prefetch_plane
 from rillet.codegen.ir.kernel import Store
 from rillet.codegen.ir.tiling import Schedule
 from rillet.codegen.llvm.builder import Index, Value
@@ -73,7 +74,10 @@ class Epilogue:
         for lane in cell.storing_order:
             start = lane * count % vectors[0].lanes
             column = vectors[lane * count // vectors[0].lanes].shuffle(list(range(start, start + len(rows))))
-            k.store(cells.lane_address(store.access, cells.address(store.access, cell), cell, lane), column)
+            address = cells.lane_address(store.access, cells.address(store.access, cell), cell, lane)
+            k.store(address, column)
+            if crosses_planes(cells.kernel, store.access, self.schedule, cells.vector_axis):
+                prefetch_plane(k, address)
 
 
 class _Spilled:

@@ -54,7 +54,8 @@ class _BlockedLoops(TiledLoops):
         self.row_axes = [axis for axis in self.outer_axes if axis not in self.batch_axes]
         self.caches = self.k.target.caches
         self.depth = math.prod(self.kernel.size_hints[self.kernel.parallel :])
-        self.prefetches = self.access.role == "constant" and schedule.rows > 1
+        size = self.depth * self._hinted([*self.batch_axes, schedule.vector_axis]) * self.access.dtype.itemsize
+        self.prefetches = self.access.role == "constant" and schedule.rows > 1 and size > self.caches.budget
 
     def emit(self) -> None:
         k, likely, tiles = self.k, self.kernel.size_hints, self._tiles(self.row_axes)
@@ -96,6 +97,7 @@ class _BlockedLoops(TiledLoops):
             self._pace = self.k.smaller((step_bytes * schedule.unroll + tiles - 1) // tiles, self.caches.line)
 
     def _start_trip(self, tile: Sequence[Cell], steps: int) -> None:
+        super()._start_trip(tile, steps)
         if not self.prefetches:
             return
         k, far = self.k, self._far.get()

@@ -12,6 +12,7 @@ from rillet.codegen.cpu.blocks import BlockSums
 from rillet.codegen.cpu.cells import Cell, Cells, Known
 from rillet.codegen.cpu.dots import add_dots
 from rillet.codegen.cpu.epilogue import Epilogue
+from rillet.codegen.cpu.prefetching import prefetch_rows
 from rillet.codegen.cpu.summation import LongSums
 from rillet.codegen.ir.kernel import Reduction, Store
 from rillet.codegen.ir.tiling import Schedule
@@ -261,6 +262,8 @@ class TiledLoops:
 
     def _start_trip(self, tile: Sequence[Cell], steps: int) -> None:
         """Comes before each trip of the innermost loop."""
+        if self.is_across:
+            prefetch_rows(self.cells, self.schedule, tile[0], steps)
 
     def _visiting_order(self, steps: int, tile: Sequence[Cell]) -> list[tuple[int, int]]:
         """Step by step; but where rows share their loads, load by load, so that few are live at once."""

@@ -12,6 +12,7 @@ import numpy as np
 
 from rillet.codegen.ir.buffers import Argument, Order, Positions, View, Weights
 from rillet.codegen.ir.hints import SizeHints
+from rillet.codegen.lower.filters import filtered_channels
 from rillet.codegen.lower.state import Ring, StateLayout
 from rillet.graph import Dim, Fact, Graph, Node, Shape, dims
 from rillet.ops import Concat, Delay, Gather, Reshape, Transpose, Wire, known, reshape_groups, with_dim
@@ -46,6 +47,16 @@ def pointwise_order(shape: Shape, operands: Iterable[View], hint: SizeHints) -> 
     # Axes that the leader broadcasts along keep their places.
     moving = iter(axis for axis in orders[best] if leaders[best].strides[axis] != 0)
     return tuple(next(moving) if stride != 0 else axis for axis, stride in enumerate(leaders[best].strides))
+
+
+def join_order(graph: Graph, whole: Wire, pieces: Sequence[View], hint: SizeHints, lanes: int) -> Order:
+    """That of the pieces. But an input that is copied anyway, to be padded, takes the order that its reader likes."""
+    order = pointwise_order(whole.shape, pieces, hint)
+    is_copied = all(isinstance(piece.buffer, Argument | Weights) for piece in pieces)
+    channels = filtered_channels(graph, whole) if is_copied else None
+    if channels is None or hint(whole.shape[channels]) < lanes:
+        return order
+    return (*(axis for axis in order if axis != channels), channels)
 
 
 def own_axes(view: View, other: View, results: int) -> list[int]:

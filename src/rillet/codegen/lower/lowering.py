@@ -270,7 +270,8 @@ class Lowering:
     @_lower.register
     def _concat(self, op: ops.Concat, node: Node[Any]) -> list[View]:
         pieces = list(map(self._view, node.inputs))
-        whole = self._placement.allocate(node.output, layout.pointwise_order(node.output.shape, pieces, self.hint))
+        order = layout.join_order(self.graph, node.output, pieces, self.hint, self.context.target.lanes(F32))
+        whole = self._placement.allocate(node.output, order)
         for piece, start in zip(pieces, op.starts(node.input_facts), strict=True):
             self._copy(piece, whole.narrow(op.axis, start, piece.shape[op.axis]), node.output)
         return [whole]

@@ -13,7 +13,15 @@ from statistics import fmean
 
 from rillet.codegen.ir.kernel import Access, Apply, Kernel, Reduction
 from rillet.codegen.ir.tiling import Schedule
-from rillet.codegen.schedule.workload import LIGHT, Movement, is_contiguous, is_transposed, slides, tile_loads
+from rillet.codegen.schedule.workload import (
+    LIGHT,
+    Movement,
+    for_one_row,
+    is_contiguous,
+    is_transposed,
+    slides,
+    tile_loads,
+)
 from rillet.target.processors import Target
 
 # The largest tiles that are tried. Code, and so compile time, grows with each.
@@ -24,6 +32,7 @@ _MOST_UNROLLED_TAPS = 9
 _MOST_UNROLLED_CELLS = 96  # multiply-adds in one trip, where unrolling only saves the loop
 
 _DEEP = 16  # terms in a sum, below which finding each row's place is not even tried
+_LONG_PASS = 1024  # terms, whose cache lines are gone before the next tile reads their neighbours
 
 # In cycles.
 _TILE_OVERHEAD, _LOOP_OVERHEAD = 2.0, 0.2
@@ -37,14 +46,13 @@ _FAR_BYTES_PER_CYCLE = 32  # from the second-level cache
 _PER_LANE, _PER_GATHERED_LANE, _PER_SHUFFLED_VECTOR = 2, 3, 2
 _EXPOSED_LOADS = 1 / 8  # loads that fit beside the arithmetic are not quite free, which breaks ties towards reuse
 
-_CHANCE_OF_LONG = 0.1  # that a symbolic axis is long, though its hint is short
+_CHANCE_OF_LONG, _LONG = 1 / 3, 256  # that a batch is long though its hint is short, and how long it then is
 _SHRINKINGS, _SHORT = (1, 4, 16), 8  # a symbolic axis is also priced at these fractions of its hint, down to a length
 
 
 @lru_cache(maxsize=1 << 12)
 def choose_schedule(kernel: Kernel, target: Target) -> Schedule:
-    model = _CostModel(kernel, target)
-    best = min((replace(s, cycles=model.cycles(s)) for s in model.candidates()), key=lambda s: s.cycles)
+    best = _cheapest(kernel, target)
     streamed = _streamed_operand(kernel, best, target)
     if streamed is None:
         return best
@@ -53,6 +61,18 @@ def choose_schedule(kernel: Kernel, target: Target) -> Schedule:
     repeats = _can_place_rows(kernel, best) and not any(is_transposed(kernel, s, best) for s in kernel.stores)
     repeats = repeats and (bool(best.lines) or not _rows_share_loads(kernel, best.row_axis))
     return replace(best, streamed=streamed, unroll=max(best.unroll, 1 + has_pairs), repeats_last_row=repeats)
+
+
+def _cheapest(kernel: Kernel, target: Target) -> Schedule:
+    """A geometric mean weighs the sizes, since being twice too slow is as bad at one as at another."""
+    model = _CostModel(kernel, target)
+    priced = [replace(schedule, cycles=model.cycles(schedule)) for schedule in model.candidates()]
+    symbolic = [axis for axis in kernel.parallel_axes if not isinstance(kernel.sizes[axis], int)]
+    if not symbolic or any(kernel.size_hints[axis] >= _SHORT for axis in symbolic):
+        return min(priced, key=lambda schedule: schedule.cycles)
+    hints = tuple(_LONG if axis == symbolic[0] else hint for axis, hint in enumerate(kernel.size_hints))
+    long = _CostModel(replace(kernel, size_hints=hints), target, shrinkings=(1,))
+    return min(priced, key=lambda s: s.cycles ** (1 - _CHANCE_OF_LONG) * long.cycles(s) ** _CHANCE_OF_LONG)
 
 
 def _can_place_rows(kernel: Kernel, schedule: Schedule) -> bool:
@@ -92,13 +112,17 @@ def _streamed_operand(kernel: Kernel, schedule: Schedule, target: Target) -> int
             outer = kernel.parallel_axes if access.role == "constant" else [schedule.vector_axis]
             axes = *outer, *kernel.reduced_axes
             size = math.prod(kernel.size_hints[axis] for axis in axes if access.strides[axis] != 0)
-            return number if size * access.dtype.itemsize > target.caches.budget else None
+            # With a channel for each lane, no load is a broadcast, and only the first-level cache keeps up.
+            is_depthwise = all(kernel.accesses[each].strides[schedule.vector_axis] != 0 for each in kernel.factors)
+            has_panels = kernel.size_hints[schedule.vector_axis] > schedule.width
+            room = target.caches.near_budget // 2 if is_depthwise and has_panels else target.caches.budget
+            return number if size * access.dtype.itemsize > room else None
     return None
 
 
 class _CostModel:
-    def __init__(self, kernel: Kernel, target: Target) -> None:
-        self.kernel, self.target, self.costs = kernel, target, target.costs
+    def __init__(self, kernel: Kernel, target: Target, shrinkings: tuple[int, ...] = _SHRINKINGS) -> None:
+        self.kernel, self.target, self.costs, self._shrinkings = kernel, target, target.costs, shrinkings
         dtypes = [access.dtype for access in kernel.accesses if access.role != "position"]
         self.lanes = min(map(target.lanes, dtypes))
         self.reductions = sum(isinstance(term, Reduction) for term in kernel.terms)
@@ -152,6 +176,8 @@ class _CostModel:
         kernel, lanes = self.kernel, self._lanes_for(axis)
         if not self._is_tiled:
             is_light = sum(term.cost for term in kernel.terms if isinstance(term, Apply)) <= LIGHT
+            if math.prod(kernel.size_hints[kernel.parallel :]) >= _LONG_PASS:  # only the passes' own work counts
+                is_light = all(kernel.cost_of(terms, inner=True) <= LIGHT for terms, _, _ in self.passes)
             is_plain = all(is_contiguous(access, axis) for access in kernel.accesses) and not kernel.subscripts
             most = _MOST_VECTORS if self.reductions else 2 if isinstance(kernel.sizes[axis], int) else 1
             yield Schedule(axis, lanes, self._vectors_in(axis, most if is_plain and is_light else 1))
@@ -220,22 +246,17 @@ class _CostModel:
         return replace(schedule, unroll=partials, partials=partials)
 
     def cycles(self, schedule: Schedule) -> float:
-        tiled, axis = self._tiled_cycles(schedule), schedule.row_axis
-        rows = 0 if axis is None else math.prod(self.kernel.size_hints[each] for each in (*schedule.lines, axis))
-        if axis is None or rows >= schedule.rows:
-            return tiled
-        # A symbolic axis that is likely to be short takes the one-row path, but it may yet be long.
-        one_row = self._with_partials(Schedule(schedule.vector_axis, schedule.lanes, schedule.vectors * _MOST_VECTORS))
-        if schedule.vector_axis >= self.kernel.parallel:
-            one_row = replace(schedule, row_axis=None, rows=1)
-        return (1 - _CHANCE_OF_LONG) * self._tiled_cycles(one_row) + _CHANCE_OF_LONG * tiled * rows / schedule.rows
+        axis = schedule.row_axis
+        if axis is None or math.prod(self.kernel.size_hints[each] for each in (*schedule.lines, axis)) >= schedule.rows:
+            return self._tiled_cycles(schedule)
+        return self._tiled_cycles(for_one_row(schedule, self.kernel))
 
     def _lengths(self, *axes: int) -> list[int]:
         """Of these axes as one: at their hints, and shorter where they are symbolic."""
         sizes = [(self.kernel.size_hints[axis], isinstance(self.kernel.sizes[axis], int)) for axis in axes]
         return [
             math.prod(hint if is_fixed else max(hint // shrinking, min(hint, _SHORT)) for hint, is_fixed in sizes)
-            for shrinking in _SHRINKINGS
+            for shrinking in self._shrinkings
         ]
 
     def _tiled_cycles(self, schedule: Schedule) -> float:
@@ -282,7 +303,7 @@ class _CostModel:
             memory = self._loads(schedule, vectors, terms, inner=True) / costs.loads_per_cycle
             memory += sum(cells * _store(kernel.accesses[store.access], schedule) for store in stores)
             work = cells * (kernel.cost_of(terms, inner=True) + reductions) / costs.operations_per_cycle
-            far = vectors * schedule.lanes * self._far_bytes(schedule.vector_axis) / _FAR_BYTES_PER_CYCLE
+            far = vectors * schedule.lanes * self._far_bytes(schedule) / _FAR_BYTES_PER_CYCLE
             step = max(memory, far, work, costs.latency / schedule.partials if reductions else 1)
             cycles += (
                 steps * (step + memory * _EXPOSED_LOADS + _LOOP_OVERHEAD / schedule.unroll)
@@ -298,13 +319,15 @@ class _CostModel:
                 cycles += cells * _store(kernel.accesses[store.access], schedule)
         return cycles
 
-    def _far_bytes(self, axis: int) -> int:
+    def _far_bytes(self, schedule: Schedule) -> int:
         """For each lane and step, of weights that are too many to stay in the first-level cache."""
         hints, found = self.kernel.size_hints, 0
         for access in (self.kernel.accesses[number] for number in self.kernel.factors or ()):
             size = math.prod(hint for hint, stride in zip(hints, access.strides, strict=True) if stride != 0)
             is_far = size * access.dtype.itemsize > 2 * self.target.caches.near_budget
-            found += access.dtype.itemsize * (is_far and access.role == "constant" and access.strides[axis] != 0)
+            if is_far and access.role == "constant" and access.strides[schedule.vector_axis] != 0:
+                is_shared = schedule.row_axis is None or access.strides[schedule.row_axis] == 0
+                found += access.dtype.itemsize * (1 if is_shared else schedule.rows)
         return found
 
     def _loads(self, schedule: Schedule, vectors: int, terms: list[int], *, inner: bool) -> float:

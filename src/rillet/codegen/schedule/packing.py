@@ -62,13 +62,17 @@ def _pack(access: Access, view: View, call: Call, packed: dict[Hashable, Weights
     panel = schedule.width if depth > 1 and length > schedule.width else length
     panels = -(-length // panel)
 
+    # Where the lanes run along the sum, each run starts on a whole vector, so that no load straddles two lines.
+    run = sizes[vector]
+    gap = -run % schedule.lanes if not across and run > schedule.lanes else 0
+
     strides: Shape = (0,) * len(runs)
     step = panel
     for axis in reversed(outer + across + reduced):
         if axis in across:
             strides, step = with_dim(strides, axis, depth if panels > 1 else 1), step * panels
         else:
-            strides, step = with_dim(strides, axis, step), step * sizes[axis]
+            strides, step = with_dim(strides, axis, step), step * (sizes[axis] + gap * (axis == vector))
     strides = tuple(stride if size > 1 else 0 for stride, size in zip(strides, sizes, strict=True))
     source_axes = tuple(axis for i in outer + reduced + across for axis in runs[i])
 
@@ -76,11 +80,13 @@ def _pack(access: Access, view: View, call: Call, packed: dict[Hashable, Weights
         elements = view.elements()
         unit = [axis for axis in range(elements.ndim) if axis not in source_axes]
         table = elements.transpose([*unit, *source_axes]).reshape(-1, depth, length)
+        if gap:
+            return np.concatenate([lines := table.reshape(-1, run), np.zeros((len(lines), gap), table.dtype)], 1)
         if panels * panel > length:
             table = np.concatenate([table, np.zeros((len(table), depth, panels * panel - length), table.dtype)], 2)
         return table.reshape(-1, depth, panels, panel).transpose(0, 2, 1, 3)
 
-    key = view, source_axes, depth, length, panel
+    key = view, source_axes, depth, length, panel, gap and (run, gap)
     buffer = packed.setdefault(key, Weights(step * view.dtype.itemsize, content))
     return replace(access, strides=strides, panel=panel if panels > 1 else 0), View(buffer, view.dtype, (), ())
 
