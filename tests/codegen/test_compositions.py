@@ -3,6 +3,8 @@
 These find what single kernels cannot: faults of fusion, layout, placement and the memory plan.
 """
 
+import functools
+
 import numpy as np
 from sketches import F16, agrees_with_numpy
 from test_movement import gathered, joined, padded, scattered, viewed
@@ -211,6 +213,25 @@ def test_scans_that_run_side_by_side(s):
         (final,), stacked = scan(step, [s.operand(x.shape[1:], F32)], [x], reverse=s.chance(0.15))
         layers, finals = layers + stacked, [*finals, final]
     return [layers[-1], *s.sample(layers[1:-1] + finals, 2)]
+
+
+@agrees_with_numpy(6)
+def test_skip_connections(s):
+    """They are combined as they come or all at the end, and some are outputs too."""
+    width, is_eager = s.size(1, 20), s.chance(0.5)
+    x, skips = s.input((s.dim(1, 9), width), F32), []
+
+    def layer(x):
+        return bounded(f.matmul(x, s.weights((width, width), F32)))
+
+    def combined(a, b):
+        return s.choice([a + b, b - a, a * b])
+
+    for _ in range(s.randint(3, 5)):
+        hidden = layer(x)
+        x, skip = x + layer(hidden), s.choice([hidden, layer(hidden), hidden - hidden.max(1, keepdims=True)])
+        skips.append(combined(skips[-1], skip) if is_eager and skips else skip)
+    return [layer(skips[-1] if is_eager else functools.reduce(combined, skips)), s.choice(skips)]
 
 
 @agrees_with_numpy(12)

@@ -176,6 +176,20 @@ def test_few_filters_leave_the_lanes_to_time(channels, along):
     assert second.kernel.sizes[second.kernel.parallel - 1] == along
 
 
+def test_a_sum_of_skip_connections_takes_no_more_memory_with_depth():
+    def network(x, depth):
+        skips = []
+        for _ in range(depth):
+            skips.append(np.tanh(x @ w(32, 32)))
+            x = x + skips[-1] @ w(32, 32)
+        return {"y": sum(skips[1:], skips[0]) @ w(32, 8)}
+
+    shallow, deep = (
+        decisions(generated(rillet.trace(lambda x, depth=depth: network(x, depth), {"x": "T,32"}))) for depth in (6, 12)
+    )
+    assert deep == shallow._replace(kernels=2 * 12)
+
+
 def test_a_stream_copies_only_its_input_into_a_history():
     assert decisions(generated(model_of("causal convolutions").pulse("T"))) == Decisions(4, 1, 0)
 

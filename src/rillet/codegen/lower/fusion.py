@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
@@ -66,7 +67,17 @@ class _Fusion:
         self._equal_dims: dict[Dim, Dim] = {guard.right: guard.left for guard in graph.guards if guard.exact}
         self.rows: dict[Node[Any], _Rows] = {}
         """For reductions and what is computed from them at their own size."""
+        self._activations: set[Wire] = set()
+        """The results of contractions, and what is computed from them at their own size, short of a norm."""
+        self._layer: dict[Node[Any], int] = {}
+        """The number of the last contraction that each node waits for."""
+        layers = itertools.count(1)
         for node in graph.nodes:
+            waited_for = max((self._layer[wire.producer] for wire in node.inputs), default=0)
+            self._layer[node] = next(layers) if isinstance(node.op, Contraction) else waited_for
+            is_norm = any(wire.producer in self.rows for wire in node.inputs)
+            if isinstance(node.op, Contraction) or (self._activations_into(node) and not is_norm):
+                self._activations.add(node.output)
             if isinstance(node.op, Reduce):
                 self.rows[node] = node.inputs[0].shape, node.op.over
             elif isinstance(node.op, Elementwise):
@@ -98,7 +109,7 @@ class _Fusion:
         return self.same(node.output.shape, group.shape) or self.same(node.output.shape, group.root.output.shape)
 
     def _admits(self, group: Group, node: Node[Any]) -> bool:
-        if len(group.nodes) >= _MOST_NODES:
+        if len(group.nodes) >= _MOST_NODES or self._merges_long_before(node, group.root):
             return False
         if isinstance(node.op, Contraction):
             return not group.contraction and not group.rows and self._has_size_of(group, node)
@@ -110,6 +121,18 @@ class _Fusion:
         if group.rows:
             return self.same(group.rows[0], shape) and group.rows[1] == over
         return self.same(group.shape, shape) or self.same(group.shape, node.output.shape)
+
+    def _merges_long_before(self, node: Node[Any], root: Node[Any]) -> bool:
+        """Whether it merges activations, layers before `root`. If it waited, they would all stay alive meanwhile.
+
+        So a sum of skip connections grows layer by layer, while each term is still cached.
+        """
+        return self._layer[root] - self._layer[node] > 1 and len(self._activations_into(node)) > 1
+
+    def _activations_into(self, node: Node[Any]) -> set[Wire]:
+        """Those that it reads pointwise, at its own size."""
+        operands = node.inputs if isinstance(node.op, Elementwise) else ()
+        return {wire for wire in operands if wire in self._activations and self.same(wire.shape, node.output.shape)}
 
     def join_producer(self, group: Group, groups: dict[Node[Any], Group]) -> None:
         """Make a pointwise group a further output of the kernel that computes its latest input."""
