@@ -249,6 +249,19 @@ def test_loops(s):
     return [done, *afterwards(s, results)]
 
 
+@agrees_with_numpy(6)
+def test_loops_that_run_in_bands(s):
+    """Every band reads all of the carried value, so none may write the next one over it."""
+    x = s.input((s.size(40, 67), s.size(4, 9)), F32)
+    weights = s.input(x.shape, F32)
+
+    def step(carried):
+        _, done, x = carried
+        return [done < 1, done + 1, bounded(f.matmul(f.matmul(x, x.transpose((1, 0))), weights))]
+
+    return while_loop(step, [constant(True, BOOL), constant(0, I64), x])[2:]
+
+
 @agrees_with_numpy(15)
 def test_branches(s):
     shape, dtype, inside = state_of(s)

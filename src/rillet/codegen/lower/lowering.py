@@ -108,8 +108,9 @@ class Lowering:
             return
         self.steps.append(builder.finish(order, self._trip))
 
-    def _copy(self, source: View, target: View, wire: Wire) -> View:
-        if not source.is_same_place(target) and not self._store_twice(source, target):
+    def _copy(self, source: View, target: View, wire: Wire, *, overwrites: bool = False) -> View:
+        """One that `overwrites` what earlier kernels read keeps its turn, since bands interleave those kernels."""
+        if not source.is_same_place(target) and (overwrites or not self._store_twice(source, target)):
             # Types that generated code cannot compute with still move as bits.
             is_plain = storage_dtype(source.dtype) is not None and storage_dtype(source.dtype) == source.dtype
             place = target if is_plain else target.as_words()
@@ -359,7 +360,7 @@ class Lowering:
         updated = [View.temporary(view.fact) for view in carried]
         outer, self.steps = self.steps, self._nested(op.body, carried + inputs[len(carried) :], updated)
         for new, old in zip(updated, carried, strict=True):
-            self._copy(new, old, blame)
+            self._copy(new, old, blame, overwrites=True)
         self.steps = [*outer, While(carried[0], self.steps)]
         return carried
 
