@@ -9,11 +9,13 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import onnx.parser
 import pytest
 from cache_harness import printed, start
 from onnx import TensorProto, helper, numpy_helper
 
 import rillet
+from rillet.codegen.ir import hints
 from rillet.driver import cache, weight_store
 
 WIDTH = 512
@@ -75,6 +77,29 @@ def test_programs_map_one_copy(folder, compiled):
     assert [addresses(program) for program in programs] == [addresses(programs[0])] * 4
     assert (len(addresses(programs[0])), layers_in(folder)) == (3, 3)
     assert len(compiled) < 4
+
+
+@pytest.mark.parametrize("shape", [(512, 1100), (4400, 128)], ids=["wide", "deep"])
+def test_a_heavy_model_has_one_layout_for_all_sizes_and_pulses(folder, monkeypatch, shape):
+    monkeypatch.setattr(hints, "HEAVY_BYTES", LAYER_BYTES)
+    weights, x = np.resize(LAYERS, shape) / 4097 * 2049, np.resize(X, (100, shape[0])).clip(-1, 1)
+    model = rillet.trace(lambda x: {"y": x @ weights}, {"x": f"T,{shape[0]},f32"})
+    for rows in (1, 4, 100):
+        for program in (model.compile(sizes={"T": rows}), model.pulse("T", rows).compile()):
+            np.testing.assert_array_equal(program.run({"x": x[:rows]})["y"], x[:rows] @ weights)
+    assert len(list(folder.glob("*.weights"))) == 1
+
+
+def test_the_branches_of_an_if_share_equal_weights(folder):
+    text = f"""<ir_version: 10, opset_import: ["" : 18]> g (bool c, float[5,{WIDTH}] x) => (y) {{
+        y = If(c) <then_branch = a () => (p) {{ p = MatMul(x, v) }},
+                   else_branch = b () => (q) {{ n = Abs(x)  q = MatMul(n, w) }}> }}"""
+    model = onnx.parser.parse_model(text)
+    model.graph.initializer.extend(numpy_helper.from_array(LAYERS[0], name) for name in "vw")
+    program = rillet.load(model).compile()
+    for c, x in ((True, X), (False, abs(X))):
+        np.testing.assert_array_equal(program.run({"c": np.array(c), "x": X})["y"], x @ LAYERS[0])
+    assert (len(set(addresses(program))), layers_in(folder)) == (1, 1)
 
 
 def test_another_model_adds_only_its_own_weights(folder):

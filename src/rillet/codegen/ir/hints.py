@@ -8,6 +8,7 @@ from rillet.graph import Dim, Expr, Graph, dims
 
 _LIKELY_LENGTH, _LONGEST_GUESS = 256, 1 << 18
 _SHORTEST_CLIP, _SHORTEST_SIDE = 32, 8
+HEAVY_BYTES = 16 << 20  # of weights
 
 
 class SizeHints:
@@ -22,6 +23,9 @@ class SizeHints:
         self._likely = {name: _length_for(name, sizes, shortest) for name in inner} | dict.fromkeys(batches, 1)
         self._likely |= {name: max(value, 1) for name, value in stated}
         self._hints: dict[Dim, int] = {}
+        values = (wire.value for node in graph.walk() for wire in node.outputs)
+        self.is_heavy = sum(value.nbytes for value in values if value is not None) > HEAVY_BYTES
+        """Whether the weights are so many that their layout should not follow the sizes, and one copy serve for all."""
 
     def __call__(self, dim: Dim) -> int:
         if isinstance(dim, int):

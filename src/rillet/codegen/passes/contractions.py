@@ -100,7 +100,8 @@ def _without_offset(x: Wire) -> tuple[Wire, Array | None]:
 
 def _in_stages(layer: Layer, itemsize: int, fewest: int = 1) -> Wire | None:
     """A panel of weights must stay cached while all rows read it, so a very deep sum adds up shallower ones."""
-    stages, label = -(-layer.depth * itemsize // _DEEPEST_BYTES) if layer.rows >= _MANY_ROWS else 1, layer.longest
+    is_reread = layer.rows >= _MANY_ROWS or layer.hint.is_heavy  # here, or by a program that shares the weights
+    stages, label = -(-layer.depth * itemsize // _DEEPEST_BYTES) if is_reread else 1, layer.longest
     if (stages := max(stages, fewest)) < 2 or label is None or working_dtype(layer.dtype) != layer.dtype:
         return None
 

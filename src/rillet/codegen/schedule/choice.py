@@ -6,7 +6,7 @@ Every candidate is priced in cycles, by the target's `Costs` and the estimates b
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import lru_cache
 from statistics import fmean
@@ -46,13 +46,18 @@ _FAR_BYTES_PER_CYCLE = 32  # from the second-level cache
 _PER_LANE, _PER_GATHERED_LANE, _PER_SHUFFLED_VECTOR = 2, 3, 2
 _EXPOSED_LOADS = 1 / 8  # loads that fit beside the arithmetic are not quite free, which breaks ties towards reuse
 
+_USUAL_VECTORS = 3  # in a panel. Tiles of 4 or 8 such rows fill 16 or 32 registers
+_PRICE_OF_SHARING = 1.1  # the time, as a factor, that the usual panel may take
+
 _CHANCE_OF_LONG, _LONG = 1 / 3, 256  # that a batch is long though its hint is short, and how long it then is
 _SHRINKINGS, _SHORT = (1, 4, 16), 8  # a symbolic axis is also priced at these fractions of its hint, down to a length
 
 
 @lru_cache(maxsize=1 << 12)
-def choose_schedule(kernel: Kernel, target: Target) -> Schedule:
-    best = _cheapest(kernel, target)
+def choose_schedule(kernel: Kernel, target: Target, *, is_heavy: bool = False) -> Schedule:
+    model = _CostModel(kernel, target)
+    best = _cheapest(model, model.candidates())
+    best = _with_usual_panels(model, best) if is_heavy else best
     streamed = _streamed_operand(kernel, best, target)
     if streamed is None:
         return best
@@ -63,16 +68,35 @@ def choose_schedule(kernel: Kernel, target: Target) -> Schedule:
     return replace(best, streamed=streamed, unroll=max(best.unroll, 1 + has_pairs), repeats_last_row=repeats)
 
 
-def _cheapest(kernel: Kernel, target: Target) -> Schedule:
+def _cheapest(model: _CostModel, candidates: Iterable[Schedule]) -> Schedule:
     """A geometric mean weighs the sizes, since being twice too slow is as bad at one as at another."""
-    model = _CostModel(kernel, target)
-    priced = [replace(schedule, cycles=model.cycles(schedule)) for schedule in model.candidates()]
+    kernel, target = model.kernel, model.target
+    priced = [replace(schedule, cycles=model.cycles(schedule)) for schedule in candidates]
     symbolic = [axis for axis in kernel.parallel_axes if not isinstance(kernel.sizes[axis], int)]
     if not symbolic or any(kernel.size_hints[axis] >= _SHORT for axis in symbolic):
         return min(priced, key=lambda schedule: schedule.cycles)
     hints = tuple(_LONG if axis == symbolic[0] else hint for axis, hint in enumerate(kernel.size_hints))
     long = _CostModel(replace(kernel, size_hints=hints), target, shrinkings=(1,))
     return min(priced, key=lambda s: s.cycles ** (1 - _CHANCE_OF_LONG) * long.cycles(s) ** _CHANCE_OF_LONG)
+
+
+def _with_usual_panels(model: _CostModel, best: Schedule) -> Schedule:
+    """A schedule that packs the weights in the same way for any number of rows, if one is nearly as quick as `best`.
+
+    Its lanes are filters. A heavy model's weights come from memory on each run, so no schedule is quicker than that.
+    """
+    kernel, target = model.kernel, model.target
+    if kernel.factors is None or not model.is_tiled:
+        return best
+    x, weights = sorted((kernel.accesses[i] for i in kernel.factors), key=lambda a: a.role == "constant")
+    filters = [axis for axis in kernel.parallel_axes if weights.strides[axis] != 0 and x.strides[axis] == 0]
+    if weights.role != "constant" or not filters or weights.strides[best.vector_axis] == 0:
+        return best
+    axis = best.vector_axis if best.vector_axis in filters else filters[-1]
+    usual = _cheapest(model, model.usual_candidates(axis))
+    count = math.prod(hint for hint, stride in zip(kernel.size_hints, weights.strides, strict=True) if stride != 0)
+    reading = count * weights.dtype.itemsize / target.costs.uncached_bytes_per_cycle
+    return usual if usual.cycles <= max(best.cycles, reading) * _PRICE_OF_SHARING else best
 
 
 def _can_place_rows(kernel: Kernel, schedule: Schedule) -> bool:
@@ -155,6 +179,14 @@ class _CostModel:
         most = _MOST_VECTORS if kernel.cost_of(self.passes[0][0], inner=True) <= LIGHT else 1
         return Schedule(axis, lanes, max(1, min(most, -(-size // lanes))) if isinstance(size, int) else most)
 
+    def usual_candidates(self, axis: int) -> Iterator[Schedule]:
+        """Those whose width follows from the filters alone. A few are not cut so as to leave a narrow rest."""
+        count = -(-self.kernel.size_hints[axis] // self.lanes)
+        is_wide = count in (_MOST_VECTORS, 2 * _MOST_VECTORS) and self.target.registers > 16
+        vectors = _MOST_VECTORS if is_wide else min(count, _USUAL_VECTORS)
+        yield self._with_partials(Schedule(axis, self._lanes_for(axis), vectors))
+        yield from (schedule for schedule in self._across(axis) if schedule.vectors == vectors)
+
     def _lanes_for(self, axis: int) -> int:
         size = self.kernel.sizes[axis]
         return min(self.lanes, 1 << max(size - 1, 0).bit_length()) if isinstance(size, int) else self.lanes
@@ -164,7 +196,7 @@ class _CostModel:
         return max(1, min(most, -(-size // self.lanes))) if isinstance(size, int) else most
 
     @property
-    def _is_tiled(self) -> bool:
+    def is_tiled(self) -> bool:
         """Tiles pay where the inner loop is a few loads. Elsewhere they only add code."""
         kernel = self.kernel
         if len(self.passes) != 1 or self.passes[0][1] or kernel.subscripts:
@@ -174,7 +206,7 @@ class _CostModel:
     def _across(self, axis: int) -> Iterator[Schedule]:
         """With the lanes along a parallel axis, so that each is a result of its own."""
         kernel, lanes = self.kernel, self._lanes_for(axis)
-        if not self._is_tiled:
+        if not self.is_tiled:
             is_light = sum(term.cost for term in kernel.terms if isinstance(term, Apply)) <= LIGHT
             if math.prod(kernel.size_hints[kernel.parallel :]) >= _LONG_PASS:  # only the passes' own work counts
                 is_light = all(kernel.cost_of(terms, inner=True) <= LIGHT for terms, _, _ in self.passes)
@@ -222,7 +254,7 @@ class _CostModel:
         lanes = self._lanes_for(axis)
         unroll = self._vectors_in(axis, 1 if self.kernel.subscripts else _MOST_PARTIALS)
         yield Schedule(axis, lanes, unroll=unroll, partials=unroll)
-        if self._is_tiled:
+        if self.is_tiled:
             unroll = min(unroll, 2)
             for row_axis in reversed(self.kernel.parallel_axes):
                 yield Schedule(axis, lanes, 1, row_axis, self._rows_in(row_axis, _MOST_DOT_ROWS), unroll, unroll)

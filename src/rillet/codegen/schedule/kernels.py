@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
+from functools import partial
 
 from rillet.codegen.ir.buffers import Argument, Positions, View, Weights
 from rillet.codegen.ir.kernel import Access, Kernel, Load, Role, Subscript
@@ -51,7 +52,7 @@ def _call(nest: LoopNest, program: LoweredProgram) -> Call:
         tuple(parameters.values()),
         backwards,
     )
-    choose = block_schedule if kernel.block_sum else choose_schedule
+    choose = block_schedule if kernel.block_sum else partial(choose_schedule, is_heavy=program.hint.is_heavy)
     schedule, blamed = choose(kernel, program.target), tuple(nest.indexing_origins.values())
     return Call(kernel, schedule, nest.views, tuple(parameters), nest.scalars, runs, nest.origins, blamed)
 
