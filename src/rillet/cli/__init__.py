@@ -1,6 +1,7 @@
 """The `rillet` command, with a file for each subcommand."""
 
 import sys
+import warnings
 from collections.abc import Sequence
 from io import TextIOWrapper
 from typing import Annotated
@@ -58,7 +59,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
     if isinstance(sys.stdout, TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a model's names may be beyond the terminal's encoding
     try:
-        app(arguments, prog_name="rillet")
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_: terminal.warn(_with_options(str(message)))
+            app(arguments, prog_name="rillet")
     except Error as error:
         terminal.complain(_with_options(str(error)))
         sys.exit(1)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import gc
 import hashlib
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache as once
@@ -30,12 +31,14 @@ _CLASSES = Interface, Tables, StateBlock, Layout
 
 
 class Compiled(NamedTuple):
-    """What the cache keeps of one graph."""
+    """One graph's code and weights."""
 
     objects: list[bytes]
     weights: Array
     interface: Interface
     shared: Stored = Stored([], [])
+    warning: str | None = None
+    """Only a program with host operators has one, and those are never stored."""
 
     def load(self, options: Options) -> Executable:
         return Executable(
@@ -44,11 +47,13 @@ class Compiled(NamedTuple):
 
 
 def compile_graph(graph: Graph, options: Options) -> Compiled:
-    from rillet.driver.kernels import machine_code  # a warm start does without these
+    from rillet.driver.host_work import complaint_about_host  # a warm start does without these
+    from rillet.driver.kernels import machine_code
     from rillet.driver.pipeline import generate
 
     generated = generate(graph, options)
     module, weights, unstored, interface = generated.module, generated.weights, generated.shared, generated.interface
+    warning = complaint_about_host(generated.program) if interface.host_nodes else None
     del graph, generated
     stored: list[Stored] = []
 
@@ -60,7 +65,7 @@ def compile_graph(graph: Graph, options: Options) -> Compiled:
             gc.collect()  # nodes form cycles, which would keep their weights
 
     objects = machine_code(module, meanwhile=store_weights)
-    return Compiled(objects, weights, interface, *stored)
+    return Compiled(objects, weights, interface, stored[0], warning)
 
 
 def executable_of(graph: Graph, options: Options) -> Executable:
@@ -114,7 +119,9 @@ class Compiler:
         return Compiled(objects, weights, interface, Stored(shared, extents)).load(self.options)
 
     def _keep(self, key: Sequence[object], compiled: Compiled) -> Executable:
-        objects, weights, interface, shared = compiled
+        objects, weights, interface, shared, warning = compiled
+        if warning:
+            warnings.warn(warning, RuntimeWarning, stacklevel=1)
         if shared.extents is not None:
             cache.store(("code", self, *key), (objects, weights, interface, shared.extents), _CLASSES)
         return compiled.load(self.options)
