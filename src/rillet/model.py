@@ -31,13 +31,14 @@ if TYPE_CHECKING:
 def load(
     source: Source,
     *,
-    inputs: Mapping[str, str] | None = None,
+    inputs: Mapping[str, Any] | None = None,
     outputs: Sequence[str] | None = None,
     ops: Collection[Operator] | None = None,
 ) -> Model:
     """Read a model from a path, `hf://owner/repo/file`, bytes or an `onnx.ModelProto`.
 
-    `inputs` maps tensor names to facts such as `"B,2*T,80,f32"`, which override the file's.
+    `inputs` maps tensor names to facts such as `"B,2*T,80,f32"`, which override the file's. A value in place of a
+    fact fixes that input.
     `inputs` and `outputs` may name inner tensors, which cuts the graph there.
     `ops` are operators made with `rillet.op`, for the nodes of those names.
     """
@@ -118,14 +119,22 @@ class Model:
     def _program(self) -> Program:
         return self.compile()
 
-    def pulse(self, symbol: str, size: int | None = None) -> Model:
-        """A model with state that takes `size` steps of `symbol` at a time; by default, the fewest that it can."""
+    def pulse(self, symbol: str, size: int | None = None, *, max_length: int | None = None) -> Model:
+        """A model with state that takes `size` steps of `symbol` at a time; by default, the fewest that it can.
+
+        `max_length` is the most steps in a clip. Attention to the whole past then streams, with a cache of that size.
+        """
         if not isinstance(symbol, str) or not isinstance(size, numbers.Integral | None):
             raise StreamError(f'pulse takes a name and a whole number, as in pulse("T", 4), not {symbol!r}, {size!r}.')
-        return Model(Pulsed(self.recipe, symbol, None if size is None else int(size)))
+        if max_length is not None and not (isinstance(max_length, numbers.Integral) and 0 < max_length <= 1 << 30):
+            raise StreamError(f"max_length must be a whole number from 1 to 2^30, not {max_length!r}.")
+        return Model(Pulsed(self.recipe, symbol, size and int(size), max_length and int(max_length)))
 
     def feedback(self, pairs: Mapping[str, str]) -> Model:
-        """A model in which each output in `pairs` is kept, to be that input of the next step. All start as zeros."""
+        """A model in which each output in `pairs` is kept, to be that input of the next step.
+
+        A `*` in both names stands for any text. All start as zeros, and a cache that grows starts empty.
+        """
         return Model(FedBack(self.recipe, pairs))
 
     def vjp(self, wrt: Sequence[str]) -> Model:

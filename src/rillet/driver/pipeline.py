@@ -56,12 +56,12 @@ DECLUTTER = Pass("decluttering", declutter)
 EXPAND = Pass("expanding operators", expanded)
 
 
-def streaming(symbol: str, size: int | None) -> list[Pass]:
+def streaming(symbol: str, size: int | None, max_length: int | None = None) -> list[Pass]:
     """From a whole clip to one pulse of it."""
     from rillet.transforms.pulse import pulse  # for start-up time
 
     return [
-        Pass("pulsing", lambda graph: pulse(graph, symbol, size), has_patches=False),
+        Pass("pulsing", lambda graph: pulse(graph, symbol, size, max_length), has_patches=False),
         Pass("decluttering the stream", declutter),
     ]
 

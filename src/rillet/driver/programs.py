@@ -57,4 +57,4 @@ def compile_recipe(
     recompile = partial(compile_recipe, recipe, threads, weights, sizes, precision)
     twin = Compiler(f"{recipe.key}, verbatim", compiler.options)
     older = cache(lambda: twin.general(recipe.verbatim().graph_to_compile))
-    return Program(recipe.inputs, general, specialise, recipe.fingerprint, bridge(), recompile, older)
+    return Program(recipe.inputs, general, specialise, recipe.fingerprint, bridge(), recompile, older, recipe.fed_back)

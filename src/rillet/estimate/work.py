@@ -18,7 +18,7 @@ from rillet.estimate.hardware import MachineOps
 from rillet.estimate.sizes import TRIPS, Values
 from rillet.graph import Cost, DType, Graph, Scope, dims
 from rillet.ops import MiniOp, elementwise, known
-from rillet.target.abi import PULSES, TICK
+from rillet.target.abi import PULSES, ROOM, TICK
 from rillet.target.processors import Target
 
 _COSTS = {op.name: op.cost for op in vars(elementwise).values() if isinstance(op, MiniOp)}
@@ -82,7 +82,8 @@ def lower(graph: Graph, target: Target, values: Values, *, is_cpu: bool) -> Lowe
     program = pipeline.scheduled(pipeline.lowered(prepared, options))
     slots = [slot for segment in plan_arena(program).values() for slot in segment]
     numbers: dict[Buffer, int] = {buffer: i for i, slot in enumerate(slots) for buffer in slot.buffers}
-    return Lowered(list(_works(program.steps, values, {TICK: 0, PULSES: 1}, 1)), numbers)
+    room = max((values(graph.kept_sizes[name]) for name in program.state.growing), default=0)
+    return Lowered(list(_works(program.steps, values, {TICK: 0, PULSES: 1, ROOM: room}, 1)), numbers)
 
 
 def _works(steps: Sequence[Step], values: Values, counters: Mapping[str, int], repeat: int) -> Iterator[Work]:

@@ -15,7 +15,7 @@ from rillet.driver.pipeline import Generated
 from rillet.export.constants import Block, Constants
 from rillet.export.signature import Bounds, Outcome, Signature
 from rillet.graph import I32, I64, U64, Dim, DType, Fact, Guard, dims
-from rillet.target.abi import ENTRY, PULSES, SLACK, TICK, Frame, Layout, Status
+from rillet.target.abi import ENTRY, PULSES, ROOM, SLACK, TICK, Frame, Layout, Status, next_size
 from rillet.target.processors import Target
 
 _OUTCOMES = {Status.DONE: Outcome.OK, Status.GUARD_FAILED: Outcome.BAD_SIZES, Status.BAD_INDEX: Outcome.BAD_INDEX}
@@ -70,6 +70,9 @@ class Call:
         self.symbols: dict[str, Index] = {s.symbol: n.to(U64).to(I64) for s, n in zip(sizes, rest, strict=False)}
         self.arguments = rest[len(sizes) :]
         self.symbols[TICK] = self.tick = k.load(self.slot_of(TICK), I64)
+        self.kept = {name: k.load(self.slot_of(name), I64) for name in self._interface.state.kept}
+        """The lengths of the caches."""
+        self.symbols = {ROOM: library.signature.room or 0} | self.kept | self.symbols
 
     def at(self, offset: int) -> Value:
         return self.k.offset(self._memory, offset)
@@ -119,7 +122,7 @@ class Call:
         views = self._interface.state.layouts.values()
         for symbol in sorted(dims.symbols_of(*(dim for view in views for dim in view.shape))):
             has_changed = ~k.load(self.slot_of(symbol), I64).equal(self.symbols[symbol])
-            self.fail_if(has_changed & (self.tick > 0), Outcome.BAD_SIZES)
+            self.fail_if(has_changed if symbol in self.kept else has_changed & (self.tick > 0), Outcome.BAD_SIZES)
 
     def begin(self) -> None:
         """Fill in the frame. The first call also starts the state, since only it knows the sizes."""
@@ -137,6 +140,8 @@ class Call:
         for size in signature.sizes:
             k.store(self.slot_of(size.symbol), k.value(self.symbols[size.symbol]))
         k.store(self.slot_of(PULSES), k.value(1))
+        if signature.room is not None:
+            k.store(self.slot_of(ROOM), k.value(signature.room))
         if signature.has_state:
             with k.when(self.tick.equal(0)):
                 self._start_state()
@@ -160,8 +165,21 @@ class Call:
         outcome = k.value(Outcome.TOO_LARGE, I32)
         for cause, told in _OUTCOMES.items():
             outcome = k.select(status.equal(cause), told, outcome)
+        self._table = table
         with k.when(~status.equal(Status.DONE)):
+            self.undo()
             k.finish(outcome)
+
+    def undo(self) -> None:
+        """Leave the stream as it was before the model last ran."""
+        if self._interface.state.is_journalled:
+            for slot in (self.slot_of(PULSES), self._slot(Frame.FAULT)):
+                self.k.store(slot, self.k.value(0))
+            self.k.call_for(I64, self.k.address_of(ENTRY), self._table, self._memory)
+
+    def keep_growth(self) -> None:
+        for name in self._interface.state.growing:
+            self.k.store(self.slot_of(name), self.k.load(self.slot_of(next_size(name)), I64))
 
 
 def clear(k: Builder, address: Value, size: Index) -> None:

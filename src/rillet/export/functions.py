@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import reduce
 
-from rillet.codegen.llvm.builder import POINTER, Value
+from rillet.codegen.llvm.builder import POINTER, Builder, Value
 from rillet.export.calls import Call, Library, Place, clear, copy, size_dtype
 from rillet.export.signature import Outcome, Tensor
 from rillet.graph import BOOL, I32, I64, LENGTH, U64, Fact, Timeline, dims
@@ -25,6 +25,22 @@ def define_functions(library: Library) -> None:
     if signature.pulsing:
         with module.function(f"{name}_flush", [*leading, size, *arrays, POINTER], I32, public=True) as k:
             _flush(Call(k, library), library)
+    if signature.can_rewind:
+        with module.function(f"{name}_rewind", [POINTER, size], I32, public=True) as k:
+            _rewind(k, library)
+
+
+def _rewind(k: Builder, library: Library) -> None:
+    """The memory starts with the frame, which holds the lengths of the caches."""
+    (memory, positions), interface = k.arguments, library.generated.interface
+    slots = [k.offset(memory, interface.tables.symbols[name], I64) for name in interface.state.growing]
+    length = k.load(slots[0], I64)
+    differs = [~k.load(slot, I64).equal(length) for slot in slots[1:]]
+    with k.when(reduce(Value.__or__, differs, positions.to(U64) > length.to(U64))):
+        k.finish(k.value(Outcome.BAD_SIZES, I32))
+    for slot in slots:
+        k.store(slot, length - positions.to(U64).to(I64))
+    k.finish(k.value(Outcome.OK, I32))
 
 
 def _run(call: Call, library: Library) -> None:
@@ -39,12 +55,14 @@ def _run(call: Call, library: Library) -> None:
         for symbol in sorted(dims.symbols_of(*view.shape, *view.strides) - call.symbols.keys()):
             call.symbols[symbol] = k.load(call.slot_of(symbol), I64)
         with k.when(call.size(Fact(view.dtype, view.shape).size).to(U64) > tensor.room):
-            k.store(call.slot_of(TICK), call.tick)  # a call never overwrites the state that it started from
+            k.store(call.slot_of(TICK), call.tick)
+            call.undo()
             call.finish(Outcome.TOO_LARGE)
         shape = [*map(call.size, view.shape)]
         source = call.strided(k.load(call.slot_of(late_address(position)), POINTER), view)
         copy(source, call.dense(array, Fact(view.dtype, view.shape)), shape)
         _tell(told, shape)
+    call.keep_growth()
     call.finish(Outcome.OK)
 
 

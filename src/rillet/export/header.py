@@ -49,6 +49,11 @@ def header(signature: Signature, target: Target, memory: int) -> str:
         + f"\nvoid {name}_init(void *memory);",
         "\n".join(_run(signature)),
         *(["\n".join(_flush(signature))] if signature.pulsing else []),
+        *[
+            _comment("Drops the last positions from the caches. It gives BAD_SIZES if they hold fewer.")
+            + f"\nint {name}_rewind(void *memory, size_t positions);"
+        ]
+        * signature.can_rewind,
         "#ifdef __cplusplus\n}\n#endif",
         "#endif",
     ]
@@ -64,6 +69,9 @@ def _sizes(signature: Signature) -> Iterator[str]:
     for size in signature.sizes:
         comment = _comment(f"The most that {size.identifier}, the size {quoted(size.symbol)}, may be.")
         yield f"{comment}\n#define {macro(signature, size.identifier, 'MAX')} {size.bound}"
+    if signature.room is not None:
+        comment = _comment("The most positions in a cache. A call past them gives TOO_LARGE.")
+        yield f"{comment}\n#define {macro(signature, 'MAX_POSITIONS')} {signature.room}"
     if pulsing := signature.pulsing:
         comment = _comment(f"The steps of {quoted(pulsing.symbol)} in one pulse. N stands for those of a whole clip.")
         yield f"{comment}\n#define {macro(signature, 'PULSE')} {pulsing.size}"

@@ -62,6 +62,11 @@ def wrapper(signature: Signature, object_bytes: int, memory: int) -> str:
         frames = layout.sizes("lastFrames", dict.fromkeys((tensor.word for tensor in signature.outputs), 1))
         note = "Ends the clip with `steps` more from `lastInputs`. `lastOutputs` get `lastFrames[name][0]` frames."
         methods += _method(signature, "flush", note, ["steps"], tails + frames[:1])
+    if signature.can_rewind:
+        methods += (
+            "\n  /** Drops the last positions from the caches. */\n  rewind(positions) {\n"
+            f"    check(this.#exports.{name}_rewind(LAYOUT.memory, whole(positions)));\n  }}\n"
+        )
 
     groups = "".join(
         f"    {group}: [\n" + "".join(f"      {entry},\n" for entry in entries) + "    ],\n"

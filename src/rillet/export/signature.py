@@ -12,7 +12,8 @@ from enum import IntEnum
 from typing import Literal
 
 from rillet.graph import CompileError, Dim, Fact, Graph, Pulsing, Shape, Timeline, dims
-from rillet.target.abi import Interface
+from rillet.ops import If
+from rillet.target.abi import ROOM, Interface
 
 _LONGEST_IDENTIFIER = 48
 _LONG_CLIP = 1 << 20  # pulses, by which the start of a clip no longer bends any length
@@ -28,6 +29,7 @@ class Bounds:
         if not isinstance(stated, Mapping):
             raise CompileError(f'bounds must be a dict such as {{"T": 1000}}, not {stated!r}.')
         self._binders = {name: node.origin for node in graph.walk() for name in node.op.binds}
+        arguments = list(dict.fromkeys([*arguments, *graph.kept_sizes]))
         known = dict.fromkeys([*arguments, *([] if graph.pulsing else self._binders.values())])
         for name, bound in stated.items():
             if name not in known:
@@ -43,11 +45,26 @@ class Bounds:
             )
         keys = {name: name for name in arguments} | self._binders
         self.limits = {symbol: int(stated[key]) for symbol, key in keys.items() if key in stated}
+        if growing := [name for name, size in graph.kept_sizes.items() if size != dims.symbol(name)]:
+            self.limits |= dict.fromkeys([ROOM, *growing], max(self.limits[name] for name in growing))
         bodies = [graph, *(body for node in graph.walk() for body in node.op.nested_graphs.values())]
         for guard in (guard for body in bodies for guard in body.guards):  # the model may limit a size itself
-            name = str(guard.right)
-            if isinstance(guard.left, int) and name in self._binders and guard.right == dims.symbol(name):
-                self.limits.setdefault(name, guard.left)
+            name, most = str(guard.right), dims.upper_bound(guard.left, frozenset(self.limits.items()))
+            if most < math.inf and name in self._binders and guard.right == dims.symbol(name):
+                self.limits.setdefault(name, int(most))
+        self._limit_branches(graph)
+
+    def _limit_branches(self, graph: Graph) -> None:
+        """A size that a branch decides is at most the larger of what its arms give."""
+        for node in graph.nodes:
+            for body in node.op.nested_graphs.values():
+                self._limit_branches(body)
+            if isinstance(op := node.op, If):
+                for fact, *ends in zip(op.results, op.then.outputs, op.otherwise.outputs, strict=True):
+                    for dim, *sizes in zip(fact.shape, *(end.shape for end in ends), strict=True):
+                        most = max(dims.upper_bound(size, frozenset(self.limits.items())) for size in sizes)
+                        if str(dim) in op.varying and most < math.inf:
+                            self.limits.setdefault(str(dim), int(most))
 
     def most(self, dim: Dim, further: Mapping[str, int] | None = None) -> int:
         """An upper bound, which is exact for a size that only grows with its symbols."""
@@ -126,6 +143,9 @@ class Signature:
         self.sizes = [Size(symbol, word, bounds.limits[symbol]) for symbol, word in _words(symbols).items()]
         self.most_steps = _most_steps(self.pulsing, bounds.limits) if self.pulsing else 0
         """In a flush."""
+        self.room = bounds.limits.get(ROOM)
+        """The most positions in a cache that grows, if there is one."""
+        self.can_rewind = bool(interface.state.growing) and not interface.state.replaced
         self._bounds = bounds
         late = {name for i, name in enumerate(interface.outputs) if i in interface.late}
         self.inputs = self._tensors("in", interface.inputs, self.pulsing.inputs if self.pulsing else {}, set())
@@ -161,7 +181,7 @@ class Signature:
 
 def symbols_in(graph: Graph) -> list[str]:
     """In the order in which the inputs' shapes first name them."""
-    shapes: Iterable[Shape] = (wire.shape for wire in graph.inputs)
+    shapes: Iterable[Shape] = (wire.shape for wire in graph.fed.values())
     return list(dict.fromkeys(name for shape in shapes for dim in shape for name in sorted(dims.symbols_of(dim))))
 
 

@@ -23,7 +23,7 @@ from rillet.graph.errors import InputError, ShapeError
 from rillet.graph.facts import Array, Fact, solve_sizes
 from rillet.graph.methods import TensorMethods
 from rillet.graph.scope import Guard, Scope, current_scope
-from rillet.graph.streaming import Pulsing, State
+from rillet.graph.streaming import Cache, Pulsing, State
 from rillet.graph.traits import Axes, Cost, Validation, least_exact
 
 Replacement: TypeAlias = "Wire | Sequence[Wire] | None"
@@ -287,6 +287,12 @@ class Graph:
         inputs, outputs = (wires[len(wires) - len(self.states) :] for wires in (self.inputs, self.outputs))
         return list(zip(self.states, inputs, outputs, strict=True))
 
+    @property
+    def kept_sizes(self) -> dict[str, dims.Dim]:
+        """The symbols that a stream gives their values, each with its value for the next call."""
+        caches = ((state.axes, old, new) for state, old, new in self.carried if isinstance(state, Cache))
+        return {str(old.shape[axis]): new.shape[axis] for axes, old, new in caches for axis in axes}
+
     @cached_property
     def nodes(self) -> list[Node[Any]]:
         """In an order that can run, and as near as possible to the order in which they were made."""
@@ -448,7 +454,7 @@ def _check_guards(guards: Sequence[Guard], sizes: Mapping[str, int]) -> list[Gua
 
 def initial_state(graph: Graph, feeds: Mapping[str, Array]) -> list[Array]:
     """What `evaluate` takes after the feeds, at the start of a stream."""
-    sizes = graph.sizes_of(feeds)
+    sizes = dict.fromkeys(graph.kept_sizes, 0) | graph.sizes_of(feeds)
     return [
         np.full(
             [dims.value_of(dim, sizes) for dim in wire.shape], 0 if state.initial is None else state.initial, wire.dtype

@@ -15,6 +15,8 @@ LENGTH = "length"
 """The state of a pulsed graph that is 0 until the end is known, and from then on 1 more than the clip's length."""
 PEAKS = "peaks"
 """The state of a pulsed graph that checks a finite mask: running maxima, which no output depends on."""
+PAST = "past."
+"""It starts the names of a pulsed graph's states that hold all frames so far, each at its position in the clip."""
 
 _NO_LIMIT = (1 << 31) - 2  # exporters end a slice here to mean that it has no end
 
@@ -34,6 +36,14 @@ class State:
     @property
     def output_name(self) -> str:
         return f"next.state.{self.name}"
+
+
+@dataclass(frozen=True, eq=False)
+class Cache(State):
+    """A state with sizes that the stream keeps for itself, such as the length of a key-value cache."""
+
+    axes: tuple[int, ...] = ()
+    """Each has a symbol for its size. It starts as 0, and a call gives it the size of the state's output."""
 
 
 @dataclass(frozen=True)

@@ -165,7 +165,7 @@ class Survey:
 
 def _streaming(recipe: Recipe, symbol: str) -> Streaming:
     try:
-        pulsing = streamed(recipe, symbol, None).pulsing
+        pulsing = streamed(recipe, pipeline.streaming(symbol, None)).pulsing
     except Error as error:
         return Streaming(None, {}, str(error))
     assert pulsing

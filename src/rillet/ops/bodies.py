@@ -135,18 +135,20 @@ def branch(condition: Wire, then: Callable[[], Sequence[Wire]], otherwise: Calla
     elif isinstance(second, ShapeError):
         second = _failing_branch(second, first)
 
-    results, varying = [], []
+    results, varying = [], dict[object, str]()
     for a, b in zip(first.outputs, second.outputs, strict=True):
         if (a.dtype, a.rank) != (b.dtype, b.rank):
             raise BranchesDiffer(*scope.refuse(f"one branch gives [{a.fact}] and the other [{b.fact}]").args)
         shape = list(a.shape)
         for axis in range(a.rank):
             if a.shape[axis] != b.shape[axis]:
-                varying.append(scope.current_scope().fresh_name())
-                shape[axis] = dims.symbol(varying[-1])
+                key = (a.shape[axis], b.shape[axis]) if scope.simplifies() else len(varying)
+                if key not in varying:
+                    varying[key] = scope.current_scope().fresh_name()
+                shape[axis] = dims.symbol(varying[key])
         results.append(dataclasses.replace(a.fact, shape=tuple(shape)))
     captured = list(dict.fromkeys(first.captured() + second.captured()))
-    op = If(first.closed(captured), second.closed(captured), tuple(results), tuple(varying))
+    op = If(first.closed(captured), second.closed(captured), tuple(results), tuple(varying.values()))
     return list(emit_all(op, condition, *captured))
 
 

@@ -17,13 +17,35 @@ from rillet.runtime.linking import Library
 from rillet.runtime.reclaiming import LARGE_BYTES, Reclaimer
 from rillet.runtime.threads import workers_for
 from rillet.support.memory import aligned_empty, strided
-from rillet.target.abi import ENTRY, OVERLAP, PULSES, SLOT_BYTES, TICK, Frame, Interface, Layout, Status, late_address
+from rillet.target.abi import (
+    ENTRY,
+    OVERLAP,
+    PULSES,
+    ROOM,
+    SLOT_BYTES,
+    TICK,
+    WRITTEN,
+    Frame,
+    Interface,
+    Layout,
+    Status,
+    late_address,
+)
 
 Shapes: TypeAlias = tuple[tuple[int, ...], ...]
+
+_LEAST_ROOM = 64
 
 
 class UnsuitedSizes(InputError):
     """The inputs' sizes break what this code assumed. Code made for just these sizes may still do."""
+
+
+class NeedsRoom(Exception):
+    """A cache would outgrow its memory. The call has changed nothing."""
+
+    def __init__(self, positions: int) -> None:
+        self.positions = positions
 
 
 class Sizing(NamedTuple):
@@ -32,6 +54,10 @@ class Sizing(NamedTuple):
     symbols: dict[str, int]
     outputs: list[tuple[tuple[int, ...], DType]]
     """Those that the caller allocates."""
+
+    def with_room_for(self, positions: int) -> Sizing:
+        """And half as many again, so that growing takes constant time for each. Odd, to spread rows over the cache."""
+        return self._replace(symbols=self.symbols | {ROOM: max(positions + positions // 2, _LEAST_ROOM) | 1})
 
 
 class Executable:
@@ -51,10 +77,12 @@ class Executable:
     def host_ops(self) -> list[str]:
         return [node.origin for node in self.interface.host_nodes]
 
-    def sizing(self, shapes: Shapes) -> Sizing:
+    def sizing(self, shapes: Shapes, kept: Mapping[str, int] | None = None) -> Sizing:
+        """`kept` are the sizes of a stream's caches, if those are not empty."""
         inputs, outputs = self.interface.inputs, self.interface.outputs
         try:
-            symbols = solve_sizes(zip(inputs, (fact.shape for fact in inputs.values()), shapes, strict=True))
+            tensors = zip(inputs, (fact.shape for fact in inputs.values()), shapes, strict=True)
+            symbols = solve_sizes(tensors, kept or dict.fromkeys(self.interface.state.own_symbols, 0))
         except InputError as error:
             raise UnsuitedSizes(*error.args) from None
         for guard in self.interface.guards:
@@ -84,6 +112,8 @@ class Executable:
             if self.interface.late:
                 results |= context.late_outputs()
                 results = {name: results[name] for name in self.interface.outputs}
+        except NeedsRoom as need:
+            return self.run(inputs, sizing.with_room_for(need.positions))
         except MemoryError as error:
             raise InputError(f"these inputs need more memory than there is: {error}.") from None
         usage = context.take_usage() if context.is_large or self.reclaimer.largest else None
@@ -109,7 +139,7 @@ class Context:
         self._sizing: Sizing | None = None
         self._laid_out_for: Sizing | None = None
         self._initial: list[tuple[Array, Array]] = []
-        self.arena, self.memory = aligned_empty(0), aligned_empty(0)
+        self.arena = self.memory = self._cleared = aligned_empty(0)
         self.frame = np.zeros(Frame.SYMBOLS + len(self._tables.symbols), np.int64)
         self.words = self.frame.data
         """The frame again. A memoryview is quicker than an array to index and to hand over."""
@@ -141,7 +171,7 @@ class Context:
         self.frame[self._tables.symbols[TICK]], self.frame[self._tables.symbols[PULSES]] = 0, 1
         if sizing is not self._laid_out_for:
             self._lay_out(sizing)
-        self.memory.fill(0)
+        self._cleared.fill(0)
         for place, value in self._initial:
             place[...] = value
 
@@ -151,6 +181,7 @@ class Context:
             self.memory = aligned_empty(size)
             self.is_large |= size >= LARGE_BYTES
             self.frame[Frame.STATE] = self.memory.ctypes.data
+        self._cleared = self.memory[dims.value_of(block.unset, sizing.symbols) :]
         self._initial = [(self.state(name, sizing), value) for name, value in block.initial.items()]
         self._laid_out_for = sizing
 
@@ -168,6 +199,7 @@ class Context:
 
     def set_sizes(self, sizing: Sizing) -> None:
         if sizing is not self._sizing:
+            self._sizing = None
             for name, value in sizing.symbols.items():
                 self.frame[self._tables.symbols[name]] = value
             self._sizing = sizing
@@ -182,11 +214,23 @@ class Context:
                 return not status
             self._recover(Status(status))
 
+    def undo(self) -> None:
+        """Put back what the last call overwrote in the state."""
+        symbols, words = self._tables.symbols, self.words
+        if self._interface.state.is_journalled and words[symbols[WRITTEN]]:
+            pulses, words[symbols[PULSES]], words[Frame.FAULT], words[Frame.POOL] = words[symbols[PULSES]], 0, 0, 0
+            arrays = len(self._interface.inputs) + len(self._interface.outputs) - len(self._interface.late)
+            self._call(words, [self.memory] * arrays, 0)
+            words[symbols[WRITTEN]], words[symbols[PULSES]] = 0, pulses
+
     def _recover(self, status: Status) -> None:
         """Make the call worth repeating, or raise."""
         frame, detail = self.frame, int(self.frame[Frame.DETAIL])
         match status:
+            case Status.NEEDS_ROOM:
+                raise NeedsRoom(detail)
             case Status.NEEDS_MEMORY if detail > 0:
+                self.undo()  # the journal lies in the arena
                 # Untouched pages cost nothing, and room to spare saves starting again as sizes creep up.
                 self._resize_arena(detail + detail // 2)
             case Status.GUARD_FAILED:

@@ -14,48 +14,82 @@ from rillet.runtime.bridge import WRITABLE
 from rillet.runtime.executable import Context, Executable, Sizing
 from rillet.runtime.feeds import deliver, destinations
 from rillet.runtime.reclaiming import LARGE_BYTES, Reclaimer
-from rillet.target.abi import PULSES, TICK, Frame
+from rillet.target.abi import PULSES, TICK, WRITTEN, Frame, next_size
 
 
 class Instance:
     """Its state and arena are allocated and touched here, so that a step needs no more.
 
-    `roll_back` undoes all since `begin`. A pulse never overwrites the state that it started from, so for one pulse
-    it is enough to turn back the tick. Whatever does more calls `back_up` first.
+    `roll_back` undoes all since `begin`. A pulse keeps the state that it started from, or a journal of it, so for one
+    pulse it is enough to turn back the tick and undo that. Whatever does more calls `back_up` first.
     """
 
     def __init__(self, executable: Executable, sizing: Sizing) -> None:
-        self.executable, self.interface, self.sizing = executable, executable.interface, sizing
+        self.executable, self.interface = executable, executable.interface
         self._context = Context(executable)
         self._frame, tables = self._context.words, self.interface.tables
         self._tick, self._pulses = tables.symbols[TICK], tables.symbols[PULSES]
+        self._written = tables.symbols.get(WRITTEN)
         self.may_fail = bool(tables.guards or tables.indexing_origins or tables.host_calls)
-        pairs = zip(executable.early_outputs, sizing.outputs, strict=True)
-        self._output_specs = tuple((name, dtype, shape) for name, (shape, dtype) in pairs)
         self._match, self._reclaimer = executable.bridge.match, Reclaimer()
         self._was_loaded = False
-        self._first_tick = 0
-        self._backup: tuple[Array, bool] | None = None
+        self._began = 0, sizing, False
+        self._backups: list[tuple[Array, Array]] = []
         try:
             self._context.start(sizing)
-            self._context.set_sizes(sizing)
+            self.resize(sizing)
             if self.interface.pulsing:  # a call of no pulses lays out the arena
                 self.run(0, [self._context.memory] * len(self.interface.inputs))
                 self._context.arena.fill(0)
         except (MemoryError, ValueError) as error:
             raise InputError(f"this stream needs more memory than there is: {error}.") from None
 
-    def begin(self) -> None:
-        self._first_tick, self._backup = self._frame[self._tick], None
+    def suits(self, sizing: Sizing) -> bool:
+        """Whether its state lies as those sizes need it."""
+        if self.interface.pulsing:
+            return sizing == self.sizing
+        return all(sizing.symbols[name] == self.sizing.symbols[name] for name in self.interface.state.shaping)
 
-    def back_up(self) -> None:
-        self._backup = self._backup or (self._context.memory.copy(), self._was_loaded)
+    def resize(self, sizing: Sizing) -> None:
+        """Take other sizes that it `suits`."""
+        pairs = zip(self.executable.early_outputs, sizing.outputs, strict=True)
+        self.sizing, self._output_specs = sizing, tuple((name, dtype, shape) for name, (shape, dtype) in pairs)
+        vars(self).pop("_staging", None)
+        self._context.set_sizes(sizing)
+
+    @property
+    def kept_sizes(self) -> dict[str, int]:
+        return {name: self.sizing.symbols[name] for name in self.interface.state.own_symbols}
+
+    def keep_growth(self) -> None:
+        """After a step, which has left the new lengths of the caches in the frame."""
+        slots = self.interface.tables.symbols
+        self.set_lengths({name: self._frame[slots[next_size(name)]] for name in self.interface.state.growing})
+
+    def set_lengths(self, lengths: Mapping[str, int]) -> None:
+        """The frame keeps the sizes of the last call, which undoing it needs."""
+        self.sizing = self.sizing._replace(symbols={**self.sizing.symbols, **lengths})
+
+    def begin(self) -> None:
+        if self._written:
+            self._frame[self._written] = 0
+            self._reclaim()
+        self._began, self._backups = (self._frame[self._tick], self.sizing, self._was_loaded), []
+
+    def back_up(self, place: Array | None = None) -> None:
+        """By default, all of the state."""
+        place = self._context.memory if place is None else place
+        if not any(saved is place for saved, _ in self._backups):
+            self._backups.append((place, place.copy()))
 
     def roll_back(self) -> None:
         """It may itself be interrupted, and called again."""
-        if self._backup:
-            self._context.memory[...], self._was_loaded = self._backup
-        self._frame[self._tick], self._frame[self._pulses], self._frame[Frame.FAULT] = self._first_tick, 1, 0
+        self._context.undo()
+        for place, value in reversed(self._backups):
+            place[...] = value
+        self._frame[self._tick], sizing, self._was_loaded = self._began
+        self._frame[self._pulses], self._frame[Frame.FAULT] = 1, 0
+        self.resize(sizing)
 
     def reset(self) -> None:
         self.back_up()
@@ -70,7 +104,8 @@ class Instance:
         return self._context.state(name, self.sizing)
 
     def states(self) -> dict[str, Array]:
-        return {name: self.state(name).copy() for name in self.interface.state.layouts}
+        """Their very memory."""
+        return {name: self.state(name) for name in self.interface.state.layouts}
 
     def load(self, states: Mapping[str, Array]) -> None:
         """Only before the first call, when no ring has a second copy of its history."""
@@ -106,9 +141,13 @@ class Instance:
             results = destinations(out, self.interface.outputs)
             context.invoke([*arrays, *self._staging.values()], 0)
             deliver(self._staging | context.late_views() if self.interface.late else self._staging, results)
-        if context.is_large and context.arena.size >= LARGE_BYTES:
-            self._reclaimer.note_run(context, *context.take_usage())
+        if context.is_large and not self._written:  # a journal must last until the next call begins
+            self._reclaim()
         return results  # type: ignore[no-any-return]
+
+    def _reclaim(self) -> None:
+        if self._context.arena.size >= LARGE_BYTES:
+            self._reclaimer.note_run(self._context, *self._context.take_usage())
 
     @cached_property
     def _staging(self) -> dict[str, Array]:
@@ -120,10 +159,17 @@ class Instance:
         results = {name: np.empty((pulses, *shape), dtype) for name, dtype, shape in self._output_specs}
         if pulses > 1:
             self.back_up()
+        if pulses and self._written:  # any pulse may need a larger arena, and must then start again by itself
+            streamed = self.interface.pulsing.inputs if self.interface.pulsing else {}
+            for i in range(pulses):
+                fed = (x[i] if name in streamed else x for name, x in zip(self.interface.inputs, arrays, strict=True))
+                self._context.call(self.sizing, *fed, *(y[i] for y in results.values()))
+            return results
         self._frame[self._pulses] = pulses
         self._context.call(self.sizing, *arrays, *results.values())
         self._frame[self._pulses] = 1
         return results
 
     def undo_pulse(self) -> None:
+        self._context.undo()
         self._frame[self._tick] -= 1

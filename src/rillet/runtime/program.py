@@ -9,6 +9,7 @@ from typing import Any, TypeAlias, TypeVar
 from rillet.graph import Array, CompileError, Error, Fact, InputError, PartialFact, ShapeError
 from rillet.runtime.bridge import READABLE, ArraySpecs, Bridge
 from rillet.runtime.building import building
+from rillet.runtime.caches import initial_states
 from rillet.runtime.executable import Executable, Sizing, UnsuitedSizes
 from rillet.runtime.feeds import conform, specs_of
 from rillet.runtime.reclaiming import Reclaimer
@@ -36,9 +37,15 @@ class Program:
         bridge: Bridge,
         recompile: Callable[[], Program] | None = None,
         older: Callable[[], Executable] | None = None,
+        fed_back: Mapping[str, Fact] | None = None,
     ) -> None:
-        """`older` compiles the model with the states that snapshots of earlier releases hold."""
-        self._older = older
+        """`older` compiles the model with the states that snapshots of earlier releases hold.
+
+        `fed_back` are the inputs that have become state, for a model with no general code to tell them.
+        """
+        self._older, self._states = older, dict(fed_back or {})
+        if general and not general.interface.pulsing:
+            self._states = {name: Fact(x.dtype, x.shape) for name, x in general.interface.state.layouts.items()}
         self._inputs, self.general, self._specialise, self._fingerprint = inputs, general, specialise, fingerprint
         self._names, self._bridge, self._recompile = tuple(inputs), bridge, recompile
         self._seen: dict[Hashable, tuple[Executable, Sizing]] = {}
@@ -74,9 +81,14 @@ class Program:
             self._latest = specs_of(zip(self._names, arrays, strict=True)), executable, sizing
         return executable.run(arrays, sizing)
 
-    def stream(self) -> Stream:
-        """A new stream, at its initial state. Any number of them may share this program."""
-        return Stream(self._inputs, self.general, self.executable_for, self._fingerprint, self._bridge, self._older)
+    def stream(self, initial: Mapping[str, Any] | None = None) -> Stream:
+        """A new stream. Any number of them may share this program.
+
+        `initial` gives inputs that are fed back the values to start from, in place of zeros or an empty cache.
+        """
+        given = None if initial is None else initial_states(initial, self._states)
+        code = self.general, self.executable_for
+        return Stream(self._inputs, *code, self._fingerprint, self._bridge, self._older, given)
 
     def executable_for(self, arrays: list[Array]) -> tuple[Executable, Sizing]:
         """The code that runs these feeds: `general` if it takes their shapes, or else code compiled for them."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import numbers
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -11,8 +12,9 @@ from typing import Any, NoReturn, TypeVar, cast
 import numpy as np
 
 from rillet.graph import LENGTH, POSITION, Array, Error, Fact, InputError, PartialFact, Pulsing, StreamError, dims
+from rillet.runtime import caches
 from rillet.runtime.bridge import READABLE, ArraySpecs, Bridge
-from rillet.runtime.executable import Executable, Shapes, Sizing
+from rillet.runtime.executable import Executable, NeedsRoom, Shapes, Sizing
 from rillet.runtime.feeds import conform, specs_of
 from rillet.runtime.instance import Instance
 from rillet.runtime.pulses import Backlog
@@ -28,7 +30,7 @@ class _State:
     instance: Instance | None
     backlog: Backlog | None = None
     restored: dict[str, Array] = field(default_factory=dict)
-    """States from a snapshot, until feeds tell the shapes of an instance to hold them."""
+    """States from a snapshot or from `initial`, until feeds tell the shapes of an instance to hold them."""
     has_ended: bool = False
     specs: ArraySpecs | None = None
     """The shapes and dtypes of the feeds, if the last call was a step. Feeds that match them skip validation."""
@@ -81,14 +83,16 @@ class Stream:
         fingerprint: str,
         bridge: Bridge,
         older: Callable[[], Executable] | None = None,
+        initial: dict[str, Array] | None = None,
     ) -> None:
-        self._older = older
+        self._older, self._initial = older, initial or {}
+        self._has_caches = bool(general and general.interface.state.kept)
         self._inputs, self._general, self._choose, self._fingerprint = inputs, general, choose, fingerprint
         self._names = tuple(inputs)
         pulsing = general.interface.pulsing if general else None
         self._unstreamed = [name for name in inputs if pulsing and name not in pulsing.inputs]
         self._match = bridge.match
-        self._state = _State(self._fixed_instance())
+        self._state = self._start()
         self._spare = _State(None)
         """After a step, a second `_state` with a backlog of its own, which takes the next step's unstreamed feeds."""
         self._unfinished: _State | None = None
@@ -101,10 +105,18 @@ class Stream:
     @_transaction
     def reset(self) -> None:
         """Start a new clip."""
-        instance = self._instance if self._code is self._general else self._fixed_instance()
-        if instance:
-            instance.reset()
-        self._state = _State(instance)
+        if self._instance and self._code is self._general and not (self._initial or self._has_caches):
+            self._instance.reset()
+            self._state = _State(self._instance)
+        else:
+            self._state = self._start()
+
+    def _start(self) -> _State:
+        if self._general and self._has_caches:
+            caches.sizes_in(self._initial, self._general.interface.state)
+        if (instance := self._fixed_instance()) and self._initial:
+            instance.load(instance.states() | self._initial)
+        return _State(instance, restored={} if instance else self._initial)
 
     @_transaction
     def step(self, feeds: Mapping[str, Any], out: Mapping[str, Array] | None = None) -> dict[str, Array]:
@@ -129,6 +141,8 @@ class Stream:
         if self._backlog and any(self._backlog.frames.values()):
             raise StreamError("a push has left part of a pulse waiting. Push the rest of it before you step.")
         arrays, backlog = self._conform(feeds), None
+        if self._has_caches:
+            return self._growing_step(list(arrays.values()), out)
         if self._pulsing:
             backlog = self._checked(self._pulsing, arrays, self._backlog)
             _require_one_pulse(backlog)
@@ -141,6 +155,44 @@ class Stream:
         self._state = _State(instance, backlog, specs=specs_of(arrays.items()) if is_general else None)
         self._spare = replace(self._state, backlog=backlog.without(0)) if backlog and self._unstreamed else _State(None)
         return instance.step(list(arrays.values()), out)
+
+    def _growing_step(self, arrays: list[Array], out: Mapping[str, Array] | None) -> dict[str, Array]:
+        assert self._general
+        sizing = self._general.sizing(tuple(x.shape for x in arrays), self._kept_sizes)
+        sizing = sizing if self._instance else caches.with_room(sizing, self._general.interface.state)
+        while True:
+            self._state = _State(instance := self._carried_over(self._general, sizing))
+            try:
+                results = instance.step(arrays, out)
+            except NeedsRoom as need:
+                sizing = sizing.with_room_for(need.positions)
+            else:
+                instance.keep_growth()
+                return results
+
+    @property
+    def _kept_sizes(self) -> dict[str, int]:
+        assert self._general
+        block = self._general.interface.state
+        return self._instance.kept_sizes if self._instance else caches.sizes_in(self._state.restored, block)
+
+    @_transaction
+    def rewind(self, positions: int) -> None:
+        """Drop the last positions from the caches, as if they had never been fed."""
+        if not isinstance(positions, numbers.Integral) or positions < 0:
+            raise StreamError(f"rewind takes a whole number of positions from 0 up, not {positions!r}.")
+        self._require_open()
+        interface, positions = caches.require_rewindable(self._code and self._code.interface), int(positions)
+        if self._backlog and any(self._backlog.frames.values()):
+            raise StreamError("a push has left part of a pulse waiting. Push the rest of it before you rewind.")
+        if interface.pulsing:
+            caches.rewind_pulses(self._instance, interface, positions)
+            return
+        lengths = caches.shortened(self._kept_sizes, interface.state, positions)
+        if self._instance:
+            self._instance.set_lengths(lengths)
+        else:
+            self._state = _State(None, restored=caches.cut_to(self._state.restored, interface.state, lengths))
 
     @_transaction
     def push(self, feeds: Mapping[str, Any]) -> dict[str, Array]:
@@ -224,6 +276,8 @@ class Stream:
             instance = Instance(code, code.sizing(backlog.pulse_shapes))
         else:
             instance, backlog = self._fixed_instance(), None
+            if code and self._has_caches:
+                caches.sizes_in(saved.states, code.interface.state)
         if instance and saved.states:
             instance.load(saved.states)
             if backlog and (instance.state(POSITION) < 0 or instance.state(LENGTH)):
@@ -263,7 +317,7 @@ class Stream:
 
     def _fixed_instance(self) -> Instance | None:
         """If the shapes are known before any feed."""
-        if self._general is None:
+        if self._general is None or self._has_caches:
             return None
         declared = [fact.shape for fact in self._general.interface.inputs.values()]
         shapes: Shapes = tuple(tuple(dim for dim in shape if isinstance(dim, int)) for shape in declared)
@@ -277,12 +331,13 @@ class Stream:
 
     def _carried_over(self, executable: Executable, sizing: Sizing) -> Instance:
         """The present instance, or one for new shapes that goes on from it."""
-        if self._instance and self._instance.executable is executable and self._instance.sizing == sizing:
+        if self._instance and self._instance.executable is executable and self._instance.suits(sizing):
+            self._instance.resize(sizing)
             return self._instance
         instance = Instance(executable, sizing)
         try:
             if states := self._states():
-                instance.load(states)
+                instance.load(states if self._instance or self._pulsing else instance.states() | states)
         except InputError as error:
             raise InputError(f"these shapes do not suit the stream so far: {error} Call reset() first.") from None
         return instance

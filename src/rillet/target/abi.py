@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 from enum import IntEnum, auto
+from functools import cached_property
 from typing import Any
 
-from rillet.graph import Array, Dim, DType, Fact, Guard, Node, Pulsing, Shape
+from rillet.graph import Array, Dim, DType, Fact, Guard, Node, Pulsing, Shape, dims
 
 ENTRY = "run"
 SLOT_BYTES = 8
@@ -16,6 +17,10 @@ TICK = "#tick"
 """The symbol that counts a stream's pulses. It says where in its ring, or in which of its two slots, a state is."""
 PULSES = "#pulses"
 """The symbol for how many pulses one call runs. The caller's arrays have that as an extra first axis."""
+ROOM = "#room"
+"""The symbol for how many positions each growing cache has memory for."""
+WRITTEN = "#written"
+"""The symbol that counts the updates in place that the last call made to the state. A call of no pulses undoes them."""
 OVERLAP = -1
 """What the bridge from Python gives in place of a `Status` if it ran nothing because arrays share memory."""
 
@@ -39,7 +44,7 @@ class Frame(IntEnum):
     """`int64 poll()`, which a long loop calls now and then. It returns non-zero to stop the run. May be null."""
     ENTROPY = auto()
     DETAIL = auto()
-    """More about the status: the bytes needed, or the number of the guard or of the kernel call."""
+    """More about the status: the bytes or positions needed, or the number of the guard or of the kernel call."""
     FAULT = auto()
     FAULT_INDEX = auto()
     FAULT_LENGTH = auto()
@@ -54,6 +59,7 @@ class Status(IntEnum):
     BAD_INDEX = auto()
     HOST_FAILED = auto()
     INTERRUPTED = auto()
+    NEEDS_ROOM = auto()
 
 
 class Pool(IntEnum):
@@ -92,6 +98,27 @@ class StateBlock:
     """Where each state is between calls."""
     initial: dict[str, Array]
     """Of the states that do not start as zeros."""
+    kept: tuple[str, ...]
+    """The symbols of the layouts that a stream keeps for itself, and gives to each call."""
+    growing: tuple[str, ...]
+    """Those of them that a call changes. It leaves each one's next value in `next_size`."""
+    unset: Dim
+    """The first bytes, which hold the caches. They start empty, so nothing need clear them."""
+    replaced: tuple[str, ...]
+    """The states whose earlier values a call does not keep, so that the stream cannot go back to those."""
+    is_journalled: bool
+    """Whether a call overwrites parts of a state, which only a call of no pulses puts back."""
+
+    @property
+    def own_symbols(self) -> tuple[str, ...]:
+        """Those whose values come from the stream, and not from the feeds."""
+        return (*self.kept, ROOM) if self.growing else self.kept
+
+    @cached_property
+    def shaping(self) -> frozenset[str]:
+        """The symbols that decide where the states lie."""
+        sizes = (size for layout in self.layouts.values() for size in layout.shape)
+        return dims.symbols_of(self.bytes, *sizes).difference(self.growing)
 
 
 @dataclass(frozen=True)
@@ -140,6 +167,11 @@ class Interface:
 def late_address(output: int) -> str:
     """The pseudo-symbol that holds the address of an output whose size only the run decides."""
     return f"#address{output}"
+
+
+def next_size(symbol: str) -> str:
+    """The pseudo-symbol that holds a cache's length after the call."""
+    return f"#next {symbol}"
 
 
 def timer_of(call: int) -> tuple[str, str]:

@@ -11,17 +11,24 @@ from rillet.graph.attributes import with_dims
 from rillet.ops import Reshape, Sizes, Slice, Wire, emit_all, from_sizes, placeholder
 
 
-def resized(graph: Graph, change: Callable[[Dim], Dim], assumed: Iterable[Guard] = ()) -> Graph:
-    """`change` keeps each size's value while the `assumed` guards hold. They join the graph's own."""
+def resized(
+    graph: Graph, change: Callable[[Dim], Dim], assumed: Iterable[Guard] = (), inputs: Sequence[Wire] | None = None
+) -> Graph:
+    """`change` keeps each size's value while the `assumed` guards hold. They join the graph's own.
+
+    If it changes the sizes of inputs, `inputs` are the new ones.
+    """
     with scope.spelled(scope.Spelling.PLAIN), Scope(assumed):
-        return _rebuilt(graph, graph.inputs, change)
+        return rebuilt_with(graph, graph.inputs if inputs is None else inputs, change)
 
 
-def _rebuilt(graph: Graph, inputs: Sequence[Wire], change: Callable[[Dim], Dim]) -> Graph:
+def rebuilt_with(graph: Graph, inputs: Sequence[Wire], change: Callable[[Dim], Dim]) -> Graph:
+    """In the current scope."""
+
     def body(inner: Graph) -> Graph:
         with Scope(nested=True):
             entries = [placeholder(wire.producer.origin, with_dims(wire.fact, change)) for wire in inner.inputs]
-            return _rebuilt(inner, entries, change)
+            return rebuilt_with(inner, entries, change)
 
     def build(node: Node[Any], operands: list[Wire]) -> Sequence[Wire]:
         op = node.op

@@ -165,11 +165,29 @@ class _Entry:
                 self._repeat(step)
             case ir.While(condition, body):
                 self._while(condition, body)
-            case ir.Branch(condition, then, otherwise):
-                holds = k.load(self._address(condition), BOOL)
-                for taken, body in ((holds, then), (~holds, otherwise)):
-                    with k.when(taken):
-                        self._inner_block(body)
+            case ir.Branch():
+                self._branch(step)
+            case ir.Return():
+                k.finish(k.value(abi.Status.DONE))
+
+    def _branch(self, branch: ir.Branch) -> None:
+        """What an arm has laid out in the arena stays reserved, if results lie there."""
+        k, top = self.k, self._top
+        holds, left = k.load(self._address(branch.condition), BOOL), k.scratch(1 + len(branch.results), I64)
+        arms = (
+            (holds, branch.then, [result.then for result in branch.results]),
+            (~holds, branch.otherwise, [result.otherwise for result in branch.results]),
+        )
+        for is_taken, body, buffers in arms:
+            with k.when(is_taken):
+                self._block(body)
+                for i, value in enumerate([self._top, *(self._bases.get(buffer, self._arena) for buffer in buffers)]):
+                    k.store(k.offset(left, i, I64), k.value(value))
+            self._top = top
+        for i, result in enumerate(branch.results, 1):
+            self._bases[result] = k.load(k.offset(left, i, I64), POINTER)
+        if branch.results:
+            self._top = k.load(left, I64)
 
     def _repeat(self, loop: ir.Repeat) -> None:
         k, count = self.k, loop.count
@@ -222,6 +240,10 @@ class _Entry:
                 self._set(slot, k.load(self._address(bind.source), I64))
             self._symbols[name] = self._get(slot)
         for guard in bind.guards:
+            if guard.left == dims.symbol(abi.ROOM):
+                needed = k.value(self._size(guard.right))
+                self._fail_if(needed > self._size(guard.left), abi.Status.NEEDS_ROOM, needed)
+                continue
             overflows: list[Value] = []  # sizes from data could be equal only by wrapping around
             checked = overflows if guard.exact and bind.symbols else None
             slack = k.value(evaluate(k, guard.left - guard.right, self._symbols, checked))

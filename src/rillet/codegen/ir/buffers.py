@@ -34,6 +34,14 @@ class Temporary:
 
 
 @dataclass(frozen=True, eq=False)
+class Either:
+    """Whichever of two temporaries a branch has filled. Each arm has its own, since their sizes differ."""
+
+    then: Buffer
+    otherwise: Buffer
+
+
+@dataclass(frozen=True, eq=False)
 class Persistent:
     """A stretch of a stream's state, from this byte on."""
 
@@ -53,7 +61,7 @@ class Positions:
     """No memory at all: each int64 element is its own offset."""
 
 
-Buffer: TypeAlias = Argument | Temporary | Persistent | Weights | Positions
+Buffer: TypeAlias = Argument | Temporary | Either | Persistent | Weights | Positions
 
 
 @dataclass(frozen=True)

@@ -52,7 +52,7 @@ class _Printer:
                 yield from _kernel(heading, step.origins, operands, kernel.terms, kernel.stores)
             case ir.Bind(symbols, source, guards):
                 if symbols:
-                    yield f"bind {', '.join(symbols)} from {self._place(source) if source else 'the host'}"
+                    yield f"bind {', '.join(symbols)} from {self._place(source) if source else 'the frame'}"
                 yield from (f"require {guard.left} {'==' if guard.exact else '>='} {guard.right}" for guard in guards)
             case ir.Assign(symbol, value):
                 yield f"set {symbol} = {value}"
@@ -70,6 +70,8 @@ class _Printer:
             case ir.Branch(condition, then, otherwise):
                 yield from _nested(f"if {self._place(condition)}:", self.block(then))
                 yield from _nested("else:", self.block(otherwise))
+            case ir.Fence() | ir.Return():
+                yield type(step).__name__.lower()
 
     def _operand(self, view: View, strides: Shape) -> str:
         return f"{self._place(view)} strides ({', '.join(map(str, strides))})"

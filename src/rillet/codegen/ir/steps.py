@@ -5,11 +5,12 @@ Lowering leaves each call as a `LoopNest`. Scheduling turns every one of those i
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias, TypeVar
 
-from rillet.codegen.ir.buffers import Buffer, Temporary, View
+from rillet.codegen.ir.buffers import Buffer, Either, Temporary, View
 from rillet.codegen.ir.hints import SizeHints
 from rillet.codegen.ir.kernel import Kernel
 from rillet.codegen.ir.nests import LoopNest
@@ -52,7 +53,7 @@ class Call:
 
 @dataclass(frozen=True, eq=False)
 class Bind:
-    """Symbols get their values, from an int64 scalar or else from the last host operator."""
+    """Symbols get their values, from an int64 scalar or else from the frame, where earlier steps have put them."""
 
     symbols: tuple[str, ...]
     source: View | None
@@ -62,7 +63,7 @@ class Bind:
 
 @dataclass(frozen=True, eq=False)
 class Assign:
-    """Give a symbol its value for the next call."""
+    """Put a symbol's value in the frame, for a `Bind` or for the caller."""
 
     symbol: str
     value: Dim
@@ -110,9 +111,23 @@ class Branch:
     condition: View
     then: list[Step]
     otherwise: list[Step]
+    results: tuple[Either, ...] = ()
+    """The buffers that lie wherever the arm that was taken has put them."""
 
 
-Step: TypeAlias = LoopNest | Call | Bind | Assign | NextSeed | HostRun | HostFetch | Repeat | While | Branch
+@dataclass(frozen=True, eq=False)
+class Fence:
+    """No step may be moved across it, since the next one overwrites what earlier ones read."""
+
+
+@dataclass(frozen=True, eq=False)
+class Return:
+    """End the call, with success."""
+
+
+Step: TypeAlias = (
+    LoopNest | Call | Bind | Assign | NextSeed | HostRun | HostFetch | Repeat | While | Branch | Fence | Return
+)
 
 
 @dataclass(frozen=True)
@@ -127,19 +142,22 @@ class LoweredProgram:
     late: dict[int, View]
     """Outputs whose size only the run decides, by position. They are left in the arena."""
     symbols: frozenset[str]
-    """Those that the inputs' shapes settle."""
+    """Those that the caller gives, which are mostly what the inputs' shapes settle."""
     guards: tuple[Guard, ...]
     """On those symbols alone, which the caller checks."""
     state: StateBlock
     pulsing: Pulsing | None
     pinned: frozenset[Buffer]
     """Buffers that cross the edge of the program or of a body, and so must exist whole."""
+    journal: tuple[View, ...]
+    """What undoing the call takes. Like the late outputs, it outlives the call."""
 
     def with_blocks(self, rewrite: Callable[[list[Step]], list[Step]]) -> LoweredProgram:
         """With each straight run of steps rewritten, inner ones first."""
 
         def block(steps: list[Step]) -> list[Step]:
-            return rewrite([*map(inside, steps)])
+            runs = itertools.groupby(map(inside, steps), lambda step: isinstance(step, Fence))
+            return [step for is_fence, run in runs for step in (run if is_fence else rewrite([*run]))]
 
         def inside(step: Step) -> Step:
             if isinstance(step, Branch):

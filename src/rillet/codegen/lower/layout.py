@@ -13,9 +13,10 @@ import numpy as np
 from rillet.codegen.ir.buffers import Argument, Order, Positions, View, Weights
 from rillet.codegen.ir.hints import SizeHints
 from rillet.codegen.lower.filters import filtered_channels
+from rillet.codegen.lower.overwriting import Overwriting
 from rillet.codegen.lower.state import Ring, StateLayout
 from rillet.graph import Dim, Fact, Graph, Node, Shape, dims
-from rillet.ops import Concat, Delay, Gather, Reshape, Transpose, Wire, known, reshape_groups, with_dim
+from rillet.ops import Concat, Delay, Gather, Reshape, Scatter, Transpose, Wire, known, reshape_groups, with_dim
 
 _FEWEST_LANES = 4  # a shorter axis is not worth making the innermost
 _LARGEST_MIX = 64  # elements of a matrix that is better broadcast than loaded as vectors
@@ -142,7 +143,7 @@ def order_after_reshape(order: Order, before: Shape, after: Shape) -> Order:
 
 
 class Placement:
-    """Chooses buffers, looking ahead so that joins, padding, reshapes and outputs need no copy."""
+    """Chooses buffers, looking ahead so that joins, padding, reshapes, updates and outputs need no copy."""
 
     def __init__(
         self,
@@ -151,7 +152,9 @@ class Placement:
         unbound: set[str],
         hint: SizeHints,
         state: StateLayout | None,
+        overwriting: Overwriting,
     ) -> None:
+        self._overwriting = overwriting
         self._readers, self._destinations, self._hint, self._state = graph.readers, dict(destinations), hint, state
         self._unbound = unbound
         """Symbols that have no value yet at this point of the program."""
@@ -191,8 +194,11 @@ class Placement:
         op = reader.op
         if isinstance(op, Delay) and (ring := self.ring(reader, order)):
             return ring.chunk
-        if not isinstance(op, Concat | Transpose | Reshape) or reader.symbols & self._unbound:
+        if not isinstance(op, Concat | Transpose | Reshape | Scatter) or reader.symbols & self._unbound:
             return None
+        if isinstance(op, Scatter):
+            is_overwritten = wire is reader.inputs[0] and self._overwriting.is_last_use(reader)
+            return self.allocate(reader.output, order, reach) if is_overwritten else None
         if isinstance(op, Concat):
             order = _with_unit_axes_outermost(order, wire.shape)
             start = op.starts(reader.input_facts)[reader.inputs.index(wire)]

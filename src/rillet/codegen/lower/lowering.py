@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
-from functools import singledispatchmethod
+from collections.abc import Mapping, Sequence
+from functools import cache, partial, singledispatchmethod
 from typing import Any
 
 from rillet import ops
-from rillet.codegen.ir.buffers import Buffer, Order, Positions, View
+from rillet.codegen.ir.buffers import Buffer, Either, Order, Positions, View
 from rillet.codegen.ir.hints import SizeHints
 from rillet.codegen.ir.kernel import Apply, Reduction, storage_dtype
 from rillet.codegen.ir.nests import KernelBuilder, LoopNest
-from rillet.codegen.ir.steps import Bind, Branch, HostFetch, HostRun, NextSeed, Repeat, Step, While
+from rillet.codegen.ir.steps import Assign, Bind, Branch, Fence, HostFetch, HostRun, NextSeed, Repeat, Step, While
 from rillet.codegen.lower import layout
 from rillet.codegen.lower.blocks import block_factors, block_sum, lies_in_words
 from rillet.codegen.lower.fusion import Group, fuse
 from rillet.codegen.lower.layout import as_words, weights_as_words
+from rillet.codegen.lower.overwriting import Overwriting
 from rillet.codegen.lower.recurrence import is_recurrence, recurrence
 from rillet.codegen.lower.state import StateLayout
 from rillet.codegen.passes.blocks import SumInBlocks
@@ -55,6 +56,10 @@ class LoweringContext:
         self.pinned: set[Buffer] = set()
         self.scans = itertools.count()
         self._constants: dict[ops.Constant, View] = {}
+        self.groups = cache(partial(fuse, is_native=computes_natively))
+
+    def overwriting(self, graph: Graph) -> Overwriting:
+        return Overwriting(graph, self.groups(graph))
 
     def constant(self, op: ops.Constant) -> View:
         if op not in self._constants:
@@ -73,16 +78,19 @@ class Lowering:
         context: LoweringContext,
         state: StateLayout | None = None,
         trip: Dim = 0,
+        places: Mapping[Wire, View] | None = None,
     ) -> None:
+        """`places` are for the wires that update an input where it lies."""
         self.graph, self.context, self.hint, self._trip = graph, context, context.hint, trip
         self.steps: list[Step] = []
         self._views = dict(zip(graph.inputs, inputs, strict=True))
-        self._groups = fuse(graph, computes_natively)
+        self._groups, self._state = context.groups(graph), state
         self._unbound = {name for node in graph.binders for name in node.op.binds}
-        self._unchecked = graph.guards
+        self._unchecked = graph.guards + state.guards if state else graph.guards
         wanted = list(zip(graph.outputs, outputs, strict=True))
-        destinations = {wire: view for wire, view in reversed(wanted) if view}
-        self._placement = layout.Placement(graph, destinations, self._unbound, self.hint, state)
+        destinations = {wire: view for wire, view in reversed(wanted) if view} | dict(places or {})
+        overwriting = context.overwriting(graph)
+        self._placement = layout.Placement(graph, destinations, self._unbound, self.hint, state, overwriting)
 
         self._bind((), None)
         for node in graph.nodes:
@@ -298,6 +306,10 @@ class Lowering:
         data, indices, updates = map(self._view, node.inputs)
         order = layout.pointwise_order(data.shape, [data], self.hint)
         result = self._copy(data, self._placement.allocate(node.output, order), node.output)
+        if self._state and node.output in self._state.places:
+            self.steps += self._state.journal.record(result, op.axis, indices, updates.shape, order, node.origin)
+        if result.is_same_place(data):
+            self.steps.append(Fence())
         # Only updates along the axis can collide, so that axis alone must be walked in order.
         builder = KernelBuilder(updates.shape, [op.axis], [node.origin])
         builder.scatter(result, op.axis, builder.read(indices), builder.read(updates), op.combine)
@@ -366,9 +378,19 @@ class Lowering:
 
     @_lower.register
     def _if(self, op: ops.If, node: Node[Any]) -> list[View]:
-        if op.varying:
-            return self._on_host(node)
+        """An output whose size depends on the branch stays where its arm computes it, and the arm tells its size."""
         condition, *inputs = map(self._view, node.inputs)
-        outputs = self._allocate_plainly(node.outputs)
-        self.steps.append(Branch(condition, *(self._nested(body, inputs, outputs) for body in (op.then, op.otherwise))))
-        return outputs
+        varying = [i for i, fact in enumerate(op.results) if not dims.symbols_of(*fact.shape).isdisjoint(op.varying)]
+        outputs = {i: self._allocate_plainly([wire])[0] for i, wire in enumerate(node.outputs) if i not in varying}
+        arms, own = [], []
+        for body in (op.then, op.otherwise):
+            own.append({i: View.temporary(body.outputs[i].fact) for i in varying})
+            pairs = (pair for i in varying for pair in zip(op.results[i].shape, body.outputs[i].shape, strict=True))
+            told = {str(dim): size for dim, size in pairs if str(dim) in op.varying}
+            steps = self._nested(body, inputs, [view for _, view in sorted((outputs | own[-1]).items())])
+            arms.append([*steps, *itertools.starmap(Assign, told.items())])
+        results = {i: Either(own[0][i].buffer, own[1][i].buffer) for i in varying}
+        self.steps.append(Branch(condition, arms[0], arms[1], tuple(results.values())))
+        self._bind(op.varying, None)
+        outputs |= {i: View.dense(buffer, op.results[i]) for i, buffer in results.items()}
+        return [view for _, view in sorted(outputs.items())]

@@ -1,15 +1,22 @@
-"""Where a stream keeps its state. No call overwrites what it started from, so one that fails changes nothing."""
+"""Where a stream keeps its state. A call that fails must change nothing.
+
+So a call writes each state beside the one that it started from, or past its end, or else keeps a journal.
+"""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from rillet.codegen.ir.buffers import Order, Persistent, View
-from rillet.graph import Dim, Fact, Graph, Node, dims
-from rillet.ops import Delay, Wire, with_dim
+from rillet.codegen.ir.kernel import storage_dtype
+from rillet.codegen.lower.journal import Journal
+from rillet.codegen.lower.overwriting import Overwriting
+from rillet.graph import Dim, Fact, Graph, Guard, Node, State, dims
+from rillet.graph.streaming import PAST, Cache
+from rillet.ops import Delay, Scatter, Wire, with_dim
 from rillet.support.memory import ALIGNMENT
-from rillet.target.abi import SLACK, TICK, StateBlock
+from rillet.target.abi import ROOM, SLACK, TICK, StateBlock
 
 _LONG_PULSE = 16  # frames enough to fill the lanes
 
@@ -26,26 +33,58 @@ class Ring:
 
 
 class StateLayout:
-    def __init__(self, graph: Graph, tick: Dim) -> None:
-        self._graph, self._tick = graph, tick
+    def __init__(self, graph: Graph, tick: Dim, overwriting: Overwriting) -> None:
+        self._graph, self._tick, self._overwriting = graph, tick, overwriting
+        self.growing = {name: size for name, size in graph.kept_sizes.items() if size != dims.symbol(name)}
+        """The lengths of the caches that grow, each with its next value."""
+        self.places: dict[Wire, View] = {}
+        """Of the wires that are a state part of the way through its update in place."""
+        self.journal = Journal()
         self._bytes: Dim = 0
         self._histories = {
             new.producer: state.name for state, old, new in graph.carried if _is_history(graph, old, new)
         }
         self._rings: dict[Node[Any], Ring] = {}
         self._views: dict[str, View] = {}
-        self.inputs: list[View] = []
-        self.outputs: list[View | None] = []
-        for state, old, new in graph.carried:
-            if self._histories.get(new.producer) == state.name:
-                self.inputs.append(View.dense(Persistent(0), old.fact))  # only its ring ever looks at it
-                self.outputs.append(None)
-                continue
-            slots = 1 if new is old else 2
-            both = self._reserve(Fact(old.dtype, (slots, *old.shape)))
-            self.inputs.append(both.pick(tick % slots))
-            self.outputs.append(both.pick((tick + 1) % slots))
-            self._views[state.name] = both.pick(dims.symbol(TICK) % slots)
+        self._replaced = list(self._histories.values())
+        caches = {old: self._lay_out(state, old, new) for state, old, new in graph.carried if isinstance(state, Cache)}
+        self._unset = self._bytes
+        ends = [caches.get(old) or self._lay_out(state, old, new) for state, old, new in graph.carried]
+        self.inputs, self.outputs = [before for before, _ in ends], [after for _, after in ends]
+
+    @property
+    def guards(self) -> tuple[Guard, ...]:
+        """That the caches have room for what the call adds."""
+        return tuple(Guard(dims.symbol(ROOM), size, False, "", "") for size in dict.fromkeys(self.growing.values()))
+
+    def _lay_out(self, state: State, old: Wire, new: Wire) -> tuple[View, View | None]:
+        """Where a call finds the state, and where it leaves it."""
+        if self._histories.get(new.producer) == state.name:
+            return View.dense(Persistent(0), old.fact), None  # only its ring ever looks at it
+        room = tuple(dims.symbol(ROOM) if str(dim) in self.growing else dim for dim in old.shape)
+        whole = View.dense(Persistent(self._bytes), Fact(old.dtype, room))
+        places = self._overwriting.places(old, new, replace(whole, shape=old.shape), replace(whole, shape=new.shape))
+        is_in_place = places is not None and all(map(self._can_undo, places))
+        if not (is_in_place and (new is old or room != old.shape or state.name.startswith(PAST))):
+            self._replaced.append(state.name)
+        slots = 1 if is_in_place else 2
+        both = self._reserve(Fact(old.dtype, (slots, *room)))
+        if places and is_in_place:
+            self.places |= {wire: replace(view, buffer=both.buffer) for wire, view in places.items()}
+
+        def at(tick: Dim, wire: Wire) -> View:
+            return replace(both.pick(tick % slots), shape=wire.shape)
+
+        self._views[state.name] = at(dims.symbol(TICK), old)
+        return at(self._tick, old), at(self._tick + 1, new)
+
+    def _can_undo(self, wire: Wire) -> bool:
+        """A journal is laid out before the call has found any size in the data."""
+        node = wire.producer
+        if not isinstance(node.op, Scatter):
+            return True
+        sizes = dims.symbols_of(*node.inputs[1].shape, *node.inputs[2].shape)
+        return storage_dtype(wire.dtype) is not None and sizes.isdisjoint(self._graph.bound_symbols)
 
     def _reserve(self, fact: Fact, order: Order | None = None) -> View:
         view = View.dense(Persistent(self._bytes), fact, order)
@@ -91,8 +130,11 @@ class StateLayout:
     def block(self) -> StateBlock:
         states = self._graph.states
         initial = {state.name: state.initial for state in states if state.initial is not None}
+        layouts = {state.name: self._views[state.name].layout for state in states}
+        sizes = tuple(self._graph.kept_sizes), tuple(self.growing)
+        is_journalled = bool(self.journal.views)
         return StateBlock(
-            self._bytes + SLACK, {state.name: self._views[state.name].layout for state in states}, initial
+            self._bytes + SLACK, layouts, initial, *sizes, self._unset, tuple(self._replaced), is_journalled
         )
 
 

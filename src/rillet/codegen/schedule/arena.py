@@ -6,10 +6,10 @@ import bisect
 import heapq
 import itertools
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
-from rillet.codegen.ir.buffers import Temporary, View
+from rillet.codegen.ir.buffers import Buffer, Either, Temporary, View
 from rillet.codegen.ir.steps import Bind, LoweredProgram, Repeat, Step, While, steps_in, views_of, walk
 from rillet.graph import dims
 
@@ -24,7 +24,7 @@ class Slot:
 
 def plan_arena(program: LoweredProgram) -> dict[Bind | None, list[Slot]]:
     """The slots to lay out on entry (None) and after each step that binds symbols."""
-    steps, kept, hint = program.steps, list(program.late.values()), program.hint
+    steps, kept, hint = program.steps, [*program.late.values(), *program.journal], program.hint
     binds = [step for step in walk(steps) if isinstance(step, Bind)]
     segments = _segments(steps, kept)
     slots: dict[Bind | None, list[Slot]] = defaultdict(list)
@@ -50,6 +50,16 @@ def plan_arena(program: LoweredProgram) -> dict[Bind | None, list[Slot]]:
     return slots
 
 
+def _temporaries(buffers: Iterable[Buffer]) -> list[Temporary]:
+    found: list[Temporary] = []
+    for buffer in buffers:
+        if isinstance(buffer, Temporary):
+            found.append(buffer)
+        elif isinstance(buffer, Either):
+            found += _temporaries([buffer.then, buffer.otherwise])
+    return found
+
+
 def _segments(steps: Sequence[Step], kept: Sequence[View]) -> dict[Temporary, int]:
     """The last `Bind` that each temporary's size waits for. Two copies of a body bind the same symbols in turn."""
     segments: dict[Temporary, int] = {}
@@ -57,7 +67,7 @@ def _segments(steps: Sequence[Step], kept: Sequence[View]) -> dict[Temporary, in
     binds = itertools.count()
 
     def touch(views: Sequence[View]) -> None:
-        for buffer in (view.buffer for view in views if isinstance(view.buffer, Temporary)):
+        for buffer in _temporaries(view.buffer for view in views):
             segments.setdefault(buffer, max((bound_at.get(s, -1) for s in dims.symbols_of(buffer.bytes)), default=-1))
 
     for step in walk(steps):
@@ -77,7 +87,7 @@ def _lifetimes(steps: Sequence[Step], kept: Sequence[View]) -> list[tuple[Tempor
     def touch(views: Sequence[View]) -> set[Temporary]:
         nonlocal clock
         clock += 1
-        buffers = [view.buffer for view in views if isinstance(view.buffer, Temporary)]
+        buffers = _temporaries(view.buffer for view in views)
         for buffer in buffers:
             spans[buffer] = spans.get(buffer, (clock,))[0], clock
         return set(buffers)

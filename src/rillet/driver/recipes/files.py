@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from rillet.driver import cache
+from rillet.driver.recipes.readers import Exposing, Fixing, as_value
 from rillet.driver.recipes.recipe import Recipe, Signature, Specialised, decluttered, digest_of, symbols_in
 from rillet.formats.common.locations import Source
 from rillet.formats.common.reader import NeedsInputs, Place, Reader
 from rillet.formats.sources import ModelFile
-from rillet.graph import Array, Error, Fact, Graph, LoadError, PartialFact, dims, is_float, scope, solve_sizes
+from rillet.graph import Array, Error, Fact, Graph, LoadError, dims, is_float, scope, solve_sizes
 from rillet.graph.scope import Spelling
 from rillet.runtime.building import building
 
@@ -48,21 +49,29 @@ def _built(reader: Reader, facts: Mapping[str, Fact], verbatim: bool) -> Graph:
 
 
 class FromFile(Recipe):
-    def __init__(self, source: Source, inputs: Mapping[str, str] | None, outputs: Sequence[str] | None) -> None:
+    def __init__(self, source: Source, inputs: Mapping[str, Any] | None, outputs: Sequence[str] | None) -> None:
         self._file = ModelFile(source, _file_digest)
         # The caller may change these before they are read. The reader refuses whatever is of another type.
-        inputs = dict(inputs) if isinstance(inputs, Mapping) else inputs
+        self._fixed: dict[str, Array] = {}
+        if isinstance(inputs, Mapping):
+            self._fixed = {name: as_value(name, x) for name, x in inputs.items() if not isinstance(x, str)}
+            inputs = {name: text for name, text in inputs.items() if isinstance(text, str)}
         outputs = list(outputs) if isinstance(outputs, Collection) and not isinstance(outputs, str) else outputs
         self._cut = inputs, outputs
         self._reader: Reader | None = None
         self._external, self._locations, self.metadata = self._survey()
         more_key, more_fingerprint = self._other_sources()
-        self._set_key(self._file.digest, repr(self._cut), self._external, *more_key)
+        self._set_key(self._file.digest, repr(self._cut), self._external, *self._fixed_digests, *more_key)
         self._stated = frozenset(inputs or ())
         """The inputs whose facts the user gave. Their symbols are enforced, while a file's are only labels."""
         stated = sorted((name, "".join(text.split())) for name, text in (inputs or {}).items())
         files = [self._file.digest, *sorted(self._external.values())]
-        self.fingerprint = digest_of(files, stated, outputs, *more_fingerprint)
+        self.fingerprint = digest_of(files, stated, outputs, *self._fixed_digests, *more_fingerprint)
+
+    @property
+    def _fixed_digests(self) -> list[str]:
+        fixed = self._fixed.items()
+        return sorted(digest_of(n, x.dtype.name, x.shape, hashlib.sha256(x.tobytes()).hexdigest()) for n, x in fixed)
 
     @property
     def weights(self) -> dict[str, Array]:
@@ -81,7 +90,7 @@ class FromFile(Recipe):
         return self._file.places()
 
     def cut_at(self, outputs: Sequence[str]) -> Graph | None:
-        return general_graph(self._file.open(self._cut[0], outputs)[0])
+        return general_graph(Fixing.of(self._parsed(outputs)[0], self._fixed))
 
     def __getstate__(self) -> dict[str, Any]:
         return super().__getstate__() | {"_reader": None}
@@ -90,8 +99,18 @@ class FromFile(Recipe):
         """Digests of whatever else decides the graph: for the key, and for the fingerprint."""
         return [], []
 
-    def _parsed(self) -> tuple[Reader, dict[str, str]]:
-        return self._file.open(*self._cut)
+    @property
+    def _supplied(self) -> tuple[str, ...]:
+        """The names of the user's operators."""
+        return ()
+
+    def _parsed(self, outputs: Sequence[str] | None = None) -> tuple[Reader, dict[str, str]]:
+        """The file's reader, with other `outputs` if those are given, and the digests of its external data."""
+        facts, outputs = self._cut[0], self._cut[1] if outputs is None else outputs
+        reader, digests = self._file.open(facts, outputs, self._supplied)
+        if inner := {name: ",".join(map(str, x.shape)) for name, x in self._fixed.items() if name not in reader.inputs}:
+            reader, digests = self._file.open({**(facts or {}), **inner}, outputs, self._supplied)
+        return reader, digests
 
     def _survey(self) -> tuple[dict[str, str], list[str], dict[str, str]]:
         """The digests of the external data that the cut reads, the names of all of it, and the file's metadata.
@@ -99,7 +118,7 @@ class FromFile(Recipe):
         Only parsing tells these, so the cache keeps them. One file can name others, as a checkpoint's index does, so
         the names are good only for contents that have been parsed.
         """
-        key = "external data", self._file.digest, self._cut
+        key = "external data", self._file.digest, self._cut, list(self._fixed)
         if (needed := cache.fetch(key)) is not None:
             with suppress(LoadError):  # the reader says it better
                 digests = self._file.external_digests(needed)
@@ -115,7 +134,7 @@ class FromFile(Recipe):
 
     def _opened(self) -> Reader:
         reader = self._reader = self._reader or self._parsed()[0]
-        return reader
+        return Fixing.of(reader, self._fixed)
 
     def _derive_signature(self) -> Signature:
         return self._signature_of(self._opened())
@@ -175,29 +194,6 @@ def _file_digest(stamp: tuple[int, ...], compute: Callable[[], str]) -> str:
     return digest
 
 
-@dataclass(frozen=True)
-class _ExposingReader:
-    reader: Reader
-    names: Sequence[str]
-
-    @property
-    def inputs(self) -> Mapping[str, PartialFact]:
-        stored = self.reader.weights
-        exposed = {name: PartialFact(stored[name].dtype, stored[name].shape) for name in self.names}
-        return {**self.reader.inputs, **exposed}
-
-    @property
-    def weights(self) -> Mapping[str, Array]:
-        return {name: value for name, value in self.reader.weights.items() if name not in self.names}
-
-    @property
-    def output_names(self) -> tuple[str, ...]:
-        return self.reader.output_names
-
-    def build(self, facts: Mapping[str, Fact], values: Mapping[str, Array]) -> Graph:
-        return self.reader.build(facts, values)
-
-
 class Exposed(FromFile):
     """The same file, read with some weights as inputs."""
 
@@ -214,7 +210,7 @@ class Exposed(FromFile):
         return None
 
     def _opened(self) -> Reader:
-        return _ExposingReader(self._base._opened(), self._names)
+        return Exposing(self._base._opened(), self._names)
 
     def _derive_signature(self) -> Signature:
         has_lost_graph = self._base.signature.has_graph and not self.graph

@@ -64,6 +64,11 @@ class Recipe(ABC):
         """The float tensors that a file names, or that were set. Other transforms keep no names."""
         return {}
 
+    @property
+    def fed_back(self) -> Mapping[str, Fact]:
+        """The inputs that `feedback` has made state."""
+        return {}
+
     def exposing(self, names: Sequence[str]) -> Recipe:
         """This recipe with these weights as inputs. Decluttering folds weights away, so the file is read again."""
         assert not names, "it has no weights"

@@ -22,16 +22,16 @@ _LONGEST_CAUSE = 500
 _NEXT_LINE = "\n    "
 
 
-def streamed(recipe: Recipe, symbol: str, size: int | None) -> Graph:
+def streamed(recipe: Recipe, stages: Sequence[pipeline.Pass]) -> Graph:
     whole = recipe.require_core_graph(StreamError, "stream")
     try:
-        return pipeline.run(pipeline.streaming(symbol, size), whole)
+        return pipeline.run(stages, whole)
     except Obstructed as error:
-        message = _report(recipe, error, size)
+        message = _report(recipe, error, stages)
     raise StreamError(message)
 
 
-def _report(recipe: Recipe, error: Obstructed, size: int | None) -> str:
+def _report(recipe: Recipe, error: Obstructed, stages: Sequence[pipeline.Pass]) -> str:
     places = recipe.places()
     groups = _grouped(error.obstacles, places)
     lines: list[str] = []
@@ -47,7 +47,7 @@ def _report(recipe: Recipe, error: Obstructed, size: int | None) -> str:
         told.add(first.way_out)
     if rest := sum(map(len, groups[_MOST_OBSTACLES:])):
         lines.append(f"And {rest} more.")
-    if cut := _cut(recipe, error, size, places):
+    if cut := _cut(recipe, error, stages, places):
         part = "the other outputs" if set(cut) <= set(error.outputs) else "what comes before"
         lines.append(f"Or stream {part}, with outputs=[{', '.join(map(_quoted, cut))}].")
     return (_NEXT_LINE if len(groups) > 1 else " ").join(lines)
@@ -81,7 +81,7 @@ def _located(origin: str, places: Mapping[str, Place]) -> str:
     return f"{_quoted(title)} ({', '.join(details)})" if details else _quoted(title)
 
 
-def _cut(recipe: Recipe, error: Obstructed, size: int | None, places: Mapping[str, Place]) -> list[str]:
+def _cut(recipe: Recipe, error: Obstructed, stages: Sequence[pipeline.Pass], places: Mapping[str, Place]) -> list[str]:
     """Outputs that are worth streaming, and that have been tried. Where a file has no places, nodes name tensors."""
     tensors = [places[origin].tensor if origin in places else origin for origin in error.origins]
     inner = [name for name in tensors if 0 < len(name) <= _LONGEST_NAME and name not in error.outputs]
@@ -90,8 +90,7 @@ def _cut(recipe: Recipe, error: Obstructed, size: int | None, places: Mapping[st
     for names in filter(None, dict.fromkeys(choices)):
         with suppress(Error):
             if graph := recipe.cut_at(list(names)):
-                stages = [pipeline.DECLUTTER, pipeline.EXPAND, *pipeline.streaming(error.symbol, size)]
-                pipeline.run(stages, graph)
+                pipeline.run([pipeline.DECLUTTER, pipeline.EXPAND, *stages], graph)
                 return list(names)
     return []
 

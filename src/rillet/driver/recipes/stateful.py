@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from functools import cached_property
 
@@ -20,17 +21,19 @@ class _Stateful(Recipe):
 
 
 class Pulsed(_Stateful):
-    def __init__(self, base: Recipe, symbol: str, size: int | None) -> None:
-        self._base, self._symbol, self._size = base, symbol, size
-        self._set_key(base.key, "pulse", symbol, size)
+    def __init__(self, base: Recipe, symbol: str, size: int | None, max_length: int | None = None) -> None:
+        self._base, self._how = base, (symbol, size, max_length)
+        self._set_key(base.key, "pulse", *self._how)
         assert self.signature.pulsing
-        self.fingerprint = digest_of(base.fingerprint, "pulse", symbol, self.signature.pulsing.size)
+        limits = [max_length] if max_length else []
+        self.fingerprint = digest_of(base.fingerprint, "pulse", symbol, self.signature.pulsing.size, *limits)
 
     @cached_property
     def graph(self) -> Graph:
-        from rillet.driver.recipes.refusals import streamed  # a warm start does without it
+        from rillet.driver import pipeline  # a warm start does without these
+        from rillet.driver.recipes.refusals import streamed
 
-        return streamed(self._base, self._symbol, self._size)
+        return streamed(self._base, pipeline.streaming(*self._how))
 
     def graph_for(self, feeds: Mapping[str, Array]) -> Specialised:
         return self.graph, frozenset()
@@ -38,7 +41,7 @@ class Pulsed(_Stateful):
 
 class FedBack(_Stateful):
     def __init__(self, base: Recipe, pairs: Mapping[str, str]) -> None:
-        _check_pairs(base.signature, pairs)
+        pairs = _checked_pairs(base.signature, pairs)
         self._base, self._pairs = base, dict(pairs)
         self._fed = {name: fact for name, fact in base.inputs.items() if name not in pairs.values()}
         self._caches = {name: fact for name in pairs.values() if isinstance(fact := base.inputs[name], Fact)}
@@ -53,8 +56,14 @@ class FedBack(_Stateful):
 
     @cached_property
     def graph(self) -> Graph | None:
-        whole = None if self._unknown else self._base.graph
-        return whole and self._fed_back(whole)
+        from rillet.transforms.feedback import growing_sizes  # a warm start does without it
+
+        whole = self._base.graph
+        return self._fed_back(whole) if whole and (not self._unknown or growing_sizes(whole, self._pairs)) else None
+
+    @property
+    def fed_back(self) -> Mapping[str, Fact]:
+        return {**self._base.fed_back, **self._caches}
 
     def _fed_back(self, graph: Graph) -> Graph:
         from rillet.transforms.feedback import feed_back  # a warm start does without it
@@ -63,6 +72,8 @@ class FedBack(_Stateful):
 
     def graph_for(self, feeds: Mapping[str, Array]) -> Specialised:
         """A size that no input names, such as an unlabelled batch, is found by trial: only one may fit."""
+        if self.graph and self.graph.kept_sizes:
+            return self.graph, frozenset()
         shapes = ((name, f.shape, feeds[name].shape) for name, f in self.inputs.items() if f.shape is not None)
         known = solve_sizes(shapes) if symbols_in(self._caches) & symbols_in(self.inputs) else {}
         if not self._unknown:
@@ -88,11 +99,13 @@ class FedBack(_Stateful):
         return self._fed_back(graph), values
 
 
-def _check_pairs(base: Signature, pairs: Mapping[str, str]) -> None:
+def _checked_pairs(base: Signature, pairs: Mapping[str, str]) -> dict[str, str]:
+    """With each pattern replaced by the pairs that it stands for."""
     if not isinstance(pairs, Mapping):
         raise StreamError(f'feedback takes a dict from outputs to inputs, as in {{"h_out": "h"}}, not {pairs!r}.')
     if base.pulsing:
         raise StreamError("a pulsed model keeps its own state. Use feedback on a model that was streamed by hand.")
+    pairs = {a: b for output, kept in pairs.items() for a, b in _matching(base, output, kept).items()}
     for output, kept in pairs.items():
         if output not in base.outputs or kept not in base.inputs:
             raise StreamError(
@@ -103,3 +116,16 @@ def _check_pairs(base: Signature, pairs: Mapping[str, str]) -> None:
             raise StreamError(f'cannot feed two outputs back to "{kept}". Choose one.')
         if not isinstance(base.inputs[kept], Fact):
             raise StreamError(f'cannot keep "{kept}" as state without its shape. Give that with inputs={{...}}.')
+    return pairs
+
+
+def _matching(base: Signature, output: str, kept: str) -> dict[str, str]:
+    """Each `*` stands for any text, which is the same in both names. A name of the model's is never a pattern."""
+    if not (isinstance(output, str) and isinstance(kept, str)) or output in base.outputs or "*" not in output:
+        return {output: kept}
+    if output.count("*") != kept.count("*"):
+        raise StreamError(f'cannot feed "{output}" back to "{kept}": both must have the same number of *.')
+    pattern, (first, *rest) = re.compile("(.*)".join(map(re.escape, output.split("*"))), re.DOTALL), kept.split("*")
+    matches = filter(None, map(pattern.fullmatch, base.outputs))
+    found = {match.string: first + "".join(map(str.__add__, match.groups(), rest)) for match in matches}
+    return found or {output: kept}

@@ -6,12 +6,14 @@ import secrets
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 from rillet.driver.recipes.files import FromFile, general_graph
+from rillet.driver.recipes.readers import Fixing, Forwarding
 from rillet.driver.recipes.recipe import Recipe, Signature, decluttered, digest_of
 from rillet.formats.common.locations import Source
 from rillet.formats.common.reader import ExtensibleReader, Place, Reader
-from rillet.graph import Array, Error, Fact, Graph, Journal, LoadError, PartialFact, Rules
+from rillet.graph import Array, Error, Fact, Graph, Journal, LoadError, Rules
 from rillet.tracing.digests import Digest
 from rillet.tracing.freezing import frozen
 from rillet.tracing.locations import blaming_user
@@ -66,23 +68,10 @@ class Rewritten(FromGraph):
 
 
 @dataclass(frozen=True)
-class _TracingReader:
+class _TracingReader(Forwarding):
     """A reader that builds each graph with the user's operators, as `operators` gives them at that time."""
 
-    reader: Reader
     operators: Callable[[], Mapping[str, Operator]]
-
-    @property
-    def inputs(self) -> Mapping[str, PartialFact]:
-        return self.reader.inputs
-
-    @property
-    def weights(self) -> Mapping[str, Array]:
-        return self.reader.weights
-
-    @property
-    def output_names(self) -> tuple[str, ...]:
-        return self.reader.output_names
 
     def build(self, facts: Mapping[str, Fact], values: Mapping[str, Array]) -> Graph:
         if isinstance(self.reader, ExtensibleReader):
@@ -101,7 +90,7 @@ class WithOperators(FromFile):
     def __init__(
         self,
         source: Source,
-        inputs: Mapping[str, str] | None,
+        inputs: Mapping[str, Any] | None,
         outputs: Sequence[str] | None,
         operators: Mapping[str, Operator],
     ) -> None:
@@ -109,11 +98,12 @@ class WithOperators(FromFile):
         super().__init__(source, inputs, outputs)
         del self._live
 
-    def _parsed(self) -> tuple[Reader, dict[str, str]]:
-        return self._file.open(*self._cut, supplied=tuple(self._operators))
+    @property
+    def _supplied(self) -> tuple[str, ...]:
+        return tuple(self._operators)
 
     def cut_at(self, outputs: Sequence[str]) -> Graph | None:
-        reader, _ = self._file.open(self._cut[0], outputs, supplied=tuple(self._operators))
+        reader = Fixing.of(self._parsed(outputs)[0], self._fixed)
         return general_graph(_TracingReader(reader, lambda: frozen(self._operators)))
 
     def _other_sources(self) -> tuple[list[str], list[str]]:

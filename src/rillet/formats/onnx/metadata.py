@@ -23,6 +23,8 @@ class SavedState:
     """The initializer that stands for the state in the first call, if that is not zeros."""
     current: str | None = None
     """Then also the tensor that is `initial` in the first call, and the state's input afterwards."""
+    axes: tuple[int, ...] | None = None
+    """Those whose sizes the stream keeps for itself, as for a cache that grows."""
 
     @property
     def tensor(self) -> str:
@@ -126,6 +128,8 @@ def _state(data: object) -> SavedState:
             return SavedState(name, initial, current)
         case {"name": str(name), **rest} if not rest:
             return SavedState(name)
+        case {"name": str(name), "axes": list(axes), **rest} if not rest and all(type(axis) is int for axis in axes):
+            return SavedState(name, axes=tuple(axes))
     raise ValueError("an item is not a state")
 
 

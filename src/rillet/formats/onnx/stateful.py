@@ -9,8 +9,8 @@ from typing import Any
 from rillet.formats.onnx.messages import GraphProto
 from rillet.formats.onnx.metadata import Metadata, damaged
 from rillet.formats.onnx.saved_sizes import SavedSizes
-from rillet.graph import I64, Array, Fact, Graph, LoadError, Node, dims, scope
-from rillet.graph.streaming import LENGTH, POSITION, Pulsing, State, Timeline
+from rillet.graph import I64, Array, Dim, Fact, Graph, LoadError, Node, dims, scope
+from rillet.graph.streaming import LENGTH, POSITION, Cache, Pulsing, State, Timeline
 from rillet.ops import Concat, Delay, Slice, Wire, concatenate, emit_all
 
 
@@ -49,25 +49,33 @@ def check_frames(lines: Mapping[str, Timeline], wires: Mapping[str, Wire]) -> No
 
 def with_states(graph: Graph, metadata: Metadata, constants: Mapping[str, Array], sizes: SavedSizes) -> Graph:
     """`graph` has the states' inputs and outputs last."""
-    states = [State(s.name, None if s.initial is None else constants[s.initial]) for s in metadata.states]
+    states = [
+        Cache(s.name, axes=s.axes) if s.axes else State(s.name, None if s.initial is None else constants[s.initial])
+        for s in metadata.states
+    ]
     graph = _with_steady_states(dataclasses.replace(graph, states=tuple(states)))
     pulsing = metadata.pulsing and _fitted_pulsing(metadata.pulsing, graph, sizes)
     return recognise_delays(dataclasses.replace(graph, pulsing=pulsing))
 
 
 def _with_steady_states(graph: Graph) -> Graph:
-    """Each next state has exactly the shape of its input."""
+    """Each next state has exactly the shape of its input, but for the sizes that the stream keeps."""
     with graph.scope() as current:
-        following = []
+        following, grown = [], dict[Dim, Dim]()
         for state, before, after in graph.carried:
             if (before.dtype, before.rank) != (after.dtype, after.rank):
                 raise damaged(f'the state "{state.name}" is [{before.fact}], and next [{after.fact}]')
             if state.initial is not None and not _fills(state.initial, before.fact):
                 raise damaged(f'the initial value of the state "{state.name}" does not suit [{before.fact}]')
+            for axis in state.axes if isinstance(state, Cache) else ():
+                if not 0 <= axis < before.rank or not isinstance(dims.atom_of(before.shape[axis]), dims.Symbol):
+                    raise damaged(f'the state "{state.name}" [{before.fact}] has no axis {axis} that can grow')
+                grown.setdefault(before.shape[axis], after.shape[axis])
+            shape = [grown.get(dim, dim) for dim in before.shape]
             with scope.origin(state.output_name):
-                for a, b in zip(before.shape, after.shape, strict=True):
+                for a, b in zip(shape, after.shape, strict=True):
                     scope.require_equal(a, b, "a state cannot change its shape")
-                following.append(after.reshape(before.shape))
+                following.append(after.reshape(shape))
         outputs = (*graph.results.values(), *following)
         return dataclasses.replace(graph, outputs=outputs, guards=tuple(current.guards.values()))
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from rillet.graph import Graph, Node, Validation, dims, readers_of, scope
+from rillet.graph import Graph, Node, Validation, readers_of, scope
 from rillet.graph.graph import ancestry
 from rillet.ops import Constant, Gather, If, Loop, Measure, Scan, Scatter, Sizes, ViewOp, Wire, emit_all, placeholder
 from rillet.ops.functions import full
@@ -21,10 +21,10 @@ def inline_known_branch(node: Node[If]) -> Sequence[Wire] | None:
     if condition.value is None:
         return None
     outputs = (node.op.then if condition.value else node.op.otherwise).replay(inputs)
-    for wire, old in zip(outputs, node.outputs, strict=True):
-        for size, dim in zip(wire.shape, old.shape, strict=True):
-            for name in dims.symbols_of(dim).intersection(node.op.varying):
-                emit(Measure(name), from_sizes(size))
+    shapes = (zip(old.shape, wire.shape, strict=True) for wire, old in zip(outputs, node.outputs, strict=True))
+    sizes = {str(dim): size for pairs in shapes for dim, size in pairs}
+    for name in node.op.varying:
+        emit(Measure(name), from_sizes(sizes[name]))
     return [wire.reshape(old.shape) for wire, old in zip(outputs, node.outputs, strict=True)]
 
 

@@ -42,12 +42,12 @@ _MOST_ELEMENTS = 1 << 31
 """Of an input in one pulse, or of one history."""
 
 
-def pulse(graph: Graph, symbol: str, size: int | None = None) -> Graph:
-    """With no `size`, the smallest legal one. The result is not decluttered."""
+def pulse(graph: Graph, symbol: str, size: int | None = None, max_length: int | None = None) -> Graph:
+    """With no `size`, the smallest legal one. `max_length` limits the clip. The result is not decluttered."""
     positions = Positions(rounding := Rounding())
     if (resolved := with_measures_resolved(graph, positions)) is not graph:
         graph = declutter(resolved)
-    graph = within_limits(scales_after_windows(graph), symbol)
+    graph = within_limits(scales_after_windows(graph), symbol, max_length)
     _check_streamable(graph, symbol)
     smallest = _smallest_pulse(graph, symbol)
     if size is not None and (size < 1 or size % smallest):
@@ -55,14 +55,14 @@ def pulse(graph: Graph, symbol: str, size: int | None = None) -> Graph:
             f"cannot stream along {symbol} in pulses of {size}: every layer must get a whole number of frames. "
             f"Legal sizes are the multiples of {smallest}: {smallest}, {2 * smallest}, {3 * smallest} and so on."
         )
-    pulser = Pulser(symbol, size or smallest, graph.guards, positions)
+    pulser = Pulser(symbol, size or smallest, graph.guards, positions, caches=bool(max_length))
     limits = unmet_guards(graph, symbol)
     outputs = None
     with graph.scope(), suppress(Refusal):
         outputs = None if graph.binders or limits else _analyse(pulser, graph)
     if outputs is None:
         with graph.scope():
-            again = Pulser(symbol, pulser.size, graph.guards, positions)
+            again = Pulser(symbol, pulser.size, graph.guards, positions, caches=pulser.caches)
             raise obstructed(again, graph, Analysis(_entering, _courses, _leaving), limits)
     with Scope(guard for guard in graph.guards if symbol not in guard.symbols) as building:
         building.avoid(name for node in graph.walk() for name in node.op.binds)

@@ -159,19 +159,23 @@ def _sum_over_keys(pulser: Pulser, node: Node[Any], followed: list[dict[int, int
     if not all(
         band.lies_within(x if x.column == key else Diagonals(query, key, -x.high, -x.low)) for x in operands.known
     ):
+        if band.is_cached:
+            raise Refusal("its scores are rearranged by distance, over the whole past", "Use a windowed mask.")
         raise Refusal(
             "its mask lets through scores that its relative shift takes from the far end of the clip",
             "Mask later frames, or use a table of 2*T-1 distances.",
         )
     keys_ready = earliest([operands.ready(key), pulser.certain(weights.shape[own_axis[key]])])
     assert keys_ready is not None
+    if band.is_cached and operands.first != ALWAYS:  # a cache takes each frame once, so it must be right by then
+        keys_ready = min(keys_ready, (1 - operands.first) * pulser.rate(weights.shape[own_axis[key]]))
     ready = earliest([operands.ready(query), band.queries_served(keys_ready)])
     for i, course in enumerate(operands.courses):
         if isinstance(course, Track) and key in roles[i].values():
             operands.courses[i] = pulser.filled(course, nothing, end=True)
 
     def compute(pulse: Pulse, span: Span) -> Wire:
-        block = {query: span, key: band.keys_of(span)}
+        block = {query: span, key: band.keys_of(pulse, span)}
         inputs = operands.fetch(pulse, block)
         for i, course in enumerate(operands.courses):
             keys = {own: block[key] for own, role in roles[i].items() if role == key}
@@ -203,16 +207,9 @@ class _Band:
     def __init__(self, pulser: Pulser, demands: Sequence[Demand]) -> None:
         self._pulser, self._demands = pulser, demands
         self._queries, self._keys = (pulser.rate(demands[0].wire.shape[a]) for a in (demands[0].query, demands[0].key))
-        for largest in LARGEST_SCORES:
-            self._key_ends, self._query_ends = (self._ends_of_sight(largest, of_query=x) for x in (True, False))
-            if self._key_ends and self._query_ends:
-                break
-        else:
-            raise Refusal(
-                f"each frame attends to all {'earlier' if self._key_ends else 'later'} ones, as far as can be proved",
-                f"Use a windowed mask that follows from positions alone, within {_WIDEST_BAND} frames, "
-                "and that fills in minus infinity or adds -1000 or less.",
-            )
+        self._key_ends, self._query_ends = self._edges()
+        self.is_cached = not self._query_ends
+        """Whether each query sees all earlier keys, which a cache then keeps."""
         self._regions = [
             self._region(phase, end, of_query=of_query)
             for of_query, ends in ((True, self._key_ends), (False, self._query_ends))
@@ -220,21 +217,45 @@ class _Band:
         ]
         self.unproved = [d for d in demands if not all(_is_met(pulser, d, x, math.inf) for x in self._regions)]
 
+    def _edges(self) -> tuple[list[int], list[int]]:
+        causal: list[int] = []
+        for largest in LARGEST_SCORES:
+            key_ends, query_ends = (self._ends_of_sight(largest, of_query=x) for x in (True, False))
+            if key_ends and query_ends:
+                return key_ends, query_ends
+            causal = causal or key_ends
+        if causal and self._pulser.caches:
+            return causal, []
+        window = (
+            f"a windowed mask that follows from positions alone, within {_WIDEST_BAND} frames, "
+            "and that fills in minus infinity or adds -1000 or less."
+        )
+        raise Refusal(
+            f"each frame attends to all {'earlier' if causal else 'later'} ones, as far as can be proved",
+            f'Keep them in a cache, with pulse("{self._pulser.symbol}", max_length=...). Or use {window}'
+            if causal
+            else f"Use {window}",
+        )
+
     def lies_within(self, diagonals: Diagonals) -> bool:
         """Where queries are the rows, and have the rate of the keys."""
-        ahead, back = (max(end - 1 - i for i, end in enumerate(ends)) for ends in (self._key_ends, self._query_ends))
+        edges = self._key_ends, self._query_ends
+        ahead, back = (max((end - 1 - i for i, end in enumerate(ends)), default=math.inf) for ends in edges)
         return diagonals.low <= -back and ahead <= diagonals.high
 
     def check(self, pulse: Pulse, queries: Span) -> None:
         """Have the pulse check the demands that large scores would break."""
-        keys = self.keys_of(queries)
-        unseen = Unseen(self._pulser, pulse, (queries, keys), self._regions)
+        keys = recent = self.keys_of(pulse, queries)
+        if self.is_cached:  # earlier pulses have seen the rest
+            recent = Span(start := min(keys.end - self._keys, 0), keys.end - start)
+        unseen = Unseen(self._pulser, pulse, (queries, recent), self._regions)
         for demand in self.unproved:
             wire, roles = demand.wire, {demand.query: 0, demand.key: 1}
             if demand.negligible is None:
                 unseen.require_zero(wire, roles)
             elif isinstance(grid := self._pulser[wire], Grid):
-                unseen.require_vanishing(wire, roles, grid.compute(pulse, {demand.query: queries, demand.key: keys}))
+                block = grid.compute(pulse, {demand.query: queries, demand.key: keys})
+                unseen.require_vanishing(wire, roles, block, keys)
 
     def _region(self, phase: int, end: int, *, of_query: bool) -> Region:
         """A query and the keys from `end` on, or a key and the queries from there on."""
@@ -269,8 +290,12 @@ class _Band:
             phase + ((keys_ready - end) // self._keys + 1) * self._queries for phase, end in enumerate(self._key_ends)
         )
 
-    def keys_of(self, queries: Span) -> Span:
+    def keys_of(self, pulse: Pulse, queries: Span) -> Span:
         end = max(map(self._key_end, range(queries.start, queries.end)))
+        if self.is_cached:
+            scores = self._demands[0]
+            last_pulse = (self._pulser.longest(scores.wire.shape[scores.query]) - 1 - queries.start) // self._queries
+            return pulse.past(self._keys, end, max(last_pulse * self._keys + end, end, 1))
         start = min(
             phase + ((queries.start - last) // self._queries + 1) * self._keys
             for phase, last in enumerate(self._query_ends)

@@ -27,9 +27,12 @@ class Prelude(Pulse):
     def __init__(self, symbol: str, fed: Mapping[Wire, Wire]) -> None:
         super().__init__(symbol, constant(-1, I64), FAR, fed)
 
-    def carry(self, fact: Fact, initial: Callable[[Pulse], Wire] | None = None) -> Carried:
+    def carry(self, fact: Fact, initial: Callable[[Pulse], Wire] | None = None, prefix: str = "") -> Carried:
         zeros = full(fact.shape, 0, fact.dtype)
         return Carried(State(""), zeros, zeros, zeros)
+
+    def past(self, rate: int, end: int, most: int) -> Span:
+        return Span(min(rate, end - 1), max(end - rate, 1))
 
     def _recall(self, track: Track, span: Span) -> Wire:
         early, fill = Span(track.rate, track.newest.start), track.fill or 0
@@ -86,9 +89,9 @@ class Running(Pulse):
         joined, history.following = emit_all(Delay(axis), history.value, chunk)
         return joined.reshape(track.shape(depth + track.rate))
 
-    def carry(self, fact: Fact, initial: Callable[[Pulse], Wire] | None = None) -> Carried:
+    def carry(self, fact: Fact, initial: Callable[[Pulse], Wire] | None = None, prefix: str = "") -> Carried:
         origin = scope.current_origin()
-        name = f"{origin}.{self._ordinals[origin]}"
+        name = f"{prefix}{origin}.{self._ordinals[origin]}"
         self._ordinals[origin] += 1
         start = initial and initial(self._prelude)
         known = _known_value(start) if start else None

@@ -27,9 +27,11 @@ _LONGEST_HEAD = 15
 _MOST_SLACK = 1 << 12  # in a bound that the prover finds
 
 
-def within_limits(graph: Graph, symbol: str) -> Graph:
+def within_limits(graph: Graph, symbol: str, max_length: int | None = None) -> Graph:
     """The same graph, if it has no limit."""
     graph = _with_guarded_lookups(graph, symbol)
+    if max_length:
+        graph = _under(graph, symbol, _limit(symbol, max_length, "max_length"))
     while limit := _lowest_limit(graph, symbol) or _truncation(graph, symbol):
         graph = _under(graph, symbol, limit)
     return graph

@@ -80,10 +80,10 @@ class Unseen:
         reach = self._range(wire, roles)
         self._pulse.require(lambda: reach().magnitude <= 0)
 
-    def require_vanishing(self, scores: Wire, roles: Roles, computed: Wire) -> None:
-        """They must lie far under the best score of every query. `computed` is the block."""
+    def require_vanishing(self, scores: Wire, roles: Roles, computed: Wire, keys: Span) -> None:
+        """They must lie far under the best score of every query. `computed` is the block, which has those `keys`."""
         query, key = sorted(roles, key=roles.__getitem__)
-        seen = within_clip(self._pulser, self._pulse, scores, _wide(computed), {key: self._spans[1]}, -math.inf)
+        seen = within_clip(self._pulser, self._pulse, scores, _wide(computed), {key: keys}, -math.inf)
         best = seen.reduce("max", [key], keepdims=True)
         lowest = self._peak(scores, {query: 0}, -best, "best")
         reach = self._range(scores, roles)

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any, TypeAlias
 
 from rillet.graph import Dim, Guard, Node, dims, periodic, scope
+from rillet.graph.streaming import limit_among
 from rillet.ops import Wire
 from rillet.ops.functions import maximum
 from rillet.ops.positions import Positions
@@ -36,8 +37,9 @@ def streams(*op_types: type) -> Callable[[Rule], Rule]:
 
 
 class Pulser:
-    def __init__(self, symbol: str, size: int, guards: Iterable[Guard], positions: Positions) -> None:
-        self.symbol, self.size, self.positions = symbol, size, positions
+    def __init__(self, symbol: str, size: int, guards: Iterable[Guard], positions: Positions, *, caches: bool) -> None:
+        """With `caches`, attention may keep its whole past, up to the limit among the guards."""
+        self.symbol, self.size, self.positions, self.caches = symbol, size, positions, caches
         self.courses: dict[Wire, StreamValue] = {}
         self.schedule: list[TimeInvariant | Track] = []
         """What each pulse computes once, in an order that can run."""
@@ -110,6 +112,12 @@ class Pulser:
         if not isinstance(bound, int):
             raise Refusal(f"there is no telling where its length, {length}, ends")
         return bound + rate
+
+    def longest(self, length: Dim) -> int:
+        """In the longest clip that the model takes."""
+        limit = limit_among(self.guards, self.symbol)
+        assert limit
+        return dims.value_of(length, {self.symbol: dims.value_of(limit.left, {})})
 
     def _shortest_clip(self) -> int:
         """The flush refuses any clip of fewer steps."""

@@ -22,12 +22,12 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, cast
 
 from rillet.graph import Dim, Fact, Shape, dims, scope
-from rillet.graph.streaming import State
+from rillet.graph.streaming import PAST, State
 from rillet.ops import Wire, from_sizes, placeholder
-from rillet.ops.functions import arange, concatenate, measure, where
+from rillet.ops.functions import arange, concatenate, measure, pad, put_along_axis, where
 from rillet.ops.layers.pointwise import clip
 from rillet.ops.views import with_dim
 
@@ -183,6 +183,8 @@ class Pulse(ABC):
         self.symbol, self.number, self.steps, self.fed = symbol, measure(counter), steps, fed
         self._counter = counter
         self._built: dict[Hashable, Any] = {}
+        self._pasts: dict[Span, int] = {}
+        """The spans that reach back to the start of the clip, each with the most frames that it can have."""
         self.watch = Watch()
 
     def once(self, key: Hashable, build: Callable[[], T]) -> T:
@@ -197,6 +199,8 @@ class Pulse(ABC):
     def fetch(self, track: Track, span: Span) -> Wire:
         def build() -> Wire:
             with scope.origin(track.wire.producer.origin):
+                if span in self._pasts:
+                    return self._all_frames(track, span, self._pasts[span])
                 return self._recall(track, span) if track.is_kept else track.compute(self, span)
 
         return self.once((track, span), build)
@@ -215,8 +219,35 @@ class Pulse(ABC):
     def _recall(self, track: Track, span: Span) -> Wire:
         """A span of a kept track."""
 
-    def carry(self, fact: Fact, initial: Callable[[Pulse], Wire] | None = None) -> Carried:
-        """Add a state, which starts as zeros if there is no `initial`."""
+    def past(self, rate: int, end: int, most: int) -> Span:
+        """The span from the start of the clip up to `end`. Its size is a symbol, so only `fetch` and masks take it."""
+
+        def build() -> Span:
+            frames = measure(clip(self._counter * rate + end, 1, most), signed=False)
+            scope.require(most, at_least=frames, reason="its cache is full")
+            span = Span(cast(int, end - frames), cast(int, frames))
+            self._pasts[span] = most
+            return span
+
+        return self.once(("past", rate, end, most), build)
+
+    def _all_frames(self, track: Track, past: Span, most: int) -> Wire:
+        """A state keeps each frame at its position in the clip. Frames outside that land in one spare row."""
+        newest = Span(past.end - track.rate, track.rate)
+        chunk, axis = track.split(self.fetch(track, newest), track.rate)
+
+        def initial(prelude: Pulse) -> Wire:
+            early = track.split(prelude.fetch(track, Span(track.rate, newest.start)), newest.start)[0]
+            return pad(early, axis, 0, most + 1 - newest.start)
+
+        fact = Fact(chunk.dtype, with_dim(chunk.shape, axis, most + 1))
+        cache, rows = self.carry(fact, initial if newest.start > 0 else None, PAST), self.positions(track.rate, newest)
+        rows = along(where((rows >= 0) & (rows < most), rows, most), axis, chunk.rank)
+        cache.following = put_along_axis(cache.value, rows, chunk, axis)
+        return cache.following.narrow(axis, 0, past.frames).reshape(track.shape(past.frames))
+
+    def carry(self, fact: Fact, initial: Callable[[Pulse], Wire] | None = None, prefix: str = "") -> Carried:
+        """Add a state, which starts as zeros if there is no `initial`. The `prefix` is for its name."""
         last = placeholder("", fact)
         return Carried(State(""), last, last, last)
 

@@ -9,6 +9,7 @@ from rillet.formats.onnx.operators import (  # noqa: F401
     convolution,
     detection,
     generators,
+    grouped_attention,
     indexing,
     loops,
     microsoft,

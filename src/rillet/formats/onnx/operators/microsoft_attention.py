@@ -7,13 +7,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from rillet.formats.common.importers import AttributeGroup
-from rillet.formats.common.operands import Unsettled
+from rillet.formats.common.operands import Unsettled, size
 from rillet.formats.common.operators.shapes import split_into
 from rillet.formats.common.refusals import malformed, require_rank, unsupported
 from rillet.formats.onnx.operators.attention import join_heads, lags, mix, rotated, scaled_scores, split_heads
 from rillet.formats.onnx.registry import importer
-from rillet.graph import Dim, dims, scope
-from rillet.ops import Wire, arange, concatenate, from_sizes, matmul, softmax, stack, where
+from rillet.graph import I64, Dim, dims, scope
+from rillet.ops import Wire, arange, concatenate, from_sizes, matmul, put_along_axis, softmax, stack, where
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,6 +59,19 @@ def _kept(mask: Wire, scores: Wire, past: Dim) -> Wire:
     if dims.symbols_of(mask.size, batch):
         raise Unsettled("the form of its mask", from_sizes([mask.size, batch]))
     raise scope.refuse(f"a mask of {mask.size} lengths does not suit a batch of {batch}")
+
+
+def _with_past(caches: list[Wire], new: list[Wire], length: Wire | None) -> tuple[Dim, list[Wire], list[Wire]]:
+    """The past's length, the next caches, and the keys and values. With a `length`, a cache has room to spare."""
+    if length is None:
+        joined = [concatenate(pair, 2) for pair in zip(caches, new, strict=True)]
+        return caches[0].shape[2], joined, joined
+    past, count = size(length, "past_sequence_length"), new[0].shape[2]
+    scope.require(past, at_least=0, reason="past_sequence_length is negative")
+    scope.require(caches[0].shape[2], at_least=past + count, reason="the cache is full")
+    rows = (arange(count) + length.reshape(()).astype(I64)).reshape((1, 1, count, 1))
+    present = [put_along_axis(cache, rows, x, 2) for cache, x in zip(caches, new, strict=True)]
+    return past, present, [x.narrow(2, 0, past + count) for x in present]
 
 
 @importer("com.microsoft.Attention")
@@ -107,8 +120,8 @@ def multi_head_attention(
     *,
     shared: _Options,
 ) -> list[Wire]:
-    if past_length or beams:
-        raise unsupported("a past that shares its buffer with the present is not supported")
+    if beams:
+        raise unsupported("cache_indirection is not supported")
     given = [x for x in (query, key, value) if x]
     parts = [
         p for x in given for p in ([x.pick(3, i).moveaxis(2, 1) for i in range(4 - len(given))] if x.rank == 5 else [x])
@@ -122,10 +135,12 @@ def multi_head_attention(
         for i, offset in enumerate(offsets[:1] if key and key.rank == 4 else offsets):
             parts[i] = parts[i] + offset.reshape((shared.num_heads, 1, parts[i].shape[3]))
     q, k, v = parts
+    past: Dim = 0
+    present = [k, v]
     if past_key and past_value:
-        k, v = concatenate([past_key, k], 2), concatenate([past_value, v], 2)
-    y, scores = shared.attend(q, k, v, past_key.shape[2] if past_key else 0, mask, attention_bias)
-    return [y, k, v, scores]
+        past, present, (k, v) = _with_past([past_key, past_value], [k, v], past_length)
+    y, scores = shared.attend(q, k, v, past, mask, attention_bias)
+    return [y, *present, scores]
 
 
 @importer("com.microsoft.RotaryEmbedding")

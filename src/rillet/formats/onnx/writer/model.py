@@ -17,6 +17,7 @@ from rillet.formats.onnx.writer.functions import Library, with_only_functions_wh
 from rillet.formats.onnx.writer.graphs import Contents, GraphWriter
 from rillet.formats.onnx.writer.table import IR_VERSION, IR_VERSION_OF_OVERLOADS
 from rillet.graph import I64, Array, Error, Fact, Graph, State, dims, scope
+from rillet.graph.streaming import Cache
 from rillet.ops import Wire, constant, placeholder, where
 from rillet.support.files import replacing
 
@@ -57,7 +58,7 @@ def to_skeleton(graph: Graph) -> tuple[ModelProto, dict[str, Array]]:
         contents.metadata.states = [
             SavedState(state.name, writer.name(starts[wire]), writer.name(wire))
             if wire in starts
-            else SavedState(state.name)
+            else SavedState(state.name, axes=state.axes if isinstance(state, Cache) else None)
             for state, wire, _ in graph.carried
         ]
         checks = [*shape_checks(inputs), *guard_checks(graph), *clip_checks(graph, writer.define)]

@@ -23,6 +23,7 @@ from rillet.ops.positions.movement import Element
 from rillet.ops.positions.regions import flattened
 from rillet.ops.positions.trees import bind, leaves, mapped, pieces
 from rillet.ops.views import with_dim
+from rillet.transforms.pulse.frames import FAR
 from rillet.transforms.pulse.grids import Block, Diagonals, Grid
 from rillet.transforms.pulse.positional.distances import DISTANCE, ByDistance
 from rillet.transforms.pulse.positional.reach import Coordinates, Reach, horizon
@@ -85,7 +86,9 @@ def rearranged(pulser: Pulser, wire: Wire) -> Track | Grid | None:
         return None
     low = max((high + 1 for _, high in distances if high < 0), default=-math.inf)
     high = min((low - 1 for low, _ in distances if low > 0), default=math.inf)
-    return Grid(compute, readies, first, (), (Diagonals(axes[0], axes[1], low, high),) * bool(gaps))
+    if any(source.ready for source in sources):  # those are fetched for a block of fixed size, never for a whole past
+        low, high = max(low, -FAR), min(high, FAR)
+    return Grid(compute, readies, first, (), (Diagonals(axes[0], axes[1], low, high),))
 
 
 def _traced(pulser: Pulser, element: Element, region: Region, steps: int) -> Tree[Element]:
