@@ -11,6 +11,7 @@ from rillet.graph import Fact, Graph, Scope, dims
 from rillet.graph.facts import F32
 from rillet.graph.streaming import State
 from rillet.ops import placeholder
+from tests.streaming.stream_harness import parse
 
 HOST = TOOLCHAINS["host"]
 RNG = np.random.default_rng(0)
@@ -137,3 +138,61 @@ def test_state_starts_at_its_initial_value(initial, tmp_path):
     x = normal(2, 3)
     calls = [("init",), *[("run", 2, x, Output((2, 3), F32))] * 2]
     assert_played(HOST.play(tmp_path, "model", calls), [[], [2 * initial + 0 * x], [2 * (initial + x)]])
+
+
+def assert_outcomes(results, wanted):
+    """Each of `wanted` is an outcome, or the outputs of a call that succeeds."""
+    for result, want in zip(results, wanted, strict=True):
+        if isinstance(want, Outcome):
+            assert result[0] == want
+        else:
+            assert_played([result], [want.values()])
+
+
+@pytest.mark.parametrize("name", ["host", "valgrind", "wasm"])
+def test_a_cache_grows_up_to_its_bound_and_rewinds(name, tmp_path):
+    def attend(x, past):
+        present = np.concatenate([past, x])
+        return {"y": np.tanh(x @ present.T) @ present, "present": present}
+
+    toolchain = TOOLCHAINS[name].require()
+    model = rillet.trace(attend, {"x": "S,9,f32", "past": "P,9,f32"}).feedback({"present": "past"})
+    model.export(tmp_path, target=toolchain.target, bounds={"S": 30, "P": 40})
+    stream, calls, wanted = model.compile().stream(), [("init",)], [{}]
+    for rows in (30, 1, 10, -32, -4, 13, 1):
+        fits = 0 <= len(stream.snapshot().get("state.past", ())) + rows <= 40
+        if rows < 0:
+            calls.append(("rewind", -rows))
+            wanted.append(stream.rewind(-rows) or {} if fits else Outcome.BAD_SIZES)
+        else:
+            calls.append(("run", rows, normal(rows, 9), Output((rows, 9), np.float32)))
+            wanted.append(stream.step({"x": normal(rows, 9)}) if fits else Outcome.TOO_LARGE)
+    assert_outcomes(toolchain.play(tmp_path, "model", calls), wanted)
+
+
+def test_a_failed_call_puts_back_the_rows_that_it_overwrote(tmp_path):
+    ends = "(float[2, 9] x, int64[2, 1] at, int64 row, float[50, 9] past) => (float[9] y, float[50, 9] present)"
+    file = parse(ends + ' { present = ScatterND<reduction = "add">(past, at, x) y = Gather(present, row) }')
+    model = rillet.load(file).feedback({"present": "past"})
+    model.export(tmp_path)
+    stream, calls, wanted = model.compile().stream(), [("init",)], [{}]
+    for row in (3, 50, 3, 50, 4):
+        feeds = {"x": normal(2, 9), "at": np.array([[3], [4]]), "row": np.array(row)}
+        calls.append(("run", *feeds.values(), Output((9,), np.float32)))
+        wanted.append(stream.step(feeds) if row < 50 else Outcome.BAD_INDEX)
+    assert_outcomes(HOST.play(tmp_path, "model", calls), wanted)
+
+
+def test_a_derived_cache_and_a_branch_need_no_bounds_of_their_own(tmp_path):
+    def attend(x):
+        positions = np.cumsum(np.ones_like(x[:, 0], np.int64))
+        return {"y": np.where(positions[:, None] >= positions, np.tanh(x @ x.T), 0) @ x}
+
+    pulsed = rillet.trace(attend, {"x": "T,9,f32"}).pulse("T", 2, max_length=25)
+    play_clips(HOST, tmp_path, pulsed, [({"x": normal(n, 9)}, n) for n in (25, 4)])
+
+    arms = "then_branch = a () => (p) { p = Concat<axis = 0>(x, x) }, else_branch = b () => (q) { q = Neg(x) }"
+    model = rillet.load(parse(f"(bool flag, float[N] x) => (float[?] y) {{ y = If<{arms}>(flag) }}"))
+    model.export(tmp_path, bounds={"N": 5})
+    call = run_call(model, {"flag": np.array(True), "x": normal(5)}, [normal(10)])
+    assert_played(HOST.play(tmp_path, "model", [("init",), call]), [[], [np.tile(normal(5), 2), [10]]])

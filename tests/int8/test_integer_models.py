@@ -72,7 +72,7 @@ def test_rounding_straight_to_what_a_dot_instruction_takes(operand, stored, monk
         products = dots._split(words, np.dtype(operand)).to(total.dtype) * weights.to(total.dtype)
         return sum((products.shuffle(list(range(i, products.lanes, 4))) for i in range(4)), total)
 
-    monkeypatch.setattr(Target, "dots", [DotInstruction("spelled out", np.dtype(operand), "total", ())])
+    monkeypatch.setattr(Target, "_dots", [DotInstruction("spelled out", np.dtype(operand), "total", ())])
     monkeypatch.setattr(dots, "_instruction", spelled_out)
     text = f"""g (float[1,18,9] x) => ({stored}[1,5,9] y) {{
         q = QuantizeLinear(x, s, z)  y = QLinearConv<pads=[1,1]>(q, s, z, w, ws, wz, s, z, b) }}"""

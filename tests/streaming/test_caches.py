@@ -76,11 +76,14 @@ def test_labels_of_their_own_do_not_keep_caches_from_growing():
         assert_close(stream.step(tokens(count, seed)), expected.step(tokens(count, seed)))
 
 
+def lowered(model):
+    options = host_options()
+    return pipeline.lowered(pipeline.run(pipeline.preparing(options), model.recipe.core_graph), options)
+
+
 def state_writes(model):
     """The loop spaces of the kernels that write to the state."""
-    options = host_options()
-    program = pipeline.lowered(pipeline.run(pipeline.preparing(options), model.recipe.core_graph), options)
-    nests = (step for step in ir.walk(program.steps) if isinstance(step, ir.LoopNest))
+    nests = (step for step in ir.walk(lowered(model).steps) if isinstance(step, ir.LoopNest))
     return {nest.shape for nest in nests for view in nest.written if isinstance(view.buffer, Persistent)}
 
 
@@ -234,3 +237,16 @@ def test_a_finite_mask_is_still_checked():
     stream.push({"x": noise(1, 3, WIDTH)})
     with pytest.raises(rillet.InputError, match="finite mask"):
         stream.push({"x": noise(1, 1, WIDTH) * 1e4})
+
+
+def test_a_loop_updates_rows_of_what_it_carries_in_place():
+    step = (
+        "step (float[300, 20] old, int64[1, 1] at) => (float[300, 20] new, float[1, 20] row) "
+        "{ row = GatherND(old, at) twice = Add(row, row) new = ScatterND(old, at, twice) }"
+    )
+    ends = "(float[300, 20] x, int64[N, 1, 1] places) => (float[300, 20] y, float[N, 1, 20] rows)"
+    file = parse(f"{ends} {{ y, rows = Scan<num_scan_inputs = 1, body = {step}>(x, places) }}")
+    model, feeds = rillet.load(file), {"x": noise(300, WIDTH), "places": np.array([4, 7, 4, 4, 299])[:, None, None]}
+    assert_close(model(feeds), oracle(file)(feeds))
+    (loop,) = (step for step in lowered(model).steps if isinstance(step, ir.Repeat))
+    assert all(300 not in step.shape for step in loop.body if isinstance(step, ir.LoopNest))

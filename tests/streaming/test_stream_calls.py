@@ -206,7 +206,7 @@ def test_feedback_keeps_a_cache_from_step_to_step():
     ("pairs", "message"),
     [
         ({"cache": "kept"}, "each key must be one of the outputs"),
-        ({"both": "cache"}, "keeps its dtype and shape"),
+        ({"both": "cache"}, "keeps its dtype, and its size"),
         ({"kept": "cache", "y": "cache"}, "two outputs"),
         (["kept", "cache"], "takes a dict"),
     ],

@@ -60,6 +60,10 @@ PulseSize = Annotated[
     int | None,
     typer.Option("--pulse", metavar="N", min=1, help="Steps of that size in one pulse. By default, the fewest."),
 ]
+MaxLength = Annotated[
+    int | None,
+    typer.Option("--max-length", metavar="N", min=1, help="The most steps in a clip, for attention to the whole past."),
+]
 FeedbackPairs = Annotated[
     list[str] | None,
     typer.Option(
@@ -133,22 +137,24 @@ def file_of(loaded: Model) -> FromFile:
     return loaded.recipe
 
 
-def with_state(model: Model, along: str | None, size: int | None, feedback: Sequence[str] | None) -> Model:
-    """The model as `--along`, `--pulse` and `--feedback` make it. One that is pulsed already must agree with them."""
+def with_state(
+    model: Model, along: str | None, size: int | None, max_length: int | None, feedback: Sequence[str] | None
+) -> Model:
+    """The model as `--along` or `--feedback` makes it. One that is pulsed already must agree with them."""
     pairs, pulsing = assignments(feedback, "--feedback", "cache_out=cache"), model.recipe.signature.pulsing
     if pairs and along is not None:
         raise InputError("--along streams a whole-clip model, and --feedback one streamed by hand. Keep one.")
-    if pulsing and (along not in (None, pulsing.symbol) or size not in (None, pulsing.size)):
+    if pulsing and (along not in (None, pulsing.symbol) or size not in (None, pulsing.size) or max_length):
         raise StreamError(
             f"this model is pulsed already, along {pulsing.symbol} in pulses of {pulsing.size}. "
-            "Leave out --along and --pulse, or start from the whole-clip model."
+            "Leave out --along, --pulse and --max-length, or start from the whole-clip model."
         )
-    if size is not None and along is None and not pulsing:
-        raise InputError("--pulse needs --along, to say which size is time.")
+    if (size or max_length) and along is None and not pulsing:
+        raise InputError(f"{'--pulse' if size else '--max-length'} needs --along, to say which size is time.")
     with terminal.progress("Preparing the stream"):
         if pairs:
             return model.feedback(pairs)
-        return model if pulsing or along is None else model.pulse(along, size)
+        return model if pulsing or along is None else model.pulse(along, size, max_length=max_length)
 
 
 def compile_model(

@@ -10,12 +10,13 @@ from rillet.codegen.options import Options
 from rillet.driver import pipeline
 from rillet.driver.pipeline import Pass
 from rillet.driver.programs import compile_recipe
+from rillet.driver.recipes import Pulsed
 from rillet.graph import Graph
 from rillet.inspection import engines
 from rillet.inspection.diagnosis import Finding, Symptom, blame_import, diagnose, wrong_kernel
 from rillet.inspection.engines import Tensors
 from rillet.inspection.probes import observe_kernels
-from rillet.inspection.stages import imported, passes, seeded
+from rillet.inspection.stages import PulseArguments, imported, passes, seeded
 from rillet.inspection.tolerances import ROUNDING, Gap, leeways, measure_gap
 from rillet.model import Model
 from rillet.runtime.program import Program
@@ -48,14 +49,14 @@ class Verdict:
 
 
 class Comparison:
-    """With `pulsed`, a symbol and a pulse size or None, what is compared is the stream."""
+    """With `pulsed`, the arguments of `pulse`, what is compared is the stream."""
 
     def __init__(
         self,
         model: Model,
         feeds: Tensors,
         options: Options,
-        pulsed: tuple[str, int | None] | None = None,
+        pulsed: PulseArguments | None = None,
         tolerance: float | None = None,
     ) -> None:
         self._model, self._feeds, self._options = model, feeds, options
@@ -68,7 +69,7 @@ class Comparison:
 
     def against_whole_clip(self) -> Verdict:
         route = self._route(seeding=True)
-        whole = _Route(route.whole, route.whole, route.imported, self._feeds, self._options)
+        whole = _Route(route.whole, route.whole, route.imported, self._feeds, self._options, None)
 
         def explain(symptom: Symptom) -> Finding:
             """NumPy says which side is wrong."""
@@ -98,7 +99,8 @@ class Comparison:
             from rillet.driver.recipes.traced import FromGraph  # for start-up time: it imports the tracer
 
             whole, graph = Model(FromGraph(fixed)), fixed
-        return _Route(whole.pulse(*self._pulsed) if self._pulsed else whole, whole, graph, self._feeds, self._options)
+        model = Model(Pulsed(whole.recipe, *self._pulsed)) if self._pulsed else whole
+        return _Route(model, whole, graph, self._feeds, self._options, self._pulsed)
 
     def _verdict(self, route: _Route, expected: Tensors, explain: Callable[[Symptom], Finding]) -> Verdict:
         allowed, gaps = leeways(route.imported, rewritten=True), dict[str, Gap | None]()
@@ -132,11 +134,11 @@ class _Route:
     imported: Graph
     feeds: Tensors
     options: Options
+    pulsed: PulseArguments | None
 
     @property
     def passes(self) -> list[Pass]:
-        pulsing = None if self.model is self.whole else self.model.recipe.signature.pulsing
-        return passes(self.options, (pulsing.symbol, pulsing.size) if pulsing else None)
+        return passes(self.options, self.pulsed)
 
     @cached_property
     def _program(self) -> Program:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -15,6 +15,9 @@ from rillet.driver.recipes import FromFile, Recipe
 from rillet.graph import U64, Array, Graph, InputError, Journal, Node, scope
 from rillet.graph.patches import journalling
 from rillet.ops import Entropy, Wire, constant
+
+PulseArguments: TypeAlias = tuple[str, int | None, int | None]
+"""A symbol, a pulse size and the most steps in a clip."""
 
 
 def is_general(recipe: Recipe, feeds: Mapping[str, Array] | None) -> bool:
@@ -38,8 +41,8 @@ def imported(recipe: Recipe, feeds: Mapping[str, Array] | None) -> Graph:
         return recipe.graph_for({name: feeds[name] for name in recipe.inputs})[0]
 
 
-def passes(options: Options, pulsed: tuple[str, int] | None) -> list[Pass]:
-    """From the imported graph to the one that is lowered. `pulsed` is a symbol and a pulse size."""
+def passes(options: Options, pulsed: PulseArguments | None) -> list[Pass]:
+    """From the imported graph to the one that is lowered."""
     streaming = pipeline.streaming(*pulsed) if pulsed else []
     return [pipeline.DECLUTTER, pipeline.EXPAND, *streaming, *pipeline.preparing(options)]
 

@@ -1,7 +1,7 @@
 /* Plays a script of calls. Each is its function, its number of arguments, and then a kind and a number for each. */
 #include "driver.h"
 
-enum { INIT, RUN, FLUSH, MOST_ARGUMENTS = 256 };
+enum { INIT, RUN, FLUSH, REWIND, MOST_ARGUMENTS = 256 };
 enum { SIZE, INPUT, OUTPUT };
 
 static size_t next_number(void) {
@@ -12,7 +12,7 @@ static size_t next_number(void) {
 
 int main(void) {
     void *memory = room_for(memory_size());
-    for (size_t function; (function = next_number()) <= FLUSH;) {
+    for (size_t function; (function = next_number()) <= REWIND;) {
         static void *arguments[MOST_ARGUMENTS];
         static size_t kinds[MOST_ARGUMENTS], numbers[MOST_ARGUMENTS];
         size_t count = next_number();

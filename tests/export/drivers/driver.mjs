@@ -2,7 +2,7 @@
 import { readFileSync, writeFileSync } from "node:fs";
 import { pathToFileURL } from "node:url";
 
-const [INIT, RUN] = [0, 1];
+const [RUN, FLUSH] = [1, 2];
 const [SIZE, INPUT] = [0, 1];
 const name = process.argv[2];
 const { default: Model } = await import(pathToFileURL(`${name}.mjs`));
@@ -17,7 +17,7 @@ const bytesOf = (array) => new Uint8Array(array.buffer, array.byteOffset, array.
 
 function arraysFor(call) {
   if (call === RUN) return [model.inputs, model.outputs, model.shapes].flatMap((group) => Object.values(group ?? {}));
-  if (call === INIT) return [];
+  if (call !== FLUSH) return [];
   const frames = Object.values(model.lastFrames);
   const all = new Uint32Array(frames[0].buffer, frames[0].byteOffset, frames.length);
   return [...Object.values({ ...model.inputs, ...model.lastInputs }), ...Object.values(model.lastOutputs), all];
@@ -34,7 +34,7 @@ while (position < script.length) {
   }
   let status = 0;
   try {
-    model[["reset", "run", "flush"][call]](...sizes);
+    model[["reset", "run", "flush", "rewind"][call]](...sizes);
   } catch (error) {
     if (!error.status) throw error;
     status = error.status;

@@ -30,6 +30,7 @@ def bench(
     profiled: Annotated[bool, typer.Option("--profile", help="Also time each kernel.")] = False,
     along: options.Along = None,
     size: options.PulseSize = None,
+    max_length: options.MaxLength = None,
     feedback: options.FeedbackPairs = None,
     facts: options.InputFacts = None,
     outputs: options.OutputNames = None,
@@ -42,7 +43,7 @@ def bench(
     if not math.isfinite(seconds):
         raise InputError(f"--seconds must be finite, not {seconds}.")
     symbols = options.symbol_values(sizes)
-    model = options.with_state(options.load_model(source, facts, outputs, ops), along, size, feedback)
+    model = options.with_state(options.load_model(source, facts, outputs, ops), along, size, max_length, feedback)
     given = arrays.read_feeds(files, model.inputs)
     feeds = complete_feeds(given, model.inputs, symbols)
     threads = min(threads, usable_cores())

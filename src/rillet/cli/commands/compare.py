@@ -43,6 +43,7 @@ def compare(
     sizes: options.Sizes = None,
     along: options.Along = None,
     size: options.PulseSize = None,
+    max_length: options.MaxLength = None,
     facts: options.InputFacts = None,
     outputs: options.OutputNames = None,
     ops: options.OperatorFiles = None,
@@ -58,8 +59,8 @@ def compare(
         raise InputError(f"--tolerance must be finite, not {tolerance}.")
     symbols = options.symbol_values(sizes)
     model = options.load_model(source, facts, outputs, ops)
-    streamed = options.with_state(model, along, size, None)
-    pulsed = (along, streamed.pulse_size) if along is not None and streamed is not model else None
+    streamed = options.with_state(model, along, size, max_length, None)
+    pulsed = (along, streamed.pulse_size, max_length) if along is not None and streamed is not model else None
     if against == "whole" and not pulsed:
         raise InputError("--against whole needs a whole-clip model and --along, to say which size is time.")
     feeds = complete_feeds(arrays.read_feeds(files, model.inputs), model.inputs, symbols)

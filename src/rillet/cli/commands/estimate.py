@@ -34,6 +34,7 @@ def estimate(
     ] = None,
     along: options.Along = None,
     size: options.PulseSize = None,
+    max_length: options.MaxLength = None,
     feedback: options.FeedbackPairs = None,
     facts: options.InputFacts = None,
     outputs: options.OutputNames = None,
@@ -45,7 +46,7 @@ def estimate(
     overwrites.refuse([timetable, trace, page], [platform])
     symbols, machine = options.symbol_values(sizes), Platform.load(platform)
     loaded = options.load_model(source, facts, outputs, ops, writes=[timetable, trace, page])
-    model = options.with_state(loaded, along, size, feedback)
+    model = options.with_state(loaded, along, size, max_length, feedback)
     with terminal.progress("Estimating"):
         result = model.estimate(machine, **symbols)
     if timetable is not None:

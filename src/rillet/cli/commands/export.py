@@ -28,6 +28,7 @@ def export(
     ] = None,
     along: options.Along = None,
     size: options.PulseSize = None,
+    max_length: options.MaxLength = None,
     feedback: options.FeedbackPairs = None,
     weights: options.Weights = options.Storage.f32,
     precision: options.Precision = options.Arithmetic.f32,
@@ -40,7 +41,7 @@ def export(
     limits = {symbol: _whole(symbol, text) for symbol, text in options.assignments(bounds, "--bound", "T=1000").items()}
     tuned = options.symbol_values(sizes)
     loaded = options.load_model(source, facts, outputs, ops, writes=[folder / (name + end) for end in _ENDINGS])
-    model = options.with_state(loaded, along, size, feedback)
+    model = options.with_state(loaded, along, size, max_length, feedback)
     with terminal.progress("Compiling"):
         paths = model.export(
             folder,

@@ -49,6 +49,7 @@ def info(
     sizes: options.Sizes = None,
     along: options.Along = None,
     size: options.PulseSize = None,
+    max_length: options.MaxLength = None,
     feedback: options.FeedbackPairs = None,
     facts: options.InputFacts = None,
     outputs: options.OutputNames = None,
@@ -67,7 +68,7 @@ def info(
         raise InputError(f"--stage {stage} is a program, as text. For --json, --html or --profile, use --stage fused.")
     symbols = options.symbol_values(sizes)
     loaded = options.load_model(source, facts, outputs, ops, feeds=files, writes=[html])
-    model = options.with_state(loaded, along, size, feedback)
+    model = options.with_state(loaded, along, size, max_length, feedback)
     if stage is Stage.pulsed and model is loaded and not model.recipe.has_state:
         raise InputError("--stage pulsed needs --along, to say which size is time, or --feedback.")
     needs_feeds = profiled or files or (symbols and model.recipe.core_graph is None)

@@ -44,6 +44,7 @@ def stream(
     ] = None,
     along: options.Along = None,
     size: options.PulseSize = None,
+    max_length: options.MaxLength = None,
     feedback: options.FeedbackPairs = None,
     save: Annotated[
         str | None,
@@ -72,7 +73,7 @@ def stream(
     """Run a model over a signal chunk by chunk, and show its delay and real-time factor."""
     written = overwrites.STDOUT if save == PIPE else save
     loaded = options.load_model(source, facts, outputs, ops, feeds=files, writes=[written])
-    model = options.with_state(loaded, along, size, feedback)
+    model = options.with_state(loaded, along, size, max_length, feedback)
     pulsing = model.recipe.signature.pulsing
     if not pulsing and not feedback and not model.recipe.has_state:
         raise InputError(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import cache, partial, singledispatchmethod
 from typing import Any
 
@@ -17,7 +17,7 @@ from rillet.codegen.lower import layout
 from rillet.codegen.lower.blocks import block_factors, block_sum, lies_in_words
 from rillet.codegen.lower.fusion import Group, fuse
 from rillet.codegen.lower.layout import as_words, weights_as_words
-from rillet.codegen.lower.overwriting import Overwriting
+from rillet.codegen.lower.overwriting import Overwriting, Places
 from rillet.codegen.lower.recurrence import is_recurrence, recurrence
 from rillet.codegen.lower.state import StateLayout
 from rillet.codegen.passes.blocks import SumInBlocks
@@ -78,7 +78,7 @@ class Lowering:
         context: LoweringContext,
         state: StateLayout | None = None,
         trip: Dim = 0,
-        places: Mapping[Wire, View] | None = None,
+        places: Places | None = None,
     ) -> None:
         """`places` are for the wires that update an input where it lies."""
         self.graph, self.context, self.hint, self._trip = graph, context, context.hint, trip
@@ -328,8 +328,20 @@ class Lowering:
         self._call(builder, tuple(range(axis + 1)))
         return [result]
 
-    def _nested(self, body: Graph, inputs: Sequence[View], outputs: Sequence[View], trip: Dim = 0) -> list[Step]:
-        return Lowering(body, inputs, outputs, self.context, trip=trip).steps
+    def _nested(
+        self, body: Graph, inputs: Sequence[View], outputs: Sequence[View], trip: Dim = 0, places: Places | None = None
+    ) -> list[Step]:
+        return Lowering(body, inputs, outputs, self.context, trip=trip, places=places).steps
+
+    def _slots(self, body: Graph, count: int) -> tuple[list[View], Places]:
+        """Two for each carried value, which are one if a trip only changes some rows, and where those changes go."""
+        slots, places, overwriting = [], dict[Wire, View](), self.context.overwriting(body)
+        for old, new in zip(body.inputs[:count], body.outputs, strict=False):
+            single = View.temporary(Fact(old.dtype, (1, *old.shape)))
+            found = old.fact == new.fact and overwriting.places(old, new, single.pick(0), single.pick(0))
+            slots.append(single if found else View.temporary(Fact(old.dtype, (2, *old.shape))))
+            places |= found or {}
+        return slots, places
 
     def _allocate_plainly(self, wires: Sequence[Wire]) -> list[View]:
         return [self._placement.allocate(wire, tuple(range(wire.rank))) for wire in wires]
@@ -347,11 +359,11 @@ class Lowering:
         return outputs
 
     def _step_by_step(self, op: ops.Scan, node: Node[Any]) -> list[View]:
-        """Each carried value has two slots, which the steps read and write in turn."""
+        """The steps read and write the slots of each carried value in turn."""
         counter = f"#step{next(self.context.scans)}"
         step = dims.symbol(counter)
         position = op.length - 1 - step if op.reverse else step
-        pairs = [View.temporary(Fact(wire.dtype, (2, *wire.shape))) for wire in node.inputs[: op.carried]]
+        pairs, places = self._slots(op.body, op.carried)
         for wire, pair in zip(node.inputs, pairs, strict=False):
             self._copy(self._view(wire), pair.pick(0), node.outputs[0])
         others = [(i, self._view(wire)) for i, wire in enumerate(node.inputs) if i >= op.carried]
@@ -360,7 +372,7 @@ class Lowering:
             v.pick(position) if op.is_scanned(i) else v for i, v in others
         ]
         outputs = [pair.pick(1 - step % 2) for pair in pairs] + [stack.pick(position) for stack in stacked]
-        self.steps.append(Repeat(counter, op.length, self._nested(op.body, inputs, outputs, step)))
+        self.steps.append(Repeat(counter, op.length, self._nested(op.body, inputs, outputs, step, places)))
         return [pair.pick(op.length % 2) for pair in pairs] + stacked
 
     @_lower.register
@@ -368,9 +380,10 @@ class Lowering:
         if op.varying:
             return self._on_host(node)
         inputs, blame = list(map(self._view, node.inputs)), node.outputs[0]
-        carried = [self._copy(view, View.temporary(view.fact), blame) for view in inputs[: len(node.outputs)]]
-        updated = [View.temporary(view.fact) for view in carried]
-        outer, self.steps = self.steps, self._nested(op.body, carried + inputs[len(carried) :], updated)
+        slots, places = self._slots(op.body, len(node.outputs))
+        carried = [self._copy(view, pair.pick(0), blame) for view, pair in zip(inputs, slots, strict=False)]
+        updated = [pair.pick(1) for pair in slots]
+        outer, self.steps = self.steps, self._nested(op.body, carried + inputs[len(carried) :], updated, 0, places)
         for new, old in zip(updated, carried, strict=True):
             self._copy(new, old, blame, overwrites=True)
         self.steps = [*outer, While(carried[0], self.steps)]

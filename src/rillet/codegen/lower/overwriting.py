@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeAlias
 
 from rillet.codegen.ir.buffers import View
 from rillet.codegen.lower.fusion import Group
 from rillet.graph import Graph, Node
 from rillet.ops import Broadcast, Concat, Constant, Delay, Measure, Reshape, Scatter, Transpose, ViewOp, Wire
+
+Places: TypeAlias = Mapping[Wire, View]
 
 _KEEPS_PLACE = Reshape | Transpose | Concat | Scatter
 """Operators whose result can lie where their first input does."""
@@ -40,7 +42,7 @@ class Overwriting:
                     return False
         return True
 
-    def places(self, old: Wire, new: Wire, before: View, after: View) -> dict[Wire, View] | None:
+    def places(self, old: Wire, new: Wire, before: View, after: View) -> Places | None:
         """Where each wire from `old` to `new` must lie, if `new` only appends to `old` or changes some of its rows.
 
         `before` and `after` are one stretch of memory, in the shapes of the two.
