@@ -17,6 +17,7 @@ from rillet.estimate.boxes import Sizes
 from rillet.estimate.hardware import MachineOps
 from rillet.estimate.sizes import TRIPS, Values
 from rillet.graph import Cost, DType, Graph, Scope, dims
+from rillet.graph.graph import kept_sizes
 from rillet.ops import MiniOp, elementwise, known
 from rillet.target.abi import PULSES, ROOM, TICK
 from rillet.target.processors import Target
@@ -82,7 +83,7 @@ def lower(graph: Graph, target: Target, values: Values, *, is_cpu: bool) -> Lowe
     program = pipeline.scheduled(pipeline.lowered(prepared, options))
     slots = [slot for segment in plan_arena(program).values() for slot in segment]
     numbers: dict[Buffer, int] = {buffer: i for i, slot in enumerate(slots) for buffer in slot.buffers}
-    room = max((values(graph.kept_sizes[name]) for name in program.state.growing), default=0)
+    room = max((values(kept_sizes(graph)[name]) for name in program.state.growing), default=0)
     return Lowered(list(_works(program.steps, values, {TICK: 0, PULSES: 1, ROOM: room}, 1)), numbers)
 
 

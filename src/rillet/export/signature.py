@@ -12,6 +12,7 @@ from enum import IntEnum
 from typing import Literal
 
 from rillet.graph import CompileError, Dim, Fact, Graph, Pulsing, Shape, Timeline, dims
+from rillet.graph.graph import kept_sizes
 from rillet.ops import If
 from rillet.target.abi import ROOM, Interface
 
@@ -29,7 +30,7 @@ class Bounds:
         if not isinstance(stated, Mapping):
             raise CompileError(f'bounds must be a dict such as {{"T": 1000}}, not {stated!r}.')
         self._binders = {name: node.origin for node in graph.walk() for name in node.op.binds}
-        arguments = list(dict.fromkeys([*arguments, *graph.kept_sizes]))
+        arguments = list(dict.fromkeys([*arguments, *kept_sizes(graph)]))
         known = dict.fromkeys([*arguments, *([] if graph.pulsing else self._binders.values())])
         for name, bound in stated.items():
             if name not in known:
@@ -45,7 +46,7 @@ class Bounds:
             )
         keys = {name: name for name in arguments} | self._binders
         self.limits = {symbol: int(stated[key]) for symbol, key in keys.items() if key in stated}
-        if growing := [name for name, size in graph.kept_sizes.items() if size != dims.symbol(name)]:
+        if growing := [name for name, size in kept_sizes(graph).items() if size != dims.symbol(name)]:
             self.limits |= dict.fromkeys([ROOM, *growing], max(self.limits[name] for name in growing))
         bodies = [graph, *(body for node in graph.walk() for body in node.op.nested_graphs.values())]
         for guard in (guard for body in bodies for guard in body.guards):  # the model may limit a size itself

@@ -287,12 +287,6 @@ class Graph:
         inputs, outputs = (wires[len(wires) - len(self.states) :] for wires in (self.inputs, self.outputs))
         return list(zip(self.states, inputs, outputs, strict=True))
 
-    @property
-    def kept_sizes(self) -> dict[str, dims.Dim]:
-        """The symbols that a stream gives their values, each with its value for the next call."""
-        caches = ((state.axes, old, new) for state, old, new in self.carried if isinstance(state, Cache))
-        return {str(old.shape[axis]): new.shape[axis] for axes, old, new in caches for axis in axes}
-
     @cached_property
     def nodes(self) -> list[Node[Any]]:
         """In an order that can run, and as near as possible to the order in which they were made."""
@@ -452,9 +446,15 @@ def _check_guards(guards: Sequence[Guard], sizes: Mapping[str, int]) -> list[Gua
     return unchecked
 
 
+def kept_sizes(graph: Graph) -> dict[str, dims.Dim]:
+    """The symbols that a stream gives their values, each with its value for the next call."""
+    caches = ((state.axes, old, new) for state, old, new in graph.carried if isinstance(state, Cache))
+    return {str(old.shape[axis]): new.shape[axis] for axes, old, new in caches for axis in axes}
+
+
 def initial_state(graph: Graph, feeds: Mapping[str, Array]) -> list[Array]:
     """What `evaluate` takes after the feeds, at the start of a stream."""
-    sizes = dict.fromkeys(graph.kept_sizes, 0) | graph.sizes_of(feeds)
+    sizes = dict.fromkeys(kept_sizes(graph), 0) | graph.sizes_of(feeds)
     return [
         np.full(
             [dims.value_of(dim, sizes) for dim in wire.shape], 0 if state.initial is None else state.initial, wire.dtype

@@ -10,6 +10,7 @@ from rillet.codegen.ir.steps import Assign, Bind, LoweredProgram, Repeat
 from rillet.codegen.lower.lowering import Lowering, LoweringContext
 from rillet.codegen.lower.state import StateLayout
 from rillet.graph import Dim, Fact, Graph, dims
+from rillet.graph.graph import kept_sizes
 from rillet.target.abi import PULSES, ROOM, TICK, WRITTEN, next_size
 from rillet.target.processors import Target
 
@@ -21,7 +22,7 @@ def lower(graph: Graph, target: Target, hint: SizeHints) -> LoweredProgram:
     context, fed, results = LoweringContext(target, hint), graph.fed, graph.results
     tick, pulse = dims.symbol(TICK), dims.symbol(_PULSE) if graph.pulsing else 0
     symbols = dims.symbols_of(*(dim for wire in graph.inputs for dim in wire.shape))
-    told = dims.symbols_of(*(dim for wire in fed.values() for dim in wire.shape)) if graph.kept_sizes else symbols
+    told = dims.symbols_of(*(dim for wire in fed.values() for dim in wire.shape)) if kept_sizes(graph) else symbols
     early = {name: wire for name, wire in results.items() if dims.symbols_of(*wire.shape) <= told}
     streamed = graph.pulsing.inputs if graph.pulsing else {}
     inputs = [_argument(i, wire.fact, pulse * (name in streamed)) for i, (name, wire) in enumerate(fed.items())]

@@ -13,6 +13,7 @@ from rillet.codegen.ir.kernel import storage_dtype
 from rillet.codegen.lower.journal import Journal
 from rillet.codegen.lower.overwriting import Overwriting
 from rillet.graph import Dim, Fact, Graph, Guard, Node, State, dims
+from rillet.graph.graph import kept_sizes
 from rillet.graph.streaming import PAST, Cache
 from rillet.ops import Delay, Scatter, Wire, with_dim
 from rillet.support.memory import ALIGNMENT
@@ -35,7 +36,7 @@ class Ring:
 class StateLayout:
     def __init__(self, graph: Graph, tick: Dim, overwriting: Overwriting) -> None:
         self._graph, self._tick, self._overwriting = graph, tick, overwriting
-        self.growing = {name: size for name, size in graph.kept_sizes.items() if size != dims.symbol(name)}
+        self.growing = {name: size for name, size in kept_sizes(graph).items() if size != dims.symbol(name)}
         """The lengths of the caches that grow, each with its next value."""
         self.places: dict[Wire, View] = {}
         """Of the wires that are a state part of the way through its update in place."""
@@ -131,7 +132,7 @@ class StateLayout:
         states = self._graph.states
         initial = {state.name: state.initial for state in states if state.initial is not None}
         layouts = {state.name: self._views[state.name].layout for state in states}
-        sizes = tuple(self._graph.kept_sizes), tuple(self.growing)
+        sizes = tuple(kept_sizes(self._graph)), tuple(self.growing)
         is_journalled = bool(self.journal.views)
         return StateBlock(
             self._bytes + SLACK, layouts, initial, *sizes, self._unset, tuple(self._replaced), is_journalled

@@ -10,6 +10,7 @@ import numpy as np
 
 from rillet.driver.recipes.recipe import Recipe, Signature, Specialised, digest_of, symbols_in
 from rillet.graph import Array, Error, Fact, Graph, StreamError, dims, solve_sizes
+from rillet.graph.graph import kept_sizes
 
 
 class _Stateful(Recipe):
@@ -72,7 +73,7 @@ class FedBack(_Stateful):
 
     def graph_for(self, feeds: Mapping[str, Array]) -> Specialised:
         """A size that no input names, such as an unlabelled batch, is found by trial: only one may fit."""
-        if self.graph and self.graph.kept_sizes:
+        if self.graph and kept_sizes(self.graph):
             return self.graph, frozenset()
         shapes = ((name, f.shape, feeds[name].shape) for name, f in self.inputs.items() if f.shape is not None)
         known = solve_sizes(shapes) if symbols_in(self._caches) & symbols_in(self.inputs) else {}
