@@ -11,7 +11,7 @@ from rillet.codegen.ir.tiling import Schedule
 from rillet.codegen.llvm.builder import Value
 from rillet.graph import F32, I32
 
-_AHEAD = 4096  # bytes of weights between a prefetch and its use, which is time enough to come from memory
+_AHEAD = 8192  # bytes of weights between a prefetch and its use, which is time enough to come from memory
 _WHOLE_FLOATS, _WHOLE_FLOAT_BITS = 2.0**23, 0x4B000000  # from here on, a float's lowest bit counts ones
 
 
