@@ -140,7 +140,9 @@ def _on_bytes(layer: Layer, target: Target) -> Wire | None:
         return None
     label = layer.longest
     is_exact = 255 * int(layer.for_results(np.abs(layer.weights.astype(I32))).max(initial=0)) < _EXACT_IN_FLOATS
-    if not target.dots_for(_I8) or layer.filters < 4 or (is_exact and layer.sizes[label] < FEWEST_DOTTED):
+    # With few filters the lanes run along the sum, unless they can take the channels of a depthwise layer.
+    is_depthwise = layer.filters < 4 and layer.weights.size > layer.filters * layer.depth
+    if not target.dots_for(_I8) or is_depthwise or (is_exact and layer.sizes[label] < FEWEST_DOTTED):
         x = _before_views(layer.x, lambda x: converted(x, F32))
         return emit(SumInFloats(*layer.labels, I32), x, constant(layer.weights, F32)) if is_exact else None
 

@@ -11,6 +11,8 @@ from rillet.ops.quantization import Dequantize
 from rillet.transforms.declutter.patterns import function_of, made_by
 from rillet.transforms.declutter.table import rewrite
 
+_SMALLEST_BLOCK = 8  # a smaller one, once padded and with its scale, is about as large as floats
+
 
 @rewrite(Einsum)
 def multiply_in_blocks(node: Node[Einsum]) -> Wire | None:
@@ -52,6 +54,8 @@ def _product(x: Wire, node: Node[Dequantize], axis: int) -> Wire | None:
     if len(values) < len(node.inputs):
         return None
     steps, scales, zeros = values
+    if steps.shape[2] < _SMALLEST_BLOCK or scales.shape[1] != steps.shape[1]:
+        return None
     shift = MIDDLE if steps.min() < 0 else 0
     if not -shift <= steps.min() <= steps.max() < 16 - shift:
         return None
