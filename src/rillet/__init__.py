@@ -9,6 +9,7 @@ from rillet.runtime.program import Program
 from rillet.runtime.stream import Stream
 
 if TYPE_CHECKING:
+    from rillet import audio as audio
     from rillet import extend as extend
     from rillet import onnx_backend as onnx_backend
     from rillet.estimate.platforms import Platform
@@ -49,7 +50,7 @@ _LAZY = {
     "stft": "tracing.signals",
 }
 """Imported on first use, so that running a cached model does without them."""
-_MODULES = ("extend", "onnx_backend")
+_MODULES = ("audio", "extend", "onnx_backend")
 
 
 def __getattr__(name: str) -> Any:

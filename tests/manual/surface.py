@@ -39,7 +39,7 @@ HANDED_OUT = {"BackendRep", "Context", "Graph", "Model", "Node", "Operator", "Pl
 
 
 def listing():
-    modules = (rillet, rillet.extend, rillet.onnx_backend)
+    modules = (rillet, rillet.audio, rillet.extend, rillet.onnx_backend)
     exported = {f"{module.__name__}.{name}": getattr(module, name) for module in modules for name in module.__all__}
     samples = list(_samples())
     kinds = [type(sample) for sample in samples if not isinstance(sample, rillet.extend.Operator | rillet.extend.Wire)]
