@@ -13,7 +13,8 @@ import warnings
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from io import BufferedReader, BufferedWriter
+from functools import partial
+from io import BufferedReader, BufferedWriter, FileIO
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +31,7 @@ _HEADER = struct.Struct("<8sQI")  # the magic, the length of the JSON, and the c
 _OWN_FILE = re.compile(r"[0-9a-f]{64}\.(entry|weights|\w+\.part)")
 _LEAST_CHARGE = 1 << 18  # for an entry, however small, so that their number is bounded too
 _SURVEYS_PER_FILL = 16
+_HUGE_PAGE = 2 << 20
 
 _allowances: dict[Path, int] = {}
 """What this process may still write to each folder before it looks at the total again."""
@@ -165,10 +167,14 @@ class PartFile:
         self._file: BufferedWriter | None = None
 
     def write(self, *pieces: bytes | memoryview) -> None:
+        """The system is given whole huge pages. Linux then caches and maps them as such, which speeds up every run."""
         if self._file is None:
-            mode = _permissions() & self._mode
-            self._file = open(self._path, "xb", opener=lambda name, flags: os.open(name, flags, mode))  # noqa: SIM115
-        self._file.writelines(pieces)
+            opener = partial(os.open, mode=_permissions() & self._mode)
+            self._file = BufferedWriter(FileIO(self._path, "xb", opener=opener), _HUGE_PAGE)
+        for piece in pieces:
+            rest = memoryview(piece)
+            while rest:
+                rest = rest[self._file.write(rest[: _HUGE_PAGE - self._file.tell() % _HUGE_PAGE]) :]
 
     def publish(self, path: Path) -> None:
         """There is no fsync, since checksums catch what a power cut leaves."""
