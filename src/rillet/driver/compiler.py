@@ -20,6 +20,7 @@ from rillet.runtime.bridge import Bridge
 from rillet.runtime.building import building
 from rillet.runtime.executable import Executable
 from rillet.runtime.linking import Library
+from rillet.support.memory import return_freed_memory
 from rillet.target.abi import Interface, Layout, StateBlock, Tables
 from rillet.target.host import runnable_targets
 
@@ -56,13 +57,14 @@ def compile_graph(graph: Graph, options: Options) -> Compiled:
     warning = complaint_about_host(generated.program) if interface.host_nodes else None
     del graph, generated
     stored: list[Stored] = []
+    is_heavy = weights.nbytes + sum(weight.bytes for weight in unstored) > MANY_BYTES
 
     def store_weights() -> None:
-        size = weights.nbytes + sum(weight.bytes for weight in unstored)
         stored.append(weight_store.store(unstored))
         unstored.clear()
-        if size > MANY_BYTES:
+        if is_heavy:
             gc.collect()  # nodes form cycles, which would keep their weights
+            return_freed_memory()
 
     objects = machine_code(module, meanwhile=store_weights)
     return Compiled(objects, weights, interface, stored[0], warning)
