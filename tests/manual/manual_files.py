@@ -32,6 +32,25 @@ MODELS = {
         tra_cache_out = Neg(inter_cache)
         inter_cache_out = Cos(conv_cache)
     }""",
+    "llama.onnx": """(int64[1, S] input_ids, int64[1, N] attention_mask, float[1, P, 8] "past_key_values.0")
+        => (float[1, S, 8] logits, float[1, N, 8] "present.0") <float[8, 8] embedding> {
+        logits = Gather(embedding, input_ids)
+        "present.0" = Concat<axis = 1>("past_key_values.0", logits)
+    }""",
+    "decoder_model_merged.onnx": """(float[1, 8] x, float[P, 8] "past_key_values.0.decoder.key", bool use_cache_branch)
+        => (float[?, 8] "present.0.decoder.key") {
+        "present.0.decoder.key" = If<
+            then_branch = later () => (joined) { joined = Concat<axis = 0>("past_key_values.0.decoder.key", x) },
+            else_branch = first () => (alone) { alone = Identity(x) }
+        >(use_cache_branch)
+    }""",
+    "gpt2.onnx": """(int64[B, S] input_ids) => (float[B, S, 8] logits) <float[8, 8] embedding> {
+        x = Gather(embedding, input_ids)
+        keys = Transpose<perm = [0, 2, 1]>(x)
+        scores = MatMul(x, keys)
+        seen = Trilu<upper = 0>(scores)
+        logits = MatMul(seen, x)
+    }""",
 }
 """What each declares between angle brackets becomes a random weight."""
 

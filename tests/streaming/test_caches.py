@@ -1,5 +1,9 @@
 """Caches that grow or are updated in place, against onnxruntime with the caches passed by hand."""
 
+import itertools
+import runpy
+from pathlib import Path
+
 import numpy as np
 import pytest
 from stream_harness import END, assert_close, noise, oracle, parse
@@ -250,3 +254,19 @@ def test_a_loop_updates_rows_of_what_it_carries_in_place():
     assert_close(model(feeds), oracle(file)(feeds))
     (loop,) = (step for step in lowered(model).steps if isinstance(step, ir.Repeat))
     assert all(300 not in step.shape for step in loop.body if isinstance(step, ir.LoopNest))
+
+
+def test_the_example_generates_what_a_loop_over_onnxruntime_does():
+    ends = '(int64[1, S] input_ids, int64[1, N] attention_mask, float[1, P, 20] "past_key_values.0")'
+    body = (
+        'x = Gather(table, input_ids) "present.0" = Concat<axis = 1>("past_key_values.0", x) '
+        'total = ReduceSum("present.0", one) wave = Sin(total) t = Transpose(table) logits = MatMul(wave, t)'
+    )
+    file = parse(f'{ends} => (float[1, 1, 9] logits, float[1, N, 20] "present.0") {{ {body} }}', **CONSTANTS)
+    stream = rillet.load(file).feedback({"present.*": "past_key_values.*"}).compile().stream()
+    generate = runpy.run_path(Path(__file__).parents[2] / "examples/generate.py")["generate"]
+    tokens, run, empty = [3, 4], oracle(file), {"past_key_values.0": noise(1, 0, WIDTH)}
+    for token in itertools.islice(generate(stream, [3, 4]), 12):
+        whole = {"input_ids": np.array([tokens]), "attention_mask": np.ones((1, len(tokens)), np.int64)}
+        assert token == run(whole | empty)["logits"].argmax()
+        tokens.append(token)
