@@ -136,6 +136,20 @@ def test_convolutions(s):
     return with_tail(s, y)
 
 
+@agrees_with_numpy(5)
+def test_tiles_that_run_along_long_lines_and_across_short_ones(s):
+    height, width = s.symbol([3, 5, 2]), s.symbol([s.randint(40, 70), s.randint(1, 7), s.randint(14, 26)])
+    weights = s.weights((s.choice([16, 40]), 3, 3, 3), F32)
+    y = f.convolve(image(s, 3, [height, width], F32), weights, pads=[(1, 1)] * 2, strides=[1, s.randint(1, 2)])
+    return with_tail(s, y)
+
+
+@agrees_with_numpy(5)
+def test_pixel_shuffles(s):
+    factor, channels = s.randint(2, 4), s.size(16, 47)
+    return s.input((s.dim(1, 3), s.dim(1, 33), factor, factor, channels), F32).transpose([4, 0, 2, 1, 3])
+
+
 @agrees_with_numpy(10)
 def test_transposed_convolutions(s):
     slidings = [

@@ -60,6 +60,8 @@ class Cells:
         self.counters: list[Index] = [0] * len(kernel.sizes)
         self.places: list[dict[int, Index]] = []
         """If a tile's rows run across lines, the counters of each row. The last of them is the row axis's."""
+        self.shift: Index = 0
+        """How far along the row axis the tile has moved from those places."""
 
     def size(self, dim: Dim) -> Index:
         return evaluate(self.k, dim, self.operands.symbols)
@@ -111,6 +113,8 @@ class Cells:
             fixed += stride * (offset + counter if isinstance(counter, int) else offset)
             if stride != 0 and not isinstance(counter, int):
                 steps.append(counter * self.size(stride))
+        if place and not isinstance(self.shift, int) and (stride := access.strides[[*place][-1]]) != 0:
+            steps.append(self.shift * self.size(stride))
         steps.sort(key=lambda step: k.value(step).depth)
         if any(access.strides[axis] != 0 for axis in place):  # the rows share one index, and each keeps one pointer
             depth = max(k.value(counter).depth for counter in place.values())

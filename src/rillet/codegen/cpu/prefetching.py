@@ -10,6 +10,7 @@ from rillet.codegen.ir.tiling import Schedule
 from rillet.codegen.llvm.builder import Builder, Value
 
 _MANY_PLANES = 32  # more streams than a processor follows, and a sum deep enough to hide the prefetches
+_MANY_READ_PLANES = 64  # a read's prefetch comes in every step of the sum, so it must save more
 _LONG_PLANE = 512  # elements
 
 
@@ -32,7 +33,7 @@ def prefetch_rows(cells: Cells, schedule: Schedule, first: Cell, steps: int) -> 
     """For one trip of a contraction's innermost loop, which takes so many steps."""
     kernel, last = cells.kernel, cells.kernel.reduced_axes[-1]
     for number in kernel.factors or ():
-        if crosses_planes(kernel, number, schedule, last):
+        if crosses_planes(kernel, number, schedule, last) and kernel.size_hints[last] >= _MANY_READ_PLANES:
             for step in range(steps):
                 prefetch_plane(cells.k, cells.address(number, first.moved(last, step)))
         elif span := _interleaved_span(cells, number, schedule):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
 from typing import NamedTuple
 
 from rillet.codegen.cpu import primitives
@@ -119,7 +119,7 @@ class TiledLoops:
                 if span is not None:
                     loops.enter_context(k.loop(span[1], span[0]))
                 for axis in axes:
-                    self._enter(axis, loops.enter_context(k.loop(self._trips(axis))))
+                    loops.enter_context(self._loop(axis, self._trips(axis)))
                 yield
             return
         (first, end), (*others, last) = span, axes
@@ -131,9 +131,29 @@ class TiledLoops:
                 self._enter(axis, rest if axis == others[0] else rest % self._trips(axis))
                 rest = rest // self._trips(axis) if axis != others[0] else 0
             done = line * per_line if others else 0
-            with k.loop(k.smaller(end - done, per_line), k.larger(first - done, 0)) as trip:
-                self._enter(last, trip)
+            with self._loop(last, k.smaller(end - done, per_line), k.larger(first - done, 0)):
                 yield
+
+    @contextmanager
+    def _loop(self, axis: int, stop: Index, start: Index = 0) -> Iterator[None]:
+        """Over the tiles of one axis. Finding a tile's rows is slow, so those within one line only shift the first."""
+        k, cells, rows = self.k, self.cells, self.schedule.rows
+        if axis != self.schedule.row_axis or not self.schedule.lines:
+            with k.loop(stop, start) as trip:
+                self._enter(axis, trip)
+                yield
+            return
+        done = k.variable(k.value(start))
+        with k.repeat() as leave_if:
+            trip = done.get()
+            leave_if(trip >= stop)
+            self._enter(axis, trip)
+            in_line = (cells.size(self.kernel.sizes[axis]) - cells.places[0][axis]) // rows
+            count = k.larger(k.smaller(in_line, stop - trip), 1)
+            done.set(trip + count)
+            with k.loop(count * rows, 0, rows) as cells.shift:
+                yield
+            cells.shift = 0
 
     def _vector_steps(self, share: Share | None) -> Iterator[list[_Piece]]:
         schedule = self.schedule

@@ -37,7 +37,7 @@ _LONG_PASS = 1024  # terms, whose cache lines are gone before the next tile read
 # In cycles.
 _TILE_OVERHEAD, _LOOP_OVERHEAD = 2.0, 0.2
 _HORIZONTAL_SUM = 4
-_ROW_PLACE = 2
+_ROW_PLACE = 8  # of one row, in the tiles that start or cross a line
 _TRANSPOSE = 24  # of one vector's worth of a tile, besides storing its lanes
 
 _FAR_BYTES_PER_CYCLE = 32  # from the second-level cache
@@ -118,11 +118,15 @@ def _lines(kernel: Kernel, schedule: Schedule) -> tuple[int, ...]:
         return ()
     factors = (kernel.accesses[number] for number in kernel.factors or ())
     shared = next((access for access in factors if access.strides[axis] == 0), None)
-    others = (other for other in kernel.parallel_axes if other not in (axis, schedule.vector_axis))
-    lines = [other for other in others if shared and shared.strides[other] == 0]
-    # A transposed store writes a tile's rows as one run, so each line must start where the last one ended.
+    return _adjoining(kernel, schedule, (each for each in kernel.parallel_axes if shared and shared.strides[each] == 0))
+
+
+def _adjoining(kernel: Kernel, schedule: Schedule, axes: Iterable[int]) -> tuple[int, ...]:
+    """A transposed store writes a tile's rows as one run, so each line must start where the last one ended."""
+    assert schedule.row_axis is not None
     runs = [kernel.accesses[store.access] for store in kernel.stores if is_transposed(kernel, store, schedule)]
-    lines = [line for line in lines if all(run.strides[line] == kernel.sizes[axis] for run in runs)]
+    others = (axis for axis in axes if axis not in (schedule.row_axis, schedule.vector_axis))
+    lines = [line for line in others if all(run.strides[line] == kernel.sizes[schedule.row_axis] for run in runs)]
     return tuple(lines[-1:] if runs else lines)
 
 
@@ -214,16 +218,23 @@ class _CostModel:
             most = _MOST_VECTORS if self.reductions else 2 if isinstance(kernel.sizes[axis], int) else 1
             yield Schedule(axis, lanes, self._vectors_in(axis, most if is_plain and is_light else 1))
             if is_light and not kernel.reduced_axes and not kernel.subscripts:
-                tiles = (Schedule(axis, lanes, 1, row, self._rows_in(row, _MOST_ROWS)) for row in kernel.parallel_axes)
-                yield from (
-                    tile for tile in tiles if any(is_transposed(kernel, store, tile) for store in kernel.stores)
-                )
+                yield from self._transposing(axis, lanes)
             return
         yield self._with_partials(Schedule(axis, lanes, self._vectors_in(axis, self.costs.chains)))
         for row_axis in reversed(kernel.parallel_axes):
             if row_axis != axis:
                 for vectors in range(1, self._vectors_in(axis, _MOST_VECTORS) + 1):
                     yield from self._tiles(Schedule(axis, lanes, vectors, row_axis))
+
+    def _transposing(self, axis: int, lanes: int) -> Iterator[Schedule]:
+        """Pointwise tiles that are stored along their rows. A few rows, as in a pixel shuffle, run on across lines."""
+        kernel = self.kernel
+        for row in kernel.parallel_axes:
+            tile = Schedule(axis, lanes, 1, row, self._rows_in(row, _MOST_ROWS))
+            if any(is_transposed(kernel, store, tile) for store in kernel.stores):
+                yield tile
+                if 2 * tile.rows <= _MOST_ROWS and (lines := _adjoining(kernel, tile, kernel.parallel_axes)):
+                    yield replace(tile, rows=_MOST_ROWS, lines=lines)
 
     def _tiles(self, row: Schedule) -> Iterator[Schedule]:
         """As many such rows as the registers hold: from wherever they lie, or from one line."""
@@ -303,7 +314,14 @@ class _CostModel:
             return math.prod(counts[: kernel.parallel]) * self._tile(schedule, 1, math.prod(counts[kernel.parallel :]))
         counts[axis] = 1
         row = self._row_of_tiles(schedule, math.prod(counts[kernel.parallel :]))
-        return math.prod(counts[: kernel.parallel]) * (row + _ROW_PLACE * schedule.rows * bool(schedule.lines))
+        return math.prod(counts[: kernel.parallel]) * (row + self._placing(schedule))
+
+    def _placing(self, schedule: Schedule) -> float:
+        """The cycles that a tile takes to find its rows, on average. About two tiles of each line do so."""
+        if not schedule.lines or schedule.row_axis is None:
+            return 0
+        share = fmean(min(1, 2 * schedule.rows / length) for length in self._lengths(schedule.row_axis))
+        return share * _ROW_PLACE * schedule.rows
 
     def _row_tiles(self, axis: int, schedule: Schedule) -> float:
         """Along a symbolic axis, half of the last tile is wasted on average."""
@@ -367,13 +385,21 @@ class _CostModel:
         for access, rows, movement in tile_loads(kernel, schedule, [i for i in terms if kernel.is_inner(i) == inner]):
             match movement, kernel.accesses[access].strides[schedule.vector_axis]:
                 case Movement.SHUFFLED, int(stride):
-                    each = _PER_SHUFFLED_VECTOR * abs(stride)
+                    each: float = _PER_SHUFFLED_VECTOR * abs(stride)
                 case Movement.BY_LANE | Movement.GATHERED, _:
                     each = schedule.lanes * (_PER_LANE if movement is Movement.BY_LANE else _PER_GATHERED_LANE)
                 case _:
-                    each = 1
+                    each = 1 + (self._split_share(kernel.accesses[access], schedule) if inner else 0)
             count += rows * (vectors * each if movement else 1)
         return count
+
+    def _split_share(self, access: Access, schedule: Schedule) -> float:
+        """Of its vectors, those that straddle two cache lines and so load twice. A symbolic stride may be aligned."""
+        axis, lanes = schedule.vector_axis, schedule.lanes
+        if access.role == "constant" or access.strides[axis] != 1:
+            return 0
+        steps = (stride for other, stride in enumerate(access.strides) if other != axis and isinstance(stride, int))
+        return (lanes - math.gcd(lanes, *steps)) * access.dtype.itemsize / self.target.caches.line
 
 
 def _store(access: Access, schedule: Schedule) -> float:
