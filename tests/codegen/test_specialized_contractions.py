@@ -76,7 +76,7 @@ def test_narrow_weights_in_float_sums(s):
     return emit(MixedEinsum((0, 1), (1, 2), (0, 2), F32), s.tensor((s.dim(), depth), F32), weights)
 
 
-@agrees_with_numpy(30)
+@agrees_with_numpy(20)
 def test_products_with_four_bit_weights(s):
     filters, size, blocks = s.size(1), s.choice([16, 32, 32, 64, 256]), s.choice([1, 2, 5])
     packed = s.weights((filters, blocks, size // 2), U8, any_bytes)

@@ -54,6 +54,7 @@ def test_four_bit_weights_are_fewer_bytes_for_the_same_products(platform):
     model = product(256, 128)
     small = model.quantize([{"x": weights(2, 256)}], weights="int4", activations="float")
     plain, blocks = (each.estimate(platform(unit_rates()), T=2) for each in (model, small))
+    assert small.cost().parameters == 256 * 128 + 8 * 128
     assert blocks.machine_ops["muls"] == plain.machine_ops["muls"]
     assert sum(node.bytes for node in blocks.nodes) == 256 * 128 * 5 // 8 + 2 * (256 + 128) * 4
 

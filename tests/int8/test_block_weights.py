@@ -55,7 +55,7 @@ def test_products_agree_with_onnxruntime_also_when_saved(source, tmp_path):
     model = rillet.load(source)
     model.save(path := tmp_path / "saved.onnx")
     onnx.checker.check_model(path)
-    for rows in (1, 13):
+    for rows in (1, 3, 13):
         feeds = {"x": noise(rows, model.inputs["x"].shape[1])}
         wanted = by_onnxruntime(source, feeds)["y"]
         for results in (model(feeds), by_onnxruntime(path, feeds), rillet.load(path).recipe.evaluate(feeds)):

@@ -11,6 +11,7 @@ from typing import Any
 from rillet.estimate.sizes import TRIPS
 from rillet.graph import BOOL, I64, Cost, Dim, Graph, Input, Node, dims
 from rillet.ops import Broadcast, Constant, Elementwise, If, Loop, Reduction, Scan, Slice, ViewOp, Window, Wire
+from rillet.ops.blocks import BlockProduct
 
 
 @dataclass(frozen=True)
@@ -134,6 +135,7 @@ def _parameters(graph: Graph) -> dict[str, int]:
             if isinstance(op := source.producer.op, Constant) and op not in seen and wire.dtype not in (I64, BOOL):
                 seen.add(op)
                 count = math.prod(size for size, step in zip(op.value.shape, op.value.strides, strict=True) if step)
+                count *= 2 if isinstance(node.op, BlockProduct) and wire is node.inputs[1] else 1  # two to a byte
                 found[node.origin] += count if count > 1 else 0
     return {name: count for name, count in found.items() if count}
 

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 
 from rillet.codegen.ir.kernel import Kernel
 from rillet.codegen.ir.tiling import Schedule
+from rillet.codegen.schedule.workload import is_transposed
 from rillet.graph import F32
 from rillet.target.dots import DotInstruction
 from rillet.target.processors import Target
@@ -29,7 +31,10 @@ def block_schedule(kernel: Kernel, target: Target) -> Schedule:
     row_axis = max(others, key=hints.__getitem__)
     if isinstance(size := kernel.sizes[row_axis], int):  # the last tile steps back to fit, so even ones waste least
         rows = -(-size // -(-size // rows))
-    return Schedule(axis, lanes, vectors, row_axis, rows, unroll, streamed=weights, cycles=cycles)
+    tile = Schedule(axis, lanes, vectors, row_axis, rows, unroll, streamed=weights, cycles=cycles)
+    # Unpacking to floats costs more than a row's products, so a few rows had better share a whole tile.
+    may_repeat = not isinstance(size, int) and not any(is_transposed(kernel, store, tile) for store in kernel.stores)
+    return replace(tile, repeats_last_row=may_repeat and not kernel.block_sum.dot)
 
 
 def _largest_tile(dot: DotInstruction | None, target: Target) -> tuple[int, int]:
