@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 from rillet.codegen.cpu import primitives
@@ -10,7 +11,7 @@ from rillet.codegen.cpu.prefetching import crosses_planes, prefetch_plane
 from rillet.codegen.ir.kernel import Store
 from rillet.codegen.ir.tiling import Schedule
 from rillet.codegen.llvm.builder import Index, Value
-from rillet.codegen.schedule.workload import is_contiguous, is_transposed
+from rillet.codegen.schedule.workload import LIGHT, is_contiguous, is_transposed
 from rillet.graph import I64, DType
 
 _MOST_INSTRUCTIONS = 48  # a longer epilogue is a loop over the tile's rows, since compile time follows code size
@@ -32,7 +33,9 @@ class Epilogue:
 
     def emit(self, known: Known) -> None:
         cells, axis = self.cells, self.schedule.row_axis
-        is_long = self.length * len(self.tile) > _MOST_INSTRUCTIONS
+        # A kernel of one tile has no other work to hide the wait for spilled sums.
+        is_whole = math.prod(cells.kernel.size_hints[: cells.kernel.parallel]) == sum(cell.lanes for cell in self.tile)
+        is_long = self.length * len(self.tile) > _MOST_INSTRUCTIONS and not (is_whole and self.length <= LIGHT)
         if axis is not None and self.schedule.rows > 1 and cells.kernel.passes and is_long:
             to_transpose = self._by_rows(axis, known)
         else:

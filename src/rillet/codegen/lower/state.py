@@ -121,12 +121,14 @@ class StateLayout:
 
     def _alternating(self, chunk: Fact, axis: int, past: int, frames: int, order: Order) -> tuple[Ring, View]:
         """A short history is copied to the front of the other of two buffers."""
-        lead = -past % (_line_along(chunk, axis, order) or 1)  # so that each row of the chunk starts a cache line
-        fact = Fact(chunk.dtype, (2, *with_dim(chunk.shape, axis, lead + past + frames)))
-        both = self._reserve(fact, (0, *(other + 1 for other in order))).narrow(axis + 1, lead, past + frames)
-        now, then = both.pick(self._tick % 2), both.pick((self._tick + 1) % 2)
-        upkeep = now.narrow(axis, frames, past), then.narrow(axis, 0, past)
-        return Ring(now, now.narrow(axis, past, frames), upkeep), both.pick(dims.symbol(TICK) % 2)
+        lead = -past % (_line_along(chunk, axis, order) or 1)  # so that the chunk and the copy are whole cache lines
+        kept = lead + past
+        fact = Fact(chunk.dtype, (2, *with_dim(chunk.shape, axis, kept + frames)))
+        both = self._reserve(fact, (0, *(other + 1 for other in order)))
+        now, then, at_rest = (both.pick(tick % 2) for tick in (self._tick, self._tick + 1, dims.symbol(TICK)))
+        upkeep = now.narrow(axis, frames, kept), then.narrow(axis, 0, kept)
+        ring = Ring(now.narrow(axis, lead, past + frames), now.narrow(axis, kept, frames), upkeep)
+        return ring, at_rest.narrow(axis, lead, past)
 
     def block(self) -> StateBlock:
         states = self._graph.states
