@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from functools import cached_property
 from typing import Any
 
-import numpy as np
+from numpy import empty  # a step saves the look-up, which is slow in a module with `__getattr__`
 
 from rillet.graph import F32, Array, InputError, is_float
 from rillet.graph.streaming import PEAKS
@@ -34,7 +33,7 @@ class Instance:
         self._match, self._reclaimer = executable.bridge.match, Reclaimer()
         self._was_loaded = False
         self._began = 0, sizing, False
-        self._backups: list[tuple[Array, Array]] = []
+        self._backups: tuple[tuple[Array, Array], ...] = ()
         try:
             self._context.start(sizing)
             self.resize(sizing)
@@ -54,7 +53,8 @@ class Instance:
         """Take other sizes that it `suits`."""
         pairs = zip(self.executable.early_outputs, sizing.outputs, strict=True)
         self.sizing, self._output_specs = sizing, tuple((name, dtype, shape) for name, (shape, dtype) in pairs)
-        vars(self).pop("_staging", None)
+        self._staging: dict[str, Array] = {}
+        """Where outputs go first when the caller's arrays cannot be written directly, as when they overlap a feed."""
         self._context.set_sizes(sizing)
 
     @property
@@ -74,13 +74,13 @@ class Instance:
         if self._written:
             self._frame[self._written] = 0
             self._reclaim()
-        self._began, self._backups = (self._frame[self._tick], self.sizing, self._was_loaded), []
+        self._began, self._backups = (self._frame[self._tick], self.sizing, self._was_loaded), ()
 
     def back_up(self, place: Array | None = None) -> None:
         """By default, all of the state."""
         place = self._context.memory if place is None else place
         if not any(saved is place for saved, _ in self._backups):
-            self._backups.append((place, place.copy()))
+            self._backups += ((place, place.copy()),)
 
     def roll_back(self) -> None:
         """It may itself be interrupted, and called again."""
@@ -126,10 +126,11 @@ class Instance:
         """One pulse, into the arrays of `out`, or into new ones if that is None."""
         context, results = self._context, out
         if out is None:
-            results = {}
+            results, arguments = {}, arrays.copy()
             for name, dtype, shape in self._output_specs:
-                results[name] = np.empty(shape, dtype)
-            context.invoke([*arrays, *results.values()], 0)
+                results[name] = result = empty(shape, dtype)
+                arguments.append(result)
+            context.invoke(arguments, 0)
             if self.interface.late:
                 results |= context.late_outputs()
                 results = {name: results[name] for name in self.interface.outputs}
@@ -139,6 +140,7 @@ class Instance:
             or not context.invoke(arrays + outputs, len(outputs))
         ):
             results = destinations(out, self.interface.outputs)
+            self._staging = self._staging or {name: empty(shape, dtype) for name, dtype, shape in self._output_specs}
             context.invoke([*arrays, *self._staging.values()], 0)
             deliver(self._staging | context.late_views() if self.interface.late else self._staging, results)
         if context.is_large and not self._written:  # a journal must last until the next call begins
@@ -149,14 +151,9 @@ class Instance:
         if self._context.arena.size >= LARGE_BYTES:
             self._reclaimer.note_run(self._context, *self._context.take_usage())
 
-    @cached_property
-    def _staging(self) -> dict[str, Array]:
-        """Where outputs go first when the caller's arrays cannot be written directly, as when they overlap a feed."""
-        return {name: np.empty(shape, dtype) for name, dtype, shape in self._output_specs}
-
     def run(self, pulses: int, arrays: Sequence[Array]) -> dict[str, Array]:
         """Many pulses in one native call. What is streamed has them as an extra first axis."""
-        results = {name: np.empty((pulses, *shape), dtype) for name, dtype, shape in self._output_specs}
+        results = {name: empty((pulses, *shape), dtype) for name, dtype, shape in self._output_specs}
         if pulses > 1:
             self.back_up()
         if pulses and self._written:  # any pulse may need a larger arena, and must then start again by itself

@@ -44,7 +44,8 @@ def _transaction(method: Method) -> Method:
     """
 
     @wraps(method)
-    def transaction(self: Stream, *arguments: Any, **named: Any) -> Any:
+    def transaction(*arguments: Any, **named: Any) -> Any:
+        self: Stream = arguments[0]  # the tuple is passed on whole, which spares a step two copies of it
         callers, caller, before = self._callers, object(), None
         try:
             callers[caller] = None
@@ -58,7 +59,7 @@ def _transaction(method: Method) -> Method:
             if instance := self._state.instance:
                 instance.begin()
             self._unfinished = before = self._state
-            result = method(self, *arguments, **named)
+            result = method(*arguments, **named) if named else method(*arguments)
             self._unfinished = None
             del callers[caller]
             return result

@@ -11,15 +11,16 @@ import numpy as np
 
 from rillet.codegen.cpu import parallel
 from rillet.codegen.llvm.builder import POINTER, Builder, Index, Module, Value
-from rillet.graph import I32, I64, DType
+from rillet.graph import BOOL, I32, I64, DType
 from rillet.target.abi import OVERLAP, Frame, Pool, Status
 from rillet.target.processors import Target
 
 _PYBUF_SIMPLE = 0  # asks for contiguous bytes, and for no description of them
 _BUFFER_BYTES = 80  # sizeof(Py_buffer), which the stable ABI fixes. The address comes first.
-_BUFFER_LENGTH = 16
+_BUFFER_OWNER, _BUFFER_LENGTH = 8, 16
 _TYPE = object.__basicsize__ - 8  # the last field of every object's header
-_RANK, _SHAPE, _DTYPE, _FLAGS = (object.__basicsize__ + 8 * field for field in (1, 2, 5, 6))  # in NumPy's ABI
+_DATA, _RANK, _SHAPE, _DTYPE, _FLAGS = (object.__basicsize__ + 8 * i for i in (0, 1, 2, 5, 6))  # in NumPy's ABI
+_C_CONTIGUOUS = 1
 _PY_EQ = 2
 
 
@@ -60,17 +61,25 @@ def _define_call(module: Module) -> None:
             start = k.load(buffer, I64)
             return start, start + k.load(k.offset(buffer, _BUFFER_LENGTH), I64)
 
+        written = _python(k, "PyLong_AsLongLong", last, result=I64)
         with k.loop(count) as i:
             item = k.variable(frame)
             with k.when(k.value(i) > 0):
                 item.set(_python(k, "PyList_GetItem", arrays, i - 1, result=POINTER))
             array = item.get()
             buffer = k.offset(buffers, i * _BUFFER_BYTES)
-            with k.when(_python(k, "PyObject_GetBuffer", array, buffer, k.value(_PYBUF_SIMPLE, I32), result=I32) < 0):
-                release(i)
-                k.finish(k.value(0, POINTER))
+            # NumPy allocates to give a buffer. Unless overlaps are checked, an array's address is all that is needed.
+            k.store(k.offset(buffer, _BUFFER_OWNER), k.value(0))
+            is_plain = k.variable(False, BOOL)
+            with k.when(written.equal(0) & k.load(k.offset(array, _TYPE), I64).equal(id(np.ndarray))):
+                is_plain.set((k.load(k.offset(array, _FLAGS), I32) & _C_CONTIGUOUS) > 0)
+                k.store(buffer, k.load(k.offset(array, _DATA), POINTER))
+            with k.when(~is_plain.get()):
+                failed = _python(k, "PyObject_GetBuffer", array, buffer, k.value(_PYBUF_SIMPLE, I32), result=I32) < 0
+                with k.when(failed):
+                    release(i)
+                    k.finish(k.value(0, POINTER))
             k.store(k.offset(addresses, i, POINTER), k.load(buffer, POINTER))
-        written = _python(k, "PyLong_AsLongLong", last, result=I64)
         status = k.variable(0)
         with k.loop(count, count - written) as i:
             start, end = extent(i)
