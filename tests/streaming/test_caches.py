@@ -270,3 +270,18 @@ def test_the_example_generates_what_a_loop_over_onnxruntime_does():
         whole = {"input_ids": np.array([tokens]), "attention_mask": np.ones((1, len(tokens)), np.int64)}
         assert token == run(whole | empty)["logits"].argmax()
         tokens.append(token)
+
+
+def test_a_finite_padding_mask_streams_while_each_frame_sees_some_key():
+    body = (
+        "t = Transpose<perm = [0, 2, 1]>(x) s = MatMul(x, t) n = Shape<start = 1>(s) all = Expand(yes, n) "
+        "earlier = Trilu<upper = 0>(all) seen = And(earlier, real) b = Where(seen, zero, hidden) m = Add(s, b) "
+        "p = Softmax(m) y = MatMul(p, x)"
+    )
+    constants = {"yes": True, "zero": np.float32(0), "hidden": np.finfo(np.float32).min}
+    file = parse(f"(float[1, T, 20] x, bool[1, 1, T] real) => (float[1, T, 20] y) {{ {body} }}", **constants)
+    program = rillet.load(file).pulse("T", max_length=9).compile()
+    feeds = {"x": noise(1, 6, WIDTH), "real": np.array([[[1, 0, 1, 1, 0, 0]]], bool)}
+    assert_close(program.stream().push(feeds), oracle(file)(feeds))
+    with pytest.raises(rillet.InputError, match="all masked"):
+        program.stream().push(feeds | {"real": ~feeds["real"]})

@@ -101,6 +101,10 @@ def _analyse(pulser: Pulser, graph: Graph) -> dict[str, Track]:
 
 def _courses(pulser: Pulser, graph: Graph, node: Node[Any]) -> list[StreamValue]:
     with scope.origin(node.origin):
+        if pulser.caches and node.inputs and len(node.outputs) == 1 and pulser.time_axes(node.output):
+            with suppress(Refusal):  # a formula needs no state, so the stream can rewind
+                if course := by_formula(pulser, node.output):
+                    return [course]
         try:
             return [_entering(pulser, node.output)] if node.outputs[0] in graph.inputs else _follow(pulser, node)
         except Refusal as refusal:

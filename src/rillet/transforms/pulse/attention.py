@@ -11,7 +11,7 @@ from typing import Any
 from rillet.graph import Fact, Node, dims
 from rillet.ops import Einsum, Reduce, Softmax, Wire
 from rillet.ops.reductions import identity_of
-from rillet.transforms.pulse.bounds import LARGEST_SCORES, ONWARDS, PULSES, UNDERFLOW, bounds_of
+from rillet.transforms.pulse.bounds import LARGEST_SCORES, ONWARDS, PULSES, UNDERFLOW, Bounds, bounds_of
 from rillet.transforms.pulse.causes import across_time
 from rillet.transforms.pulse.framewise import followed_axes, holds_indices, rebuilt, require_no_length
 from rillet.transforms.pulse.grids import Block, Demand, Diagonals, Grid
@@ -125,10 +125,16 @@ def _vanishing(pulser: Pulser, scores: Wire, query: int, key: int) -> Demand:
             return -math.inf
         rate = pulser.rate(scores.shape[query])
         diagonal = (dict.fromkeys((query, key), PULSES * rate + phase) for phase in range(rate))
-        own = float(min(bounds_of(pulser, scores, positions, largest).low for positions in diagonal))
+        own = min(_unpadded_low(bounds_of(pulser, scores, positions, largest)) for positions in diagonal)
         return own - abs(own) * _ROUNDING + UNDERFLOW
 
     return Demand(scores, query, key, negligible)
+
+
+def _unpadded_low(own: Bounds) -> float:
+    """A padding mask that is fed may hide a query's own frame. Each pulse then checks that some frame is still seen."""
+    mirrored = -abs(float(own.high))
+    return mirrored if own.low < mirrored + UNDERFLOW and own.high > UNDERFLOW else float(own.low)
 
 
 def _is_met(pulser: Pulser, demand: Demand, region: Region, largest: float) -> bool:

@@ -42,8 +42,8 @@ Roles: TypeAlias = Mapping[int, int]
 """For each time axis of a wire, 0 if it follows the queries and 1 if it follows the keys."""
 
 OUTWEIGHED = (
-    "its scores have grown too large for its finite mask, or are not numbers, so in the whole clip masked frames may "
-    "count. Export the mask with minus infinity, or scale the input down"
+    "its scores have grown too large for its finite mask, are not numbers, or are all masked for some frame, so in the "
+    "whole clip masked frames may count. Export the mask with minus infinity, or scale the input down"
 )
 
 _NARROW_UNDERFLOW = -110
