@@ -11,25 +11,27 @@ RATE, SIZE, HOP = 16000, 320, 160
 WINDOW = np.sqrt(np.hanning(SIZE + 1)[:-1])
 
 
-def denoiser(path):
-    """The STFT, NSNet2 and the inverse STFT as one model, from waveform to waveform."""
+def denoiser(path, rate=RATE):
+    """The STFT, NSNet2 and the inverse STFT as one model, from waveform to waveform at this sample rate."""
     nsnet2 = rillet.load(path)
 
     def denoise(noisy):
-        spectrum = rillet.stft(np.pad(noisy, [(0, 0), (HOP, SIZE)]), WINDOW, HOP)  # two frames for every sample
+        speech = rillet.audio.resample(noisy, rate, RATE)
+        spectrum = rillet.stft(np.pad(speech, [(0, 0), (HOP, SIZE)]), WINDOW, HOP)  # two frames for every sample
         (gains,) = nsnet2(np.log10(np.maximum(spectrum.real**2 + spectrum.imag**2, 1e-12))).values()
-        return {"clean": rillet.istft(spectrum * gains, WINDOW, HOP)[:, HOP : HOP + noisy.shape[1]]}
+        clean = rillet.istft(spectrum * gains, WINDOW, HOP)[:, HOP : HOP + speech.shape[1]]
+        return {"clean": rillet.audio.resample(clean, RATE, rate)[:, : noisy.shape[1]]}
 
     return rillet.trace(denoise, {"noisy": "channels,T,f32"})
 
 
 def main(model, noisy, clean):
     audio, rate = soundfile.read(noisy, dtype="float32", always_2d=True)
-    if rate != RATE or not len(audio):
-        sys.exit(f"NSNet2 takes audio at {RATE} Hz, but {noisy} has {len(audio)} samples at {rate} Hz.")
-    stream = denoiser(model).pulse("T").compile().stream()
+    if not len(audio):
+        sys.exit(f"{noisy} is empty.")
+    stream = denoiser(model, rate).pulse("T").compile().stream()
     pieces = [stream.push({"noisy": audio[start : start + HOP].T}) for start in range(0, len(audio), HOP)]
-    soundfile.write(clean, np.hstack([piece["clean"] for piece in [*pieces, stream.flush()]]).T, RATE)
+    soundfile.write(clean, np.hstack([piece["clean"] for piece in [*pieces, stream.flush()]]).T, rate)
 
 
 if __name__ == "__main__":

@@ -10,6 +10,7 @@ import onnx
 import pytest
 import soundfile
 
+from rillet.audio import resample
 from rillet.cli.io import containers, mpeg
 
 STREAM = ("stream", "m.onnx", "--along", "T", "--pulse", "64", "--save", "y.npy")
@@ -103,7 +104,9 @@ def test_the_models_own_rate_cold_and_warm(cli, monkeypatch, text):
     onnx.helper.set_model_props(model, {"sample_rate": text})
     onnx.save(model, "m.onnx")
     for _ in range(2):
-        streamed(cli, encoded("WAV", 48000)).refused("48000 Hz", "sample_rate is 16000")
+        outcome = streamed(cli, encoded("WAV", 48000))
+        assert "from 48000 to the model's 16000 Hz." in outcome.err
+        assert_whole(outcome, resample(decoded(encoded("WAV")), 48000, 16000))
         assert_whole(streamed(cli, encoded("WAV")), decoded(encoded("WAV")))
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(bytes(64))))
     for outcome in (streamed(cli, encoded("WAV", 8000), "--rate", "8000"), cli(*STREAM, "-", "--rate", "8000")):

@@ -11,6 +11,8 @@ import pytest
 import soundfile
 from onnx import TensorProto
 
+from rillet.audio import resample
+
 TAPS = np.array([0.125, 0.25, 0.25, -0.25, 0.0625], np.float32)
 STREAM = ("stream", "m.onnx", "--along", "T")
 STEP = ("stream", "m.onnx", "--feedback", "total=before")
@@ -138,9 +140,10 @@ def test_two_recordings_must_keep_step(cli, save_model):
 @pytest.mark.parametrize(
     ("arguments", "phrase"),
     [
-        ("a.wav --rate 16000", "sampled at 8000 Hz"),
-        ("a.wav --channels 1", "has 2 channels"),
-        ("a.wav --input x=1,1,T", "has 2 channels"),
+        ("a.wav --stdin-rate 16000", "states its own rate"),
+        ("a.wav --channels 3", "has 2 channels"),
+        ("a.wav --input x=3,1,T", "has 2 channels"),
+        ("empty.wav --rate 16000 --channels 1 --save y.wav", "is empty"),
         ("a.wav --save y.mp4", "must end in"),
         ("a.wav --save nowhere/y.wav", "no folder"),
         ("a.wav --feedback y=x", "Keep one"),
@@ -228,6 +231,63 @@ def test_a_pipe_is_answered_before_it_ends_and_may_be_closed(cli, smoothing):
         child.stdin.write(b"\0")
         child.stdin.close()
         assert b"Error" not in child.stderr.read()
+
+
+def there_and_back(function, x, rate):
+    """What a model for 16 kHz makes of audio at another rate."""
+    return resample(function(resample(x, rate, 16000, axis=0)), 16000, rate, axis=0)[: len(x)]
+
+
+@pytest.mark.parametrize(("rate", "frames"), [(44100, 1), (44100, 30_001), (8000, 999)])
+@pytest.mark.parametrize("mono", ["--input x=1,1,T", "--channels 1"])
+def test_stereo_at_another_rate_comes_back_as_it_went(cli, smoothing, rate, frames, mono):
+    x = signal(frames, 2)
+    soundfile.write("a.wav", x, rate, "FLOAT")
+    outcome = cli(*STREAM, "a.wav", "--rate", "16000", "--save", "b.wav", *mono.split())
+    assert f"from {rate} to the model's 16000 Hz, and the output back" in outcome.err
+    assert "each of the 2 channels" in outcome.err
+    y, saved_rate = soundfile.read("b.wav")
+    assert (saved_rate, y.shape) == (rate, x.shape)
+    np.testing.assert_allclose(y, there_and_back(filtered, x, rate), atol=2e-6)
+
+
+def test_an_output_at_a_rate_of_its_own_keeps_it(cli, save_model):
+    weights = {"w": np.ones((1, 1, 3), np.float32)}
+    save_model([("ConvTranspose", ["x", "w"], "y", {"strides": [3]})], {"x": [1, 1, "T"]}, ["y"], weights)
+    soundfile.write("a.wav", x := signal(999, 2), 44100, "FLOAT")
+    assert "back" not in cli(*STREAM, "a.wav", "--rate", "16000", "--save", "b.wav").err
+    y, rate = soundfile.read("b.wav")
+    assert rate == 48000
+    np.testing.assert_allclose(y, resample(x, 44100, 16000, axis=0).repeat(3, 0), atol=2e-6)
+
+
+def test_the_channels_share_a_mono_feed_and_are_stacked_in_arrays(cli, save_model):
+    save_model([("Sub", ["mic", "echo"], "y")], {"mic": ["T"], "echo": ["T"]}, ["y"])
+    for channels in (1, 2, 3):
+        soundfile.write(f"{channels}.wav", signal(50, channels), 8000)
+    assert cli(*STREAM, "mic=2.wav", "echo=1.wav", "--save", "y.npy").status == 0
+    np.testing.assert_array_equal(np.load("y.npy"), (signal(50, 2) - signal(50, 1)).T)
+    cli(*STREAM, "mic=2.wav", "echo=3.wav").refused('"2.wav" has 2 channels and "3.wav" has 3')
+
+
+def test_a_resampled_pipe_that_trickles_gives_whole_steps(cli, accumulator, monkeypatch):
+    class Trickle(io.BytesIO):
+        def read1(self, size):
+            answered.append(len(out.getvalue()))
+            return super().read1(min(size, 1001))
+
+    def accumulated(x):
+        return np.pad(x, [(0, -len(x) % 4), (0, 0)]).reshape(-1, 4, 2).cumsum(0).reshape(-1, 2)[: len(x)] / 16
+
+    x, answered = signal(5003, 2), []
+    np.save("gain.npy", 1 / 16)
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(Trickle(x.astype("<f4").tobytes())))
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(out := io.BytesIO()))
+    arguments = "x=- gain=gain.npy --output y --output total --save - --pcm f32 --channels 2 --stdin-rate 44100"
+    assert cli(*STEP, *arguments.split(), "--rate", "16000").status == 0
+    y = np.frombuffer(out.getvalue(), "<f4").reshape(-1, 2)
+    np.testing.assert_allclose(y, there_and_back(accumulated, x, 44100), atol=1e-5)
+    assert y.nbytes - answered[-1] <= 3 * 441 * 8  # all but 30 ms was out before the input ended
 
 
 def test_a_terminal_gets_a_bar(cli, smoothing, monkeypatch):

@@ -196,3 +196,13 @@ def test_a_derived_cache_and_a_branch_need_no_bounds_of_their_own(tmp_path):
     model.export(tmp_path, bounds={"N": 5})
     call = run_call(model, {"flag": np.array(True), "x": normal(5)}, [normal(10)])
     assert_played(HOST.play(tmp_path, "model", [("init",), call]), [[], [np.tile(normal(5), 2), [10]]])
+
+
+def test_an_audio_front_end(tmp_path):
+    def features(x):
+        speech = rillet.audio.sosfilt([1, -2, 1, 1, -1.99, 0.99003], rillet.audio.resample(x, 44100, 16000))
+        mel = rillet.audio.log_mel(speech, convention="whisper", top_db=None)
+        return {"speech": speech, "mel": mel, "fbank": rillet.audio.fbank(speech)}
+
+    pulsed = rillet.trace(features, {"x": "T,f32"}).pulse("T")
+    play_clips(HOST, tmp_path, pulsed, [({"x": normal(3000)}, 3000)])

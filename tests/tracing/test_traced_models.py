@@ -123,22 +123,25 @@ def test_scan():
     assert_close(np.hstack([piece["y"] for piece in streamed(model, "x", x, 1)]), smooth(x)[1])
 
 
-def test_the_denoising_example(tmp_path):
+@pytest.mark.parametrize("rate", [16000, 44100])
+def test_the_denoising_example(tmp_path, rate):
     """With a stand-in for NSNet2, against a frame-by-frame loop."""
     text = "g (float[B,N,161] f) => (float[B,N,161] gains) { h = MatMul(f, w) gains = Sigmoid(h) }"
     weights = normal(161, 161) / 20
     paths = [tmp_path / name for name in ("model.onnx", "noisy.wav", "clean.wav")]
     paths[0].write_bytes(onnx_model(text, w=weights).SerializeToString())
-    soundfile.write(paths[1], normal(1000) / 8, 16000)
+    soundfile.write(paths[1], normal(1000, 2) / 8, rate)
     runpy.run_path(ROOT / "examples/denoise.py")["main"](*paths)
 
-    padded, window = np.pad(soundfile.read(paths[1])[0], (160, 320)), np.sin(np.pi * np.arange(320) / 320)
+    speech = rillet.audio.resample(soundfile.read(paths[1])[0][:, 1], rate, 16000)
+    padded, window = np.pad(speech, (160, 320)), np.sin(np.pi * np.arange(320) / 320)
     expected = np.zeros_like(padded)
     for start in range(0, len(padded) - 319, 160):
         spectrum = np.fft.rfft(padded[start : start + 320] * window)
         gains = 1 / (1 + np.exp(-np.log10(np.maximum(abs(spectrum) ** 2, 1e-12)) @ weights))
         expected[start : start + 320] += np.fft.irfft(spectrum * gains) * window
-    np.testing.assert_allclose(soundfile.read(paths[2])[0], expected[160:1160], atol=1e-4)
+    expected = rillet.audio.resample(expected[160:-320], 16000, rate)[:1000]
+    np.testing.assert_allclose(soundfile.read(paths[2])[0][:, 1], expected, atol=1e-4)
 
 
 def test_the_extending_example(tmp_path):

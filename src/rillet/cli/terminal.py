@@ -31,6 +31,10 @@ def warn(message: str) -> None:
     Console(stderr=True).print(Text("warning:", "bold yellow"), _literal(message), soft_wrap=True)
 
 
+def note(message: str) -> None:
+    Console(stderr=True).print(Text("note:", "bold"), _literal(message), soft_wrap=True)
+
+
 def table(headings: Sequence[str], rows: Iterable[Sequence[object]], folded: Sequence[str] | None = None) -> None:
     """On a narrow terminal the `folded` columns give way: by default, all."""
     columns = (Column(name, overflow="fold", no_wrap=name not in (folded or headings)) for name in headings)

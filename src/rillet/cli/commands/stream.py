@@ -16,9 +16,10 @@ import typer
 from rillet.cli import options, terminal
 from rillet.cli.io import overwrites, sinks
 from rillet.cli.io.arrays import PIPE
-from rillet.cli.io.clips import Clip, Stated, open_feeds, read_block, sample_rate_in
+from rillet.cli.io.clips import Clip, Stated, open_feeds, read_block, sample_rate_in, streams_for
 from rillet.cli.io.pcm import Encoding
-from rillet.cli.io.players import Pushing, Stepping, Track, split_feeds
+from rillet.cli.io.players import EachChannel, Player, Pushing, Stepping, Track, split_feeds
+from rillet.cli.io.resampling import Resampled
 from rillet.graph import InputError
 
 _BLOCK_ELEMENTS = 1 << 14
@@ -53,10 +54,14 @@ def stream(
         ),
     ] = None,
     rate: Annotated[
-        int | None, typer.Option(metavar="HZ", min=1, help="The model's sample rate. Audio at another is refused.")
+        int | None, typer.Option(metavar="HZ", min=1, help="The model's sample rate. Audio at another is resampled.")
     ] = None,
     channels: Annotated[
-        int | None, typer.Option(metavar="N", min=1, help="The model's channels. Audio with others is refused.")
+        int | None,
+        typer.Option(metavar="N", min=1, help="The channels of stdin, or the model's. A mono one runs on each."),
+    ] = None,
+    stdin_rate: Annotated[
+        int | None, typer.Option(metavar="HZ", min=1, help="The sample rate of stdin. By default the model's.")
     ] = None,
     encoding: Annotated[
         Encoding | None,
@@ -79,16 +84,23 @@ def stream(
         raise InputError(
             f"say which size is time, as in --along T, or give --feedback if this model was streamed by hand: {model}"
         )
-    stated = Stated(rate, channels, encoding, sample_rate_in(options.file_of(loaded).metadata))
-    clips, steady = split_feeds(model, open_feeds(files, list(model.inputs), stated))
+    stated = Stated(rate, channels, encoding, stdin_rate, sample_rate_in(options.file_of(loaded).metadata))
+    clips, steady = split_feeds(model, open_feeds(files, list(model.inputs), stated), is_mono=channels == 1)
+    streams = streams_for(clips)
     if save is not None:
         sinks.check(save, model.outputs)
     program = options.compile_model(model, threads, weights, options.symbol_values(sizes), precision)
     with terminal.progress("Starting the stream"):
         as_audio = sinks.takes_audio(save)
-        player = Pushing(program, pulsing, steady) if pulsing else Stepping(program, model, clips, steady, as_audio)
+        players = [
+            Pushing(program, pulsing, steady) if pulsing else Stepping(program, model, clips, steady, as_audio)
+            for _ in range(streams)
+        ]
+    player: Player = EachChannel(players, clips) if streams > 1 else players[0]
     tempo = _tempo(clips, player.tracks if as_audio else {}, rate)
-    with _sink(save, clips, player.tracks, tempo, stated) as sink:
+    back_to = _resampled_back(clips, player.tracks) if as_audio else None
+    _tell_conversions(clips, back_to)
+    with _sink(save, clips, player.tracks, tempo, stated, back_to) as sink:
         tally = _play(player, clips, sink)
     with redirect_stdout(sys.stderr if save == PIPE else sys.stdout):
         _report(tally, player.tracks, tempo)
@@ -105,8 +117,29 @@ def _tempo(clips: Mapping[str, Clip], audible: Mapping[str, Track], rate: int | 
     return Fraction(rate, first.frames)
 
 
+def _resampled_back(clips: Mapping[str, Clip], tracks: Mapping[str, Track]) -> Resampled | None:
+    """The first audio read, if it was resampled and the output is at its new rate. A model's other rates are kept."""
+    (track,) = tracks.values()
+    clip = next((clip for clip in clips.values() if clip.sound), None)
+    return clip.sound if clip and isinstance(clip.sound, Resampled) and clip.frames == track.frames else None
+
+
+def _tell_conversions(clips: Mapping[str, Clip], back_to: Resampled | None) -> None:
+    for clip in clips.values():
+        if isinstance(sound := clip.sound, Resampled):
+            back = ", and the output back" if sound is back_to else ""
+            terminal.note(f"{sound.name} is resampled from {sound.own_rate} to the model's {sound.rate} Hz{back}.")
+        if sound and clip.is_split:
+            terminal.note(f"the model is mono, so it is run on each of the {sound.channels} channels of {sound.name}.")
+
+
 def _sink(
-    save: str | None, clips: Mapping[str, Clip], tracks: Mapping[str, Track], tempo: Fraction | None, stated: Stated
+    save: str | None,
+    clips: Mapping[str, Clip],
+    tracks: Mapping[str, Track],
+    tempo: Fraction | None,
+    stated: Stated,
+    back_to: Resampled | None,
 ) -> AbstractContextManager[sinks.Sink]:
     if save is None:
         return nullcontext(lambda results: None)
@@ -117,10 +150,10 @@ def _sink(
     # A reader of raw PCM must be able to tell its encoding from the command alone.
     encoding = stated.encoding or (sound.encoding if sound and save != PIPE else Encoding.s16)
     channels = None if sound else stated.channels
-    return sinks.to_audio(save, name, track.axis, tempo and tempo * track.frames, channels, encoding)
+    return sinks.to_audio(save, name, track.axis, tempo and tempo * track.frames, channels, encoding, back_to)
 
 
-def _play(player: Pushing | Stepping, clips: Mapping[str, Clip], sink: sinks.Sink) -> _Tally:
+def _play(player: Player, clips: Mapping[str, Clip], sink: sinks.Sink) -> _Tally:
     elements = sum(math.prod(clip.pulse) for clip in clips.values()) + sum(t.frames for t in player.tracks.values())
     (lead_name, lead), tally, has_ended = next(iter(clips.items())), _Tally(), False
     with terminal.progress_bar("Streaming", lead.length) as advance:

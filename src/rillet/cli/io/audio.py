@@ -52,6 +52,8 @@ def _reporting(action: str, way_out: str = "") -> Iterator[None]:
 
 
 class AudioFile:
+    is_live = False
+
     def __init__(self, path: str, file: BinaryIO) -> None:
         """The content decides the format, whatever the name. The file is unbuffered, and stays the caller's."""
         self.name, self._count, self._has_ended = f'"{path}"', 0, False

@@ -48,6 +48,7 @@ class StandardInput:
 
     name = "stdin"
     length = None
+    is_live = True
 
     def __init__(self, rate: int | None, channels: int, encoding: Encoding) -> None:
         if sys.stdin is None or sys.stdin.isatty():

@@ -1,7 +1,7 @@
 """One way to drive both kinds of stream: a pulsed model, and one that was streamed by hand."""
 
-from collections.abc import Mapping
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -22,15 +22,17 @@ class Track(NamedTuple):
     delay: int = 0
 
 
-def split_feeds(model: Model, feeds: Mapping[str, Array | Sound]) -> tuple[dict[str, Clip], dict[str, Array]]:
+def split_feeds(
+    model: Model, feeds: Mapping[str, Array | Sound], is_mono: bool
+) -> tuple[dict[str, Clip], dict[str, Array]]:
     """Those that move through time, and those that every pulse gets."""
     pulsing, clips, steady = model.recipe.signature.pulsing, {}, {}
     for name, feed in feeds.items():
         fact = model.inputs.get(name)
         if fact and pulsing and (line := pulsing.inputs.get(name)):
-            clips[name] = clip_of(name, feed, fact, line.axis, line.frames)
+            clips[name] = clip_of(name, feed, fact, line.axis, line.frames, is_mono)
         elif fact and not pulsing and (time := _time_of(name, feed, fact)):
-            clips[name] = clip_of(name, feed, fact, *time)
+            clips[name] = clip_of(name, feed, fact, *time, is_mono)
         elif isinstance(feed, np.ndarray):
             steady[name] = feed
         else:
@@ -125,6 +127,28 @@ class Stepping:
 
     def flush(self) -> dict[str, Array]:
         return {}
+
+
+class EachChannel:
+    """A mono model, with a stream for each channel. Their results are stacked on a new first axis."""
+
+    def __init__(self, players: Sequence[Pushing | Stepping], clips: Mapping[str, Clip]) -> None:
+        self._players, self._split = players, [name for name, clip in clips.items() if clip.is_split]
+        self.tracks = {name: track._replace(axis=track.axis + 1) for name, track in players[0].tracks.items()}
+
+    def push(self, block: Mapping[str, Array]) -> dict[str, Array]:
+        feeds = ({**block, **{name: block[name][..., i] for name in self._split}} for i in range(len(self._players)))
+        return _stacked([player.push(own) for player, own in zip(self._players, feeds, strict=True)])
+
+    def flush(self) -> dict[str, Array]:
+        return _stacked([player.flush() for player in self._players])
+
+
+Player: TypeAlias = Pushing | Stepping | EachChannel
+
+
+def _stacked(results: Sequence[Mapping[str, Array]]) -> dict[str, Array]:
+    return {name: joined(name, [own[name][None] for own in results], 0) for name in results[0]}
 
 
 def _padded(x: Array, axis: int, length: int) -> Array:

@@ -15,6 +15,7 @@ from rillet.cli.io import arrays, audio, pcm
 from rillet.cli.io.arrays import PIPE
 from rillet.cli.io.pcm import Encoding
 from rillet.cli.io.players import Track, joined
+from rillet.cli.io.resampling import Resampled, Resampler
 from rillet.graph import Array, InputError, is_float
 
 Sink: TypeAlias = Callable[[Mapping[str, Array]], None]
@@ -54,18 +55,25 @@ def to_arrays(path: Path, tracks: Mapping[str, Track]) -> Iterator[Sink]:
 
 @contextmanager
 def to_audio(
-    destination: str, name: str, axis: int, rate: Fraction | None, channels: int | None, encoding: Encoding
+    destination: str,
+    name: str,
+    axis: int,
+    rate: Fraction | None,
+    channels: int | None,
+    encoding: Encoding,
+    back_to: Resampled | None,
 ) -> Iterator[Sink]:
-    """The first piece tells the number of channels, which must be `channels` if that is given."""
+    """The first piece tells the number of channels, which must be `channels` if that is given.
+
+    `back_to` is a feed whose own rate and length the output is to get.
+    """
     encoding = audio.nearest_encoding(Path(destination), encoding)
-    write, clipped = None, 0
+    rate = Fraction(back_to.own_rate) if back_to else rate
+    write, resampler, clipped = None, None, 0
     with ExitStack() as stack:
 
-        def take(results: Mapping[str, Array]) -> None:
+        def put(samples: Array) -> None:
             nonlocal write, clipped
-            if not results:
-                return
-            samples = _as_samples(name, results[name], axis, channels)
             write = write or stack.enter_context(_opened(destination, rate, samples.shape[1], encoding))
             if encoding is not Encoding.f32:
                 if np.isnan(samples).any():
@@ -73,7 +81,19 @@ def to_audio(
                 clipped += int(np.count_nonzero(np.abs(samples) > 1))
             write(samples)
 
+        def take(results: Mapping[str, Array]) -> None:
+            nonlocal resampler
+            if not results:
+                return
+            samples = _as_samples(name, results[name], axis, channels)
+            if back_to:
+                resampler = resampler or Resampler(back_to.rate, back_to.own_rate, samples.shape[1])
+                samples = resampler.push(samples)
+            put(samples)
+
         yield take
+        if back_to and resampler:
+            put(resampler.flush()[: -back_to.surplus or None])
     if clipped:
         terminal.warn(f'{clipped} samples of "{name}" were beyond -1 to 1, and are clipped. --pcm f32 keeps them.')
 
