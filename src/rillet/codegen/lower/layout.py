@@ -73,9 +73,9 @@ def contraction_order(a: View, b: View, results: int, hint: SizeHints, lanes: in
     own = own_axes(b, a, results)
     filters = hint(dims.product(b.shape[axis] for axis in own))
     # Filters that fill one vector at most take a load for each multiply-add, where a tile along time shares them.
-    stays = _mixes_vectors(a, b, results) or (
-        b.is_known and filters <= lanes <= hint(_signal_length(a, b, results)) // 2
-    )
+    length = _signal_length(a, b, results)
+    filled = length / -(-length // lanes) if isinstance(length, int) and length else lanes  # of a vector along time
+    stays = _mixes_vectors(a, b, results) or (b.is_known and filters <= filled and hint(length) >= 2 * lanes)
     if filters >= _FEWEST_LANES and not stays:
         last = [axis for axis in range(results) if b.strides[axis] != 0] if b.is_known else []
         last = [axis for axis in last if axis not in own] + [axis for axis in order_of(b, hint) if axis in own]
