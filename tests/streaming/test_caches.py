@@ -285,3 +285,14 @@ def test_a_finite_padding_mask_streams_while_each_frame_sees_some_key():
     assert_close(program.stream().push(feeds), oracle(file)(feeds))
     with pytest.raises(rillet.InputError, match="all masked"):
         program.stream().push(feeds | {"real": ~feeds["real"]})
+
+
+def test_a_single_query_takes_its_own_version_of_attention():
+    ends = "(float[2, S, 20] x, float[2, P, 20] k) => (float[2, S, 20] y, float[S, 2, P] seen)"
+    body = "t = Transpose<perm = [0, 2, 1]>(k) s = MatMul(x, t) p = Softmax(s) seen = Transpose<perm = [1, 0, 2]>(p) "
+    file = parse(f"{ends} {{ {body} y = MatMul(p, k) }}")
+    model = rillet.load(file)
+    assert sum(isinstance(step, ir.Branch) for step in lowered(model).steps) == 1
+    for queries, keys in [(1, 70), (2, 70), (0, 3), (40, 1), (1, 1)]:
+        feeds = {"x": noise(2, queries, WIDTH), "k": noise(2, keys, WIDTH)}
+        assert_close(model(feeds), oracle(file)(feeds))

@@ -13,11 +13,12 @@ import numpy as np
 from rillet.codegen.ir.hints import SizeHints
 from rillet.codegen.options import Options
 from rillet.codegen.passes.blocks import sum_in_blocks
+from rillet.codegen.passes.decoding import version_attention
 from rillet.codegen.passes.int16 import Narrowing
 from rillet.codegen.passes.layers import Layer, SumByWords, SumInFloats
 from rillet.codegen.passes.rounding import converted, round_quickly
 from rillet.codegen.passes.winograd import convolve_by_tiles
-from rillet.graph import Array, CompileError, Graph, Node, Rules, has_one_reader, scope
+from rillet.graph import Array, CompileError, Graph, Node, Rules, dims, has_one_reader, scope
 from rillet.graph.facts import F32, I32, dtype_named
 from rillet.ops import Einsum, Elementwise, MixedEinsum, Pad, ViewOp, Window, Wire, constant, emit, pad
 from rillet.ops import elementwise as mini
@@ -36,7 +37,7 @@ _I8, _U8 = dtype_named("i8"), dtype_named("u8")
 
 def specialize_contractions(graph: Graph, options: Options) -> Graph:
     rules, hint, target = Rules(), SizeHints(graph, options.sizes), options.target
-    is_fast, graph = options.precision == "fast", _widened_before_windows(graph, hint)
+    is_fast, graph = options.precision == "fast", _widened_before_windows(version_attention(graph, hint), hint)
     # A tile would mix a stream's warm-up frames, which may not be finite, with real ones.
     tiled = (
         graph if graph.states or options.weights != "f32" else convolve_by_tiles(graph, hint, target, is_fast=is_fast)
@@ -114,24 +115,31 @@ def _in_stages(layer: Layer, itemsize: int, fewest: int = 1) -> Wire | None:
 
 
 def _halved(layer: Layer, storage: str, target: Target) -> Wire | None:
-    """With 16-bit weights: on request, or where reading them is the cost and they lose nothing as float16."""
+    """With 16-bit weights: on request, or where reading them may be the cost and they lose nothing."""
     if layer.dtype != F32 or layer.weights.size < _FEWEST_HALVED:
         return None
-    if storage == "f32" and (layer.rows >= _MANY_ROWS or not target.converts_float16):
-        return None
+    if storage == "f32":
+        may_be_token = layer.hint.is_heavy and bool(dims.symbols_of(*layer.x.shape[1:]))
+        kinds = ["f16"] * target.converts_float16 + ["bf16"] * layer.hint.is_heavy
+        exact = (_exactly(layer.weights, kind) for kind in kinds if layer.rows < _MANY_ROWS or may_be_token)
+        found = next((halves for halves in exact if halves is not None), None)
+        return None if found is None else emit(MixedEinsum(*layer.labels, F32), layer.x, constant(found))
     with np.errstate(over="ignore"):
-        first = layer.weights.flat[:_FEWEST_HALVED]  # these settle it for most layers, and converting all is slow
-        if storage == "f32" and not np.array_equal(first.astype(np.float16), first):
-            return None
-        halves = layer.weights.astype(dtype_named("f16" if storage == "f32" else storage))
-    if storage == "f32" and not np.array_equal(halves, layer.weights):
-        return None
+        halves = layer.weights.astype(dtype_named(storage))
     if (np.isinf(halves) != np.isinf(layer.weights)).any():
         raise CompileError(
             f'the weights of "{scope.current_origin()}" are too large for {storage}. '
             f'Compile with weights="{"bf16" if storage == "f16" else "f32"}".'
         )
     return emit(MixedEinsum(*layer.labels, F32), layer.x, constant(halves))
+
+
+def _exactly(weights: Array, kind: str) -> Array | None:
+    for part in (weights.flat[:_FEWEST_HALVED], weights):  # the first settles it for most layers, and all take long
+        with np.errstate(over="ignore"):
+            if not np.array_equal(halves := part.astype(dtype_named(kind)), part):
+                return None
+    return halves
 
 
 def _on_bytes(layer: Layer, target: Target) -> Wire | None:
