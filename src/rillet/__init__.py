@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from rillet import audio as audio
     from rillet import extend as extend
     from rillet import onnx_backend as onnx_backend
+    from rillet import ort as ort
     from rillet.estimate.platforms import Platform
     from rillet.inspection.checking import check_op
     from rillet.tracing.decorator import op
@@ -50,7 +51,7 @@ _LAZY = {
     "stft": "tracing.signals",
 }
 """Imported on first use, so that running a cached model does without them."""
-_MODULES = ("audio", "extend", "onnx_backend")
+_MODULES = ("audio", "extend", "onnx_backend", "ort")
 
 
 def __getattr__(name: str) -> Any:

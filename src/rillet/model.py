@@ -88,6 +88,11 @@ class Model:
         return MappingProxyType(self.recipe.weights)
 
     @property
+    def metadata(self) -> Mapping[str, str]:
+        """An ONNX file's own `metadata_props`. Transforms and `save` keep them."""
+        return MappingProxyType(self.recipe.metadata)
+
+    @property
     def pulse_size(self) -> int | None:
         """The steps of the streamed symbol in one pulse. None if the model is not pulsed."""
         pulsing = self.recipe.signature.pulsing
@@ -110,9 +115,12 @@ class Model:
         from rillet.tracing.conversions import holds_tracer
         from rillet.tracing.embedding import call_model, gathered_feeds
 
-        feeds = gathered_feeds(list(self.inputs), arrays, named)
+        given = {*named, *(name for x in arrays if isinstance(x, Mapping) for name in x)}
+        overridden = [name for name in self.recipe.defaults if name in given]
+        feeds = gathered_feeds([*self.inputs, *overridden], arrays, named)
         if holds_tracer(list(feeds.values())):
-            return call_model(self.recipe.graph_at, self.inputs, feeds)
+            recipe = self.recipe.overriding(overridden) if overridden else self.recipe
+            return call_model(recipe.graph_at, recipe.inputs, feeds)
         return self._program.run(feeds)
 
     @cached_property
@@ -209,7 +217,7 @@ class Model:
         """Write standard ONNX. State becomes the inputs `state.<name>` and the outputs `next.state.<name>`."""
         from rillet.formats.onnx.writer import save
 
-        save(self.recipe.require_graph(Error, "save"), path)
+        save(self.recipe.require_graph(Error, "save"), path, self.metadata)
 
     def export(
         self,

@@ -45,6 +45,7 @@ def listing():
     kinds = [type(sample) for sample in samples if not isinstance(sample, rillet.extend.Operator | rillet.extend.Wire)]
     returned = {f"(returned) {kind.__name__}": kind for kind in kinds if kind not in exported.values()}
     entries = [_entry(name, thing, samples) for name, thing in (exported | returned).items()]
+    entries += [[f"rillet.ort.install{_signature(rillet.ort.install)}"]]  # the rest is onnxruntime's: see tests/ort
     entries += [_command("rillet", typer.main.get_command(app))]
     entries += [_command(f"rillet {name}", command) for name, command in sorted(commands().items())]
     return "".join(f"{line}\n" for entry in entries for line in entry)

@@ -9,7 +9,7 @@ from rillet.codegen.options import Options, Sizes
 from rillet.driver.compiler import Compiler, bridge
 from rillet.driver.recipes import Recipe
 from rillet.graph import CompileError, dims
-from rillet.runtime.program import Program
+from rillet.runtime.program import Defaults, Program
 from rillet.runtime.threads import usable_cores
 from rillet.target.host import host_target
 
@@ -57,4 +57,7 @@ def compile_recipe(
     recompile = partial(compile_recipe, recipe, threads, weights, sizes, precision)
     twin = Compiler(f"{recipe.key}, verbatim", compiler.options)
     older = cache(lambda: twin.general(recipe.verbatim().graph_to_compile))
-    return Program(recipe.inputs, general, specialise, recipe.fingerprint, bridge(), recompile, older, recipe.fed_back)
+    overriding = cache(lambda names: compile_recipe(recipe.overriding(names), threads, weights, sizes, precision))
+    defaults = Defaults(tuple(recipe.defaults), overriding)
+    code = general, specialise, recipe.fingerprint, bridge()
+    return Program(recipe.inputs, *code, recompile, older, recipe.fed_back, defaults)

@@ -5,13 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from rillet.formats.common.held import HeldFile, Memo, MemoryFile, hold
 from rillet.formats.common.locations import Source, file_beside, files_of, resolve
 from rillet.formats.common.reader import Place, Reader
 from rillet.formats.detection import Format, format_of
 from rillet.graph import LoadError
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
 
 _LARGEST_KEPT = 16 << 20
 
@@ -70,6 +73,12 @@ class ModelFile:
         from rillet.formats.onnx import places, reader  # for start-up time
 
         return places.places_of(reader.parse(content, self._name))
+
+    def message(self) -> ModelProto:
+        """The ONNX message, without its external data."""
+        from rillet.formats.onnx.reader import parse  # for start-up time
+
+        return parse(self._content.whole(), self._name)
 
     def external_digests(self, locations: Iterable[str]) -> dict[str, str]:
         """Of those files that exist, which are held from here on."""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import secrets
 from collections.abc import Callable, Mapping, Sequence
 from contextvars import copy_context
 from typing import NamedTuple, TypeAlias
@@ -12,6 +11,7 @@ import numpy as np
 
 from rillet.graph import Array, DType, InputError, dims, solve_sizes
 from rillet.graph.graph import evaluate_node
+from rillet.runtime import entropy
 from rillet.runtime.bridge import Bridge
 from rillet.runtime.linking import Library
 from rillet.runtime.reclaiming import LARGE_BYTES, Reclaimer
@@ -146,7 +146,7 @@ class Context:
         self.frame[Frame.FUNCTION] = executable.library.address(ENTRY)
         self.frame[Frame.WEIGHTS] = executable.weights.ctypes.data
         self.frame[Frame.POLL] = self._bridge.poll
-        self.frame[Frame.ENTROPY] = secrets.randbits(63)
+        self.frame[Frame.ENTROPY] = entropy.next_seed()
         self._host = _host(self._interface, self.frame)
         self.frame[Frame.HOST], self.frame[Frame.HOST_DATA] = self._bridge.host, id(self._host)
 

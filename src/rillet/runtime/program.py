@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Hashable, Mapping
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from rillet.graph import Array, CompileError, Error, Fact, InputError, PartialFact, ShapeError
 from rillet.runtime.bridge import READABLE, ArraySpecs, Bridge
@@ -25,6 +25,13 @@ _MOST_SHAPES = 1024
 _MOST_SPECIALISATIONS = 32
 
 
+class Defaults(NamedTuple):
+    """Inputs that need not be fed. A program has their values as constants, so feeding them takes another program."""
+
+    names: tuple[str, ...]
+    overriding: Callable[[tuple[str, ...]], Program]
+
+
 class Program:
     """Native code for a model. Make one with `Model.compile`."""
 
@@ -38,12 +45,13 @@ class Program:
         recompile: Callable[[], Program] | None = None,
         older: Callable[[], Executable] | None = None,
         fed_back: Mapping[str, Fact] | None = None,
+        defaults: Defaults | None = None,
     ) -> None:
         """`older` compiles the model with the states that snapshots of earlier releases hold.
 
         `fed_back` are the inputs that have become state, for a model with no general code to tell them.
         """
-        self._older, self._states = older, dict(fed_back or {})
+        self._older, self._states, self._defaults = older, dict(fed_back or {}), defaults
         if general and not general.interface.pulsing:
             self._states = {name: Fact(x.dtype, x.shape) for name, x in general.interface.state.layouts.items()}
         self._inputs, self.general, self._specialise, self._fingerprint = inputs, general, specialise, fingerprint
@@ -75,6 +83,9 @@ class Program:
         """
         if (latest := self._latest) and (arrays := self._bridge.match(feeds, latest[0], READABLE)) is not None:
             return latest[1].run(arrays, latest[2])
+        defaults = self._defaults
+        if defaults and isinstance(feeds, Mapping) and (fed := tuple(filter(feeds.__contains__, defaults.names))):
+            return defaults.overriding(fed).run(feeds)
         arrays = conform(feeds, self._inputs)
         executable, sizing = self.executable_for(arrays)
         if executable is self.general or not self._value_inputs:

@@ -84,7 +84,7 @@ def stream(
         raise InputError(
             f"say which size is time, as in --along T, or give --feedback if this model was streamed by hand: {model}"
         )
-    stated = Stated(rate, channels, encoding, stdin_rate, sample_rate_in(options.file_of(loaded).metadata))
+    stated = Stated(rate, channels, encoding, stdin_rate, sample_rate_in(loaded.metadata))
     clips, steady = split_feeds(model, open_feeds(files, list(model.inputs), stated), is_mono=channels == 1)
     streams = streams_for(clips)
     if save is not None:

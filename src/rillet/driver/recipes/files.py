@@ -10,12 +10,12 @@ from pathlib import Path
 from typing import Any
 
 from rillet.driver import cache
-from rillet.driver.recipes.readers import Exposing, Fixing, as_value
+from rillet.driver.recipes.readers import Exposing, Fixing, Overriding, as_value
 from rillet.driver.recipes.recipe import Recipe, Signature, Specialised, decluttered, digest_of, symbols_in
 from rillet.formats.common.locations import Source
 from rillet.formats.common.reader import NeedsInputs, Place, Reader
 from rillet.formats.sources import ModelFile
-from rillet.graph import Array, Error, Fact, Graph, LoadError, dims, is_float, scope, solve_sizes
+from rillet.graph import Array, Error, Fact, Graph, LoadError, PartialFact, dims, is_float, scope, solve_sizes
 from rillet.graph.scope import Spelling
 from rillet.runtime.building import building
 
@@ -49,8 +49,10 @@ def _built(reader: Reader, facts: Mapping[str, Fact], verbatim: bool) -> Graph:
 
 
 class FromFile(Recipe):
-    def __init__(self, source: Source, inputs: Mapping[str, Any] | None, outputs: Sequence[str] | None) -> None:
-        self._file = ModelFile(source, _file_digest)
+    def __init__(
+        self, source: Source | ModelFile, inputs: Mapping[str, Any] | None, outputs: Sequence[str] | None
+    ) -> None:
+        self._file = source if isinstance(source, ModelFile) else model_file(source)
         # The caller may change these before they are read. The reader refuses whatever is of another type.
         self._fixed: dict[str, Array] = {}
         if isinstance(inputs, Mapping):
@@ -59,7 +61,8 @@ class FromFile(Recipe):
         outputs = list(outputs) if isinstance(outputs, Collection) and not isinstance(outputs, str) else outputs
         self._cut = inputs, outputs
         self._reader: Reader | None = None
-        self._external, self._locations, self.metadata = self._survey()
+        self._external, self._locations, self.metadata, self._defaults = self._survey()
+        self.defaults = [name for name in self._defaults if name not in self._fixed]
         more_key, more_fingerprint = self._other_sources()
         self._set_key(self._file.digest, repr(self._cut), self._external, *self._fixed_digests, *more_key)
         self._stated = frozenset(inputs or ())
@@ -85,6 +88,9 @@ class FromFile(Recipe):
 
     def exposing(self, names: Sequence[str]) -> Recipe:
         return Exposed(self, names) if names else self
+
+    def overriding(self, names: Sequence[str]) -> Recipe:
+        return Overridden(self, names)
 
     def places(self) -> Mapping[str, Place]:
         return self._file.places()
@@ -112,8 +118,8 @@ class FromFile(Recipe):
             reader, digests = self._file.open({**(facts or {}), **inner}, outputs, self._supplied)
         return reader, digests
 
-    def _survey(self) -> tuple[dict[str, str], list[str], dict[str, str]]:
-        """The digests of the external data that the cut reads, the names of all of it, and the file's metadata.
+    def _survey(self) -> tuple[dict[str, str], list[str], dict[str, str], dict[str, PartialFact]]:
+        """The digests of the external data that the cut reads, the names of all of it, the metadata and the defaults.
 
         Only parsing tells these, so the cache keeps them. One file can name others, as a checkpoint's index does, so
         the names are good only for contents that have been parsed.
@@ -123,14 +129,15 @@ class FromFile(Recipe):
             with suppress(LoadError):  # the reader says it better
                 digests = self._file.external_digests(needed)
                 if (known := cache.fetch((*key, digests))) is not None:
-                    locations, metadata = known
-                    return digests, locations, metadata
+                    locations, metadata, defaults = known
+                    return digests, locations, metadata, defaults
         reader, digests = building(LoadError, self._parsed)
         self._reader = reader
         locations, metadata = getattr(reader, "locations", []), getattr(reader, "metadata", {})
+        defaults = getattr(reader, "defaults", {})
         cache.store(key, list(digests))
-        cache.store((*key, digests), [locations, metadata])
-        return digests, locations, metadata
+        cache.store((*key, digests), [locations, metadata, defaults])
+        return digests, locations, metadata, defaults
 
     def _opened(self) -> Reader:
         reader = self._reader = self._reader or self._parsed()[0]
@@ -187,6 +194,10 @@ class FromFile(Recipe):
                 solve_sizes([(name, shape, actual)])
 
 
+def model_file(source: Source) -> ModelFile:
+    return ModelFile(source, _file_digest)
+
+
 def _file_digest(stamp: tuple[int, ...], compute: Callable[[], str]) -> str:
     digest: str | None = cache.fetch(("digest", stamp))
     if digest is None:
@@ -200,6 +211,8 @@ class Exposed(FromFile):
     def __init__(self, base: FromFile, names: Sequence[str]) -> None:
         self._base, self._names = base, list(names)
         self._external, self._stated = base._external, base._stated
+        self._inherit(base)
+        self._defaults, self.defaults = base._defaults, [name for name in base.defaults if name not in names]
         self._set_key(base.key, "weights as inputs", self._names)
         self.fingerprint = digest_of(base.fingerprint, "weights as inputs", sorted(names))
 
@@ -218,6 +231,22 @@ class Exposed(FromFile):
             names = " and ".join(f'"{name}"' for name in sorted(need.values) or self._names)
             raise Error(f"the value of {names} decides shapes, so it must stay as it is. Leave it out.")
         return super()._derive_signature()
+
+
+class Overridden(Exposed):
+    """The same file, with some defaults fed. Unlike weights, those have declared shapes, and may decide others."""
+
+    def __init__(self, base: FromFile, names: Sequence[str]) -> None:
+        self._base, self._names = base, list(names)
+        self._external, self._stated = base._external, base._stated
+        self._set_key(base.key, "defaults as inputs", self._names)
+        self.fingerprint = digest_of(base.fingerprint, "defaults as inputs", sorted(names))
+
+    def _opened(self) -> Reader:
+        return Overriding(self._base._opened(), {name: self._base._defaults[name] for name in self._names})
+
+    def _derive_signature(self) -> Signature:
+        return self._signature_of(self._opened())
 
 
 def read_only(value: Array) -> Array:

@@ -17,6 +17,7 @@ class Differentiated(Recipe):
         check_stateless(base, "differentiate")
         if not self.wrt:
             raise Error(f"vjp needs the name of an input or a weight. The inputs are {list(base.inputs)}.")
+        self._inherit(base)
         self._set_key(base.key, "vjp", self.wrt)
         self.fingerprint = digest_of(base.fingerprint, "vjp", sorted(self.wrt))
 

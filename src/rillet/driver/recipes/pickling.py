@@ -13,7 +13,7 @@ from rillet.graph import Error, Graph, LoadError, Node, next_serial
 from rillet.ops import Constant, MiniOp
 from rillet.ops.elementwise import BUILT_IN
 
-FORMAT = 3
+FORMAT = 4
 """Raise it when a recipe's or an operator's fields change."""
 
 

@@ -50,6 +50,7 @@ class Quantized(Recipe):
         self._samples = _checked_samples(samples, base)
         contents = [[(x.shape, hashlib.sha256(x.tobytes()).hexdigest()) for x in sample] for sample in self._samples]
         options = (*self._options, self._block_size) if self._block_size else self._options  # snapshots hold its digest
+        self._inherit(base)
         self._set_key(base.key, "quantize", contents, options)
         self.fingerprint = digest_of(base.fingerprint, "quantize", contents, options)
 
@@ -61,7 +62,9 @@ class Quantized(Recipe):
 
     def __getstate__(self) -> dict[str, Any]:
         """A pickle holds the result and no samples, since another processor might calibrate to other integers."""
-        return {name: getattr(self, name) for name in ("key", "fingerprint", "signature", "graph", "report")}
+        return {
+            name: getattr(self, name) for name in ("key", "fingerprint", "signature", "metadata", "graph", "report")
+        }
 
     @cached_property
     def _calibration(self) -> Calibration:

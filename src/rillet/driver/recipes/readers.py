@@ -53,6 +53,17 @@ class Exposing(Forwarding):
 
 
 @dataclass(frozen=True)
+class Overriding(Forwarding):
+    """These inputs are fed, although they have defaults."""
+
+    facts: Mapping[str, PartialFact]
+
+    @property
+    def inputs(self) -> Mapping[str, PartialFact]:
+        return {**self.reader.inputs, **self.facts}
+
+
+@dataclass(frozen=True)
 class Fixing(Forwarding):
     """These inputs are constants."""
 

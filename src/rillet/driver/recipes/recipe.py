@@ -9,6 +9,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from types import MappingProxyType
 from typing import Any, TypeAlias
 
 from rillet.driver import cache
@@ -52,6 +53,10 @@ class Recipe(ABC):
     key: str
     """A digest for the cache. It tells apart even what the fingerprint does not, such as the order of a cut."""
     signature: Signature
+    metadata: Mapping[str, str] = MappingProxyType({})
+    """The file's own, which every transform hands on."""
+    defaults: Sequence[str] = ()
+    """The inputs that are not among `inputs`, since the file has values for them. See `overriding`."""
     is_verbatim = False
     """Whether a file's sizes are left as the algebra gives them. See `verbatim`."""
 
@@ -73,6 +78,10 @@ class Recipe(ABC):
         """This recipe with these weights as inputs. Decluttering folds weights away, so the file is read again."""
         assert not names, "it has no weights"
         return self
+
+    def overriding(self, names: Sequence[str]) -> Recipe:
+        """This recipe with these of its `defaults` as inputs."""
+        raise NotImplementedError
 
     def places(self) -> Mapping[str, Place]:
         """What the model's file tells of each origin."""
@@ -107,6 +116,9 @@ class Recipe(ABC):
         if signature is None:
             cache.store(("signature", self.key), signature := building(LoadError, self._derive_signature), [Signature])
         self.signature = signature
+
+    def _inherit(self, base: Recipe) -> None:
+        self.metadata = dict(base.metadata)
 
     def _derive_signature(self) -> Signature:
         assert self.graph

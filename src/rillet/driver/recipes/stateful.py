@@ -24,6 +24,7 @@ class _Stateful(Recipe):
 class Pulsed(_Stateful):
     def __init__(self, base: Recipe, symbol: str, size: int | None, max_length: int | None = None) -> None:
         self._base, self._how = base, (symbol, size, max_length)
+        self._inherit(base)
         self._set_key(base.key, "pulse", *self._how)
         assert self.signature.pulsing
         limits = [max_length] if max_length else []
@@ -48,6 +49,7 @@ class FedBack(_Stateful):
         self._caches = {name: fact for name in pairs.values() if isinstance(fact := base.inputs[name], Fact)}
         self._unknown = sorted(symbols_in(self._caches) - symbols_in(self._fed))
         """The sizes of caches that no other input tells."""
+        self._inherit(base)
         self._set_key(base.key, "feedback", list(pairs.items()))
         self.fingerprint = digest_of(base.fingerprint, "feedback", sorted(pairs.items()))
 

@@ -44,6 +44,7 @@ class Rewritten(FromGraph):
         with blaming_user(Error):
             graph = rules.apply(graph, journal)
         self._patches = {entry.partition(", ")[2] for entry in journal.entries[earlier:]}
+        self._inherit(base)
         super().__init__(graph)
 
     @property

@@ -37,6 +37,8 @@ class Bound(Recipe):
         self.base = base
         self.values = {name: _checked_value(name, value, base.inputs[name]) for name, value in values.items()}
         contents = sorted((name, hashlib.sha256(x.tobytes()).hexdigest()) for name, x in self.values.items())
+        self._inherit(base)
+        self.defaults = base.defaults
         self._set_key(base.key, "weights", contents)
         self.fingerprint = digest_of(base.fingerprint, "weights", contents)
 
@@ -53,6 +55,9 @@ class Bound(Recipe):
         base = self.base.exposing([name for name in names if name not in self.values])
         kept = {name: value for name, value in self.values.items() if name not in names}
         return Bound(base, kept) if kept else base
+
+    def overriding(self, names: Sequence[str]) -> Recipe:
+        return Bound(self.base.overriding(names), self.values)
 
     def _derive_signature(self) -> Signature:
         inputs = {name: fact for name, fact in self.base.inputs.items() if name not in self.values}

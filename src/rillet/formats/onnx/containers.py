@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 
 from onnx import GraphProto, ModelProto, TypeProto, ValueInfoProto, helper
 
+from rillet.formats.onnx.header import default_inputs, weight_names
 from rillet.formats.onnx.reader import parse
 from rillet.graph import InputError
 
@@ -23,7 +24,9 @@ def _content(info: ValueInfoProto) -> TypeProto:
 
 
 def _is_sequence(info: ValueInfoProto) -> bool:
-    return bool(_content(info).HasField("sequence_type"))
+    """Of tensors. A `Program` itself gives a classifier's sequence of maps."""
+    content = _content(info)
+    return bool(content.HasField("sequence_type") and not content.sequence_type.elem_type.HasField("map_type"))
 
 
 def _is_container(info: ValueInfoProto) -> bool:
@@ -39,19 +42,20 @@ class Boundary:
     def __init__(self, model: ModelProto) -> None:
         model = parse(model, "the model")
         graph = model.graph
-        weights = {t.name for t in graph.initializer} | {t.values.name for t in graph.sparse_initializer}
+        weights = weight_names(model)
         self.input_names = [info.name for info in graph.input if info.name not in weights]
         self.output_names = [info.name for info in graph.output]
         self.has_containers = any(map(_is_container, [*graph.input, *graph.output]))
         self._model = _copy(model) if self.has_containers else model
         self._inputs = [info for info in self._model.graph.input if info.name not in weights]
+        self._defaults = {info.name: info for info in default_inputs(self._model)}
         self._outputs = list(self._model.graph.output)
 
     def split(self, feeds: Mapping[str, Any]) -> tuple[Layouts, dict[str, Any]]:
         """What the feeds hold, and their tensors."""
-        if feeds.keys() != set(self.input_names):
+        if feeds.keys() - self._defaults.keys() != set(self.input_names):
             raise InputError(f"the model takes the inputs {self.input_names}, but was given {list(feeds)}.")
-        layouts, tensors = list[int | None](), dict[str, Any]()
+        layouts, tensors = list[int | None](), {name: feeds[name] for name in self._defaults if name in feeds}
         for info in self._inputs:
             feed = feeds[info.name]
             if feed is None and _is_optional(info):
@@ -88,6 +92,7 @@ class Boundary:
         model = _copy(self._model)
         graph = model.graph
         del graph.input[:], graph.output[:]
+        graph.input.extend(self._defaults.values())
         for info, count in zip(self._inputs, inputs, strict=True):
             _add_input(graph, info, count)
         for info, count in zip(self._outputs, outputs or (), strict=False):

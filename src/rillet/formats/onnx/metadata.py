@@ -99,6 +99,11 @@ class Metadata:
         )
 
 
+def foreign(properties: Mapping[str, str]) -> dict[str, str]:
+    """The entries that are not rillet's."""
+    return {key: value for key, value in properties.items() if not key.startswith(_PREFIX)}
+
+
 def damaged(cause: str) -> LoadError:
     return LoadError(
         f"the model's metadata do not describe it: {cause}. Save it again, or remove the keys {_PREFIX}* to load it "

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
 from copy import copy
 from dataclasses import replace
 from functools import cache, partial
@@ -17,8 +18,9 @@ from rillet.formats.common.widening import widen_halves
 from rillet.formats.detection import lookalike
 from rillet.formats.onnx import stateful
 from rillet.formats.onnx.blocks import Block, Decoder, opsets_of
+from rillet.formats.onnx.header import default_inputs, properties_of, weight_names
 from rillet.formats.onnx.messages import GraphProto, ModelProto, ValueInfoProto
-from rillet.formats.onnx.metadata import Metadata, damaged
+from rillet.formats.onnx.metadata import Metadata, damaged, foreign
 from rillet.formats.onnx.rules import implied_inputs
 from rillet.formats.onnx.saved_sizes import SavedSizes
 from rillet.formats.onnx.tensors import TensorStore, declared_fact, element_type, external_locations
@@ -66,10 +68,11 @@ class OnnxReader:
         self._operators: Mapping[str, UserOperator] = {}
         graph = model.graph
         given = given_facts({} if inputs is None else inputs)
-        self.metadata = {entry.key: entry.value for entry in model.metadata_props}
-        self._metadata = metadata = Metadata.decode(self.metadata)
+        properties = properties_of(model)
+        self.metadata = foreign(properties)
+        self._metadata = metadata = Metadata.decode(properties)
         hidden = stateful.state_tensors(metadata, graph)
-        weights = {t.name for t in graph.initializer} | {t.values.name for t in graph.sparse_initializer}
+        weights = weight_names(model)
         fed = [info.name for info in graph.input if info.name not in weights and info.name not in hidden]
         results = [info.name for info in graph.output if info.name not in hidden]
         for name in (name for name in (*fed, *results) if not isinstance(name, str)):
@@ -100,6 +103,12 @@ class OnnxReader:
         self.inputs = {name: _input_fact(name, given.get(name), graph, inferred, metadata.dims) for name in names}
         if any(fact.shape is None for fact in self.inputs.values()):
             self.inputs = implied_inputs(self._block, self.inputs)
+        self.defaults = {
+            info.name: declared_fact(info)
+            for info in default_inputs(model)
+            if info.name not in names and _has_numbers(info)
+        }
+        """The inputs that need not be fed, since they have an initializer. `build` may be given facts for them."""
         self._saved = {
             info.name: _declared(info, metadata.dims).completed()
             for info in (graph.input if metadata != Metadata() else ())
@@ -203,6 +212,12 @@ def _declared(info: ValueInfoProto, known: Mapping[str, Dim]) -> PartialFact:
         return fact
     pairs = zip(info.type.tensor_type.shape.dim, fact.shape, strict=True)
     return PartialFact(fact.dtype, tuple(known.get(written.dim_param, dim) for written, dim in pairs))
+
+
+def _has_numbers(info: ValueInfoProto) -> bool:
+    with suppress(LoadError):
+        return declared_fact(info).dtype is not None
+    return False
 
 
 def _declared_type(name: str, graph: GraphProto) -> int:

@@ -98,11 +98,13 @@ def _with_first_call(
     return [*inputs, (started.input_name, flag)], [*outputs, (started.output_name, constant(1, I64))]
 
 
-def save(graph: Graph, path: str | os.PathLike[str]) -> None:
+def save(graph: Graph, path: str | os.PathLike[str], metadata: Mapping[str, str] = {}) -> None:
     """Weights too large for one file go beside it, in `<its name>.data`."""
     if not isinstance(path, str | os.PathLike):
         raise Error(f"cannot save to a {type(path).__name__}. Give the path of an .onnx file.")
     model, weights = to_skeleton(graph)
+    for key, text in metadata.items():
+        model.metadata_props.add(key=key, value=text)
     is_large = model.ByteSize() + sum(value.nbytes + _HEADER for value in weights.values()) > LARGEST_FILE
     external = {name: value for name, value in weights.items() if is_large and value.nbytes >= _SMALLEST_EXTERNAL}
     model.graph.initializer.extend(
