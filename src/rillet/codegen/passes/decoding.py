@@ -32,16 +32,11 @@ class _Attention:
 
 def version_attention(graph: Graph, hint: SizeHints, *, nested: bool = False) -> Graph:
     found = {x.nodes[-1]: x for node in graph.nodes if (x := _attention_from(node, graph)) and hint(x.queries) > 1}
-    bodies = {
-        node: changed
-        for node in graph.nodes
-        for inner in [node.op.nested_graphs.items()]
-        if (
-            changed := {
-                name: new for name, old in inner if (new := version_attention(old, hint, nested=True)) is not old
-            }
-        )
-    }
+    bodies: dict[Node[Any], dict[str, Any]] = {}
+    for node in graph.nodes:
+        for name, body in node.op.nested_graphs.items():
+            if (new := version_attention(body, hint, nested=True)) is not body:
+                bodies.setdefault(node, {})[name] = new
     if not (found or bodies):
         return graph
     wires = {wire: wire for wire in graph.inputs}
