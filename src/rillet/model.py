@@ -119,6 +119,8 @@ class Model:
         overridden = [name for name in self.recipe.defaults if name in given]
         feeds = gathered_feeds([*self.inputs, *overridden], arrays, named)
         if holds_tracer(list(feeds.values())):
+            if edges := self.recipe.signature.edges:
+                raise edges.refusal(LoadError, "trace")
             recipe = self.recipe.overriding(overridden) if overridden else self.recipe
             return call_model(recipe.graph_at, recipe.inputs, feeds)
         return self._program.run(feeds)
@@ -217,7 +219,7 @@ class Model:
         """Write standard ONNX. State becomes the inputs `state.<name>` and the outputs `next.state.<name>`."""
         from rillet.formats.onnx.writer import save
 
-        save(self.recipe.require_graph(Error, "save"), path, self.metadata)
+        save(self.recipe.require_graph(Error, "save"), path, self.metadata, self.recipe.signature.edges)
 
     def export(
         self,

@@ -79,6 +79,7 @@ def fed(operator, *inputs, opset=22, outputs=1, free=True, **attributes):
         [numpy_helper.from_array(np.asarray(x), n) for n, x in constants],
     )
     opsets = [helper.make_opsetid("", opset), helper.make_opsetid("com.microsoft", 1)]
+    opsets += [helper.make_opsetid(domain, 5 if name == "TreeEnsemble" else 4)] * (domain == "ai.onnx.ml")
     return helper.make_model(graph, ir_version=10, opset_imports=opsets), feeds
 
 

@@ -16,9 +16,8 @@ from rillet import onnx_backend
 SHARDS = 16  # so that generating the cases is not a part of collecting the tests
 
 UNSUPPORTED = {
-    r"equal_string|regex_full_match|string_(concat|split)|strnormalizer": "tensors of strings",
+    r"regex_full_match|string_(concat|split)|strnormalizer": "tensors of strings",
     r"image_decoder": "decoding pictures is left to an image library",
-    r"ai_onnx_ml": "the domain of classical machine learning",
     r"adagrad|adam|momentum|nesterov_momentum": "the domain of optimisers",
 }
 """Each of these must raise a `rillet.Error`."""

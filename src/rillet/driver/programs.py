@@ -9,6 +9,7 @@ from rillet.codegen.options import Options, Sizes
 from rillet.driver.compiler import Compiler, bridge
 from rillet.driver.recipes import Recipe
 from rillet.graph import CompileError, dims
+from rillet.runtime.edges import EdgedProgram
 from rillet.runtime.program import Defaults, Program
 from rillet.runtime.threads import usable_cores
 from rillet.target.host import host_target
@@ -60,4 +61,5 @@ def compile_recipe(
     overriding = cache(lambda names: compile_recipe(recipe.overriding(names), threads, weights, sizes, precision))
     defaults = Defaults(tuple(recipe.defaults), overriding)
     code = general, specialise, recipe.fingerprint, bridge()
-    return Program(recipe.inputs, *code, recompile, older, recipe.fed_back, defaults)
+    make = partial(EdgedProgram, edges) if (edges := recipe.signature.edges) else Program
+    return make(recipe.inputs, *code, recompile, older, recipe.fed_back, defaults)

@@ -60,7 +60,7 @@ def _pulses(pulsing: Pulsing, feeds: Tensors) -> Iterator[tuple[Tensors, int]]:
 
 def run(program: Program, pulsing: Pulsing | None, feeds: Tensors) -> dict[str, Array]:
     if pulsing is None:
-        return program.run(feeds)
+        return program.run_numbers(feeds)
     stream = program.stream()
     parts = stream.push(feeds), stream.flush()
     return {name: np.concatenate([part[name] for part in parts], line.axis) for name, line in pulsing.outputs.items()}

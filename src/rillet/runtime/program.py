@@ -85,12 +85,15 @@ class Program:
             return latest[1].run(arrays, latest[2])
         defaults = self._defaults
         if defaults and isinstance(feeds, Mapping) and (fed := tuple(filter(feeds.__contains__, defaults.names))):
-            return defaults.overriding(fed).run(feeds)
+            return defaults.overriding(fed).run_numbers(feeds)
         arrays = conform(feeds, self._inputs)
         executable, sizing = self.executable_for(arrays)
         if executable is self.general or not self._value_inputs:
             self._latest = specs_of(zip(self._names, arrays, strict=True)), executable, sizing
         return executable.run(arrays, sizing)
+
+    run_numbers = run
+    """The same, but strings stay their codes and dicts a matrix, if the model has any."""
 
     def stream(self, initial: Mapping[str, Any] | None = None) -> Stream:
         """A new stream. Any number of them may share this program.

@@ -44,13 +44,13 @@ def bench(
         raise InputError(f"--seconds must be finite, not {seconds}.")
     symbols = options.symbol_values(sizes)
     model = options.with_state(options.load_model(source, facts, outputs, ops), along, size, max_length, feedback)
-    given = arrays.read_feeds(files, model.inputs)
+    given = arrays.read_numbers(files, model)
     feeds = complete_feeds(given, model.inputs, symbols)
     threads = min(threads, usable_cores())
     how = host_options(threads, weights.value, sizes_among(model.recipe, symbols), precision.value)
     program = options.compile_model(model, threads, weights, dict(how.sizes), precision)
     is_step = bool(feedback or (program.general and program.general.interface.state.layouts))
-    call = partial(program.stream().step if is_step else program.run, feeds)
+    call = partial(program.stream().step if is_step else program.run_numbers, feeds)
     with terminal.progress("Running once"):
         results = call()
     if is_step and program.general and not program.general.interface.late:  # the outputs keep their shapes

@@ -63,7 +63,7 @@ def compare(
     pulsed = (along, streamed.pulse_size, max_length) if along is not None and streamed is not model else None
     if against == "whole" and not pulsed:
         raise InputError("--against whole needs a whole-clip model and --along, to say which size is time.")
-    feeds = complete_feeds(arrays.read_feeds(files, model.inputs), model.inputs, symbols)
+    feeds = complete_feeds(arrays.read_numbers(files, model), model.inputs, symbols)
     how = host_options(threads, weights.value, sizes_among(streamed.recipe, symbols), precision.value)
     comparison = Comparison(model, feeds, how, pulsed, tolerance)
     with terminal.progress("Comparing"):

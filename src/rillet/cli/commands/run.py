@@ -8,6 +8,7 @@ import typer
 from rillet.cli import options, terminal
 from rillet.cli.io import arrays
 from rillet.graph import Array, Fact
+from rillet.runtime.edges import Translator
 from rillet.runtime.feeds import conform
 
 
@@ -27,13 +28,14 @@ def run(
 ) -> None:
     """Run a model once on arrays from files."""
     model = options.load_model(source, facts, outputs, ops, feeds=files, writes=[save])
-    feeds = arrays.read_feeds(files, model.inputs)
+    translator = Translator(model.recipe.signature.edges)
+    feeds, words = translator.encoded(arrays.read_feeds(files, model.inputs))
     conform(feeds, model.inputs)  # so that a slip does not cost a compile
     if save:
         arrays.check_destination(save, model.outputs)
     program = options.compile_model(model, threads, weights, options.symbol_values(sizes), precision)
     with terminal.progress("Running"):
-        results = program.run(feeds)
+        results = translator.with_strings(program.run_numbers(feeds), words.astype(str))
     if save:
         arrays.write_arrays(save, results)
     rows = ((name, Fact(x.dtype, x.shape), *_extremes(x)) for name, x in results.items())
@@ -41,4 +43,6 @@ def run(
 
 
 def _extremes(x: Array) -> tuple[str, str]:
+    if x.dtype.kind == "U":
+        return min(x.flat, default=""), max(x.flat, default="")
     return (str(x.min()), str(x.max())) if x.size else ("", "")

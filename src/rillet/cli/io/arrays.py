@@ -10,6 +10,8 @@ from typing import BinaryIO, TypeVar
 import numpy as np
 
 from rillet.graph import Array, InputError, is_float
+from rillet.model import Model
+from rillet.runtime.edges import Translator
 from rillet.support.files import replacing
 
 T = TypeVar("T")
@@ -22,6 +24,11 @@ _USER_DEFINED = 2  # of `dtype.isbuiltin`
 def read_feeds(arguments: Sequence[str] | None, inputs: Collection[str]) -> dict[str, Array]:
     """The arrays that `FILE.npz`, `NAME=FILE.npy` and `FILE.npy` stand for."""
     return gather_feeds(arguments, inputs, read_file)
+
+
+def read_numbers(arguments: Sequence[str] | None, model: Model) -> Mapping[str, Array]:
+    """`read_feeds`, with strings as their codes."""
+    return Translator(model.recipe.signature.edges).encoded(read_feeds(arguments, model.inputs))[0]
 
 
 def gather_feeds(

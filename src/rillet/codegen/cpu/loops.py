@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from rillet.codegen.cpu.cells import Cell, Cells, Operands
+from rillet.codegen.cpu.forests import ForestLoops
 from rillet.codegen.cpu.ranking import Ranking
 from rillet.codegen.cpu.recurrence import RecurrentLoops
 from rillet.codegen.cpu.tiles import Share, TiledLoops
@@ -24,6 +25,9 @@ def emit_kernel(k: Builder, kernel: Kernel, schedule: Schedule, operands: Operan
     cells = Cells(k, kernel, schedule.vector_axis, operands)
     if kernel.rank:
         Ranking(cells, kernel.rank).emit(share)
+        return
+    if kernel.descent:
+        ForestLoops(cells, kernel.descent).emit(share)
         return
     if kernel.carried:
         RecurrentLoops(cells, schedule, share).emit()

@@ -96,6 +96,29 @@ class Rank(Apply):
 
 
 @dataclass(frozen=True)
+class Descent(Apply):
+    """The values of the leaves that a row reaches in a group of decision trees. The loops are (rows, groups).
+
+    Its operands load from four tables: the row's keys, the nodes, the group, and `width` values for each leaf. A group
+    is its depth, and then each tree's root and first target. It is only the term of a kernel's one store.
+
+    Nodes lie in pairs whose fields alternate. A row goes on to `NEXT + (keys[FEATURE] - LOW > SPAN)`, unsigned.
+    A leaf has the widest span and is its own `NEXT`, and its `LOW` is its number.
+    """
+
+    FEATURE: ClassVar[int] = 0
+    LOW: ClassVar[int] = 2
+    SPAN: ClassVar[int] = 4
+    NEXT: ClassVar[int] = 6
+    PAIR: ClassVar[int] = 8
+
+    trees: int
+    width: int
+    depth: int
+    """Of a typical group."""
+
+
+@dataclass(frozen=True)
 class Reduction:
     """Combines one term, or the product of two, over all the reduced axes."""
 
@@ -279,6 +302,10 @@ class Kernel:
     @cached_property
     def rank(self) -> Rank | None:
         return next((term for term in self.terms if isinstance(term, Rank)), None)
+
+    @cached_property
+    def descent(self) -> Descent | None:
+        return next((term for term in self.terms if isinstance(term, Descent)), None)
 
     @cached_property
     def block_sum(self) -> BlockSum | None:

@@ -15,12 +15,14 @@ from rillet.codegen.ir.nests import KernelBuilder, LoopNest
 from rillet.codegen.ir.steps import Assign, Bind, Branch, Fence, HostFetch, HostRun, NextSeed, Repeat, Step, While
 from rillet.codegen.lower import layout
 from rillet.codegen.lower.blocks import block_factors, block_sum, lies_in_words
+from rillet.codegen.lower.forests import descent
 from rillet.codegen.lower.fusion import Group, fuse
 from rillet.codegen.lower.layout import as_words, weights_as_words
 from rillet.codegen.lower.overwriting import Overwriting, Places
 from rillet.codegen.lower.recurrence import is_recurrence, recurrence
 from rillet.codegen.lower.state import StateLayout
 from rillet.codegen.passes.blocks import SumInBlocks
+from rillet.codegen.passes.forests import Descend
 from rillet.codegen.passes.layers import SumByWords, SumInFloats
 from rillet.graph import F32, I32, I64, CompileError, Dim, DType, Fact, Graph, Guard, Node, Op, Shape, dims
 from rillet.ops import Contraction, Wire, working_dtype
@@ -326,6 +328,15 @@ class Lowering:
         positions = builder.load(View.counting(x.shape[-1:]).rearranged([*[None] * axis, 0]))
         builder.scatter(result, axis, builder.rank(x, descending=op.descending), positions, None)
         self._call(builder, tuple(range(axis + 1)))
+        return [result]
+
+    @_lower.register
+    def _descend(self, op: Descend, node: Node[Any]) -> list[View]:
+        keys, nodes, groups, values = map(self._in_memory, node.inputs)
+        if keys.shape[1] != 1 and keys.strides[1] != 1:
+            keys = self._copy(keys, View.temporary(keys.fact), node.output)
+        result = View.temporary(node.output.fact)
+        self._call(descent(op, [keys, nodes, groups, values], result, node.origin), (0, 1))
         return [result]
 
     def _nested(

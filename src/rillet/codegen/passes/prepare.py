@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from rillet import ops
 from rillet.codegen.passes.blocks import sum_in_blocks
+from rillet.codegen.passes.forests import descend_by_keys
 from rillet.codegen.passes.fourier import fourier_by_contractions
 from rillet.graph import I64, Graph, Node, Op, Rules, Shape, dims, has_one_reader, readers_of, scope
 from rillet.ops import Contraction, Wire, exp, full, reshape_groups, with_dim, working_dtype
 from rillet.ops import elementwise as mini
 from rillet.ops.blocks import BlockProduct
+from rillet.ops.forests import Forest
 from rillet.ops.wire import new_node
 
 rewrite = Rules()
@@ -41,6 +43,7 @@ def spell_out_fourier(node: Node[ops.Fourier]) -> Wire:
 
 
 rewrite(BlockProduct)(sum_in_blocks)  # what `specialize_contractions` has not seen
+rewrite(Forest)(descend_by_keys)
 
 
 @rewrite(ops.Pad)

@@ -167,6 +167,9 @@ class _CostModel:
         if kernel.rank:
             yield Schedule(kernel.reduced_axes[-1], self.target.lanes(kernel.accesses[kernel.rank.room].dtype))
             return
+        if kernel.descent:
+            yield Schedule(kernel.reduced_axes[-1], 1)
+            return
         if kernel.carried:
             yield from map(self._chains, reversed(kernel.parallel_axes))
             return

@@ -16,6 +16,7 @@ from rillet.formats.common.locations import Source
 from rillet.formats.common.reader import NeedsInputs, Place, Reader
 from rillet.formats.sources import ModelFile
 from rillet.graph import Array, Error, Fact, Graph, LoadError, PartialFact, dims, is_float, scope, solve_sizes
+from rillet.graph.edges import NO_EDGES, Edges
 from rillet.graph.scope import Spelling
 from rillet.runtime.building import building
 
@@ -146,6 +147,10 @@ class FromFile(Recipe):
     def _derive_signature(self) -> Signature:
         return self._signature_of(self._opened())
 
+    def _edges(self) -> Edges:
+        reader = self._reader = self._reader or self._parsed()[0]
+        return getattr(reader, "edges", NO_EDGES)
+
     def _signature_of(self, reader: Reader) -> Signature:
         inputs, names = {name: fact.completed() or fact for name, fact in reader.inputs.items()}, reader.output_names
         return Signature.of(self.graph, inputs, names)
@@ -221,6 +226,9 @@ class Exposed(FromFile):
 
     def cut_at(self, outputs: Sequence[str]) -> Graph | None:
         return None
+
+    def _edges(self) -> Edges:
+        return self._base.signature.edges
 
     def _opened(self) -> Reader:
         return Exposing(self._base._opened(), self._names)

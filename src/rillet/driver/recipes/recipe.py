@@ -7,7 +7,7 @@ import itertools
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from types import MappingProxyType
 from typing import Any, TypeAlias
@@ -16,6 +16,7 @@ from rillet.driver import cache
 from rillet.driver.compiler import MANY_BYTES
 from rillet.formats.common.reader import Place
 from rillet.graph import Array, CompileError, Error, Fact, Graph, LoadError, PartialFact, Pulsing, dims
+from rillet.graph.edges import NO_EDGES, Edges
 from rillet.graph.graph import initial_state
 from rillet.runtime.building import building
 from rillet.runtime.feeds import conform
@@ -33,6 +34,8 @@ class Signature:
     outputs: Facts
     has_graph: bool
     pulsing: Pulsing | None
+    edges: Edges = NO_EDGES
+    """Which inputs and outputs are strings or dicts to the caller. Their facts are those of their numbers."""
 
     @classmethod
     def of(cls, graph: Graph | None, inputs: Facts, output_names: Iterable[str]) -> Signature:
@@ -40,6 +43,9 @@ class Signature:
         if graph is None:
             return cls(inputs, dict.fromkeys(output_names, PartialFact()), False, None)
         return cls(inputs, {name: wire.fact for name, wire in graph.results.items()}, True, graph.pulsing)
+
+
+_STORED = Signature, Edges
 
 
 class Recipe(ABC):
@@ -112,13 +118,21 @@ class Recipe(ABC):
     def _set_key(self, *parts: object) -> None:
         """Set `key`, and then `signature`: from the cache if that has it."""
         self.key = digest_of(*parts)
-        signature: Signature | None = cache.fetch(("signature", self.key), [Signature])
+        signature: Signature | None = cache.fetch(("signature", self.key), _STORED)
         if signature is None:
-            cache.store(("signature", self.key), signature := building(LoadError, self._derive_signature), [Signature])
+            cache.store(("signature", self.key), signature := building(LoadError, self._with_edges), _STORED)
         self.signature = signature
 
     def _inherit(self, base: Recipe) -> None:
         self.metadata = dict(base.metadata)
+
+    def _with_edges(self) -> Signature:
+        edges, signature = self._edges(), self._derive_signature()
+        return replace(signature, edges=edges.among(signature.inputs, signature.outputs))
+
+    def _edges(self) -> Edges:
+        """By default, those of the recipe that this one transforms."""
+        return next((base.signature.edges for base in vars(self).values() if isinstance(base, Recipe)), NO_EDGES)
 
     def _derive_signature(self) -> Signature:
         assert self.graph

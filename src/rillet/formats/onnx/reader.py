@@ -18,12 +18,13 @@ from rillet.formats.common.widening import widen_halves
 from rillet.formats.detection import lookalike
 from rillet.formats.onnx import stateful
 from rillet.formats.onnx.blocks import Block, Decoder, opsets_of
+from rillet.formats.onnx.edges import without_edges
 from rillet.formats.onnx.header import default_inputs, properties_of, weight_names
-from rillet.formats.onnx.messages import GraphProto, ModelProto, ValueInfoProto
+from rillet.formats.onnx.messages import GraphProto, ModelProto, TensorProto, ValueInfoProto
 from rillet.formats.onnx.metadata import Metadata, damaged, foreign
 from rillet.formats.onnx.rules import implied_inputs
 from rillet.formats.onnx.saved_sizes import SavedSizes
-from rillet.formats.onnx.tensors import TensorStore, declared_fact, element_type, external_locations
+from rillet.formats.onnx.tensors import TensorStore, declared_fact, external_locations, input_type
 from rillet.formats.onnx.translation import Frame, translate
 from rillet.graph import Array, Dim, Fact, Graph, LoadError, PartialFact, Scope, State, dims, limits, scope
 from rillet.ops import Wire, placeholder
@@ -91,7 +92,9 @@ class OnnxReader:
             raise damaged("the initial value of a state is missing")
         try:
             decoder = Decoder(TensorStore(locate), model.functions, supplied)
-            self._block = _decode(model, decoder, read, [*self._made, *initials])
+            block = _decode(model, decoder, read, [*self._made, *initials])
+            strings = _holding_strings(names, graph)
+            self._block, self.edges = without_edges(block, strings)
         except RecursionError:
             raise limits.too_deep() from None
         except (TypeError, ValueError) as error:  # such as a name that is not text
@@ -201,7 +204,7 @@ def _input_fact(
         if given.dtype is not None:
             return given
         if code := _declared_type(name, graph) or _declared_type(name, inferred()):
-            return PartialFact(element_type(code), given.shape)
+            return PartialFact(input_type(code), given.shape)
     raise LoadError(f'the model does not tell the dtype of "{name}". Add it after the shape, as in "1,T,80,f32".')
 
 
@@ -216,8 +219,14 @@ def _declared(info: ValueInfoProto, known: Mapping[str, Dim]) -> PartialFact:
 
 def _has_numbers(info: ValueInfoProto) -> bool:
     with suppress(LoadError):
-        return declared_fact(info).dtype is not None
+        return declared_fact(info).dtype is not None and info.type.tensor_type.elem_type != TensorProto.STRING
     return False
+
+
+def _holding_strings(names: Sequence[str], graph: GraphProto) -> list[str]:
+    infos = (*graph.input, *graph.value_info)
+    strings = {info.name for info in infos if info.type.tensor_type.elem_type == TensorProto.STRING}
+    return [name for name in names if name in strings]
 
 
 def _declared_type(name: str, graph: GraphProto) -> int:

@@ -17,7 +17,7 @@ from rillet.formats.onnx.messages import (
     TensorProto,
     ValueInfoProto,
 )
-from rillet.graph import Array, Dim, DType, Fact, LoadError, PartialFact, dims, limits, unnamed_size
+from rillet.graph import I64, Array, Dim, DType, Fact, LoadError, PartialFact, dims, limits, unnamed_size
 from rillet.ops import Wire, constant
 
 _LABEL = re.compile(r"(?!unk__\d+$|None$)[^\W\d]\w*(\.\w+)*")
@@ -51,6 +51,11 @@ def element_type(code: int) -> DType:
         raise unsupported(f"{code} is not an element type") from None
 
 
+def input_type(code: int) -> DType:
+    """Strings enter the graph as their codes. See `edges.py`."""
+    return I64 if code == TensorProto.STRING else element_type(code)
+
+
 def stored(array: Array) -> Wire:
     return constant(array, _numeric(array.dtype))
 
@@ -69,7 +74,7 @@ def declared_fact(info: ValueInfoProto) -> PartialFact:
             "Run it with rillet.onnx_backend, or cut the model after it with inputs={...}."
         )
     shape = tuple(_declared_dim(info, axis) for axis in range(len(tensor.shape.dim)))
-    dtype = element_type(tensor.elem_type) if tensor.elem_type else None
+    dtype = input_type(tensor.elem_type) if tensor.elem_type else None
     return PartialFact(dtype, shape if tensor.HasField("shape") else None)
 
 

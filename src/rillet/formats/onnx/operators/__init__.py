@@ -14,6 +14,7 @@ from rillet.formats.onnx.operators import (  # noqa: F401
     loops,
     microsoft,
     microsoft_attention,
+    ml,
     ngrams,
     normalization,
     packed,

@@ -2,6 +2,7 @@
 
 from rillet.formats.onnx.writer import (  # noqa: F401
     control,
+    forests,
     movement,
     pointwise,
     products,

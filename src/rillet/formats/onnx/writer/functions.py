@@ -9,7 +9,7 @@ import numpy as np
 from onnx import FunctionProto, helper, numpy_helper
 
 from rillet.formats.onnx.writer.graphs import Contents, GraphWriter
-from rillet.formats.onnx.writer.table import OPSET, Standard, spell
+from rillet.formats.onnx.writer.table import OPSET, Standard, spell, unwritable
 from rillet.graph import Error, Graph, Node, Op, Rules, dims
 from rillet.graph.graph import Replacement
 from rillet.ops import Wire
@@ -35,8 +35,8 @@ class Library:
 
     def __init__(self) -> None:
         self._functions: dict[bytes, FunctionProto] = {}
-        self._domains: set[str] = set()
-        """Those of the other operators that are not the standard's."""
+        self.domains: dict[str, int] = {}
+        """Those of the other operators that are not in the default one, with their versions."""
 
     @property
     def functions(self) -> list[FunctionProto]:
@@ -44,15 +44,18 @@ class Library:
 
     @property
     def opsets(self) -> list[Any]:
-        domains = sorted({function.domain for function in self.functions} | self._domains)
-        return [helper.make_opsetid("", OPSET), *(helper.make_opsetid(domain, 1) for domain in domains)]
+        versions = {function.domain: 1 for function in self.functions} | self.domains | {"": OPSET}
+        return [helper.make_opsetid(domain, version) for domain, version in sorted(versions.items())]
 
     def spell(self, node: Node[Any]) -> Sequence[Wire]:
         op = node.op
         if not isinstance(op, Function):
             wires = spell(node)
-            written = (wire.producer.op for wire in wires)
-            self._domains.update(op.domain for op in written if isinstance(op, Standard) and op.domain)
+            for made in (wire.producer.op for wire in wires):
+                if not isinstance(made, Standard) or not made.domain:
+                    continue
+                if self.domains.setdefault(made.domain, made.version) != made.version:
+                    raise unwritable(f"it needs another version of {made.domain} than other nodes do")
             return wires
         attributes = {name: _attribute(value) for name, value in op.attributes.items() if value is not None}
         before = dict(self._functions)

@@ -13,10 +13,12 @@ from onnx import ModelProto, TensorProto, helper, numpy_helper
 
 from rillet.formats.onnx.metadata import MAIN_GRAPH, Metadata, SavedState
 from rillet.formats.onnx.writer.checks import clip_checks, guard_checks, shape_checks
+from rillet.formats.onnx.writer.edges import add_edges, inner_names
 from rillet.formats.onnx.writer.functions import Library, with_only_functions_whole
 from rillet.formats.onnx.writer.graphs import Contents, GraphWriter
-from rillet.formats.onnx.writer.table import IR_VERSION, IR_VERSION_OF_OVERLOADS
+from rillet.formats.onnx.writer.table import IR_VERSION, IR_VERSION_OF_OVERLOADS, ML, ML_OPSET
 from rillet.graph import I64, Array, Error, Fact, Graph, State, dims, scope
+from rillet.graph.edges import NO_EDGES, Edges
 from rillet.graph.streaming import Cache
 from rillet.ops import Wire, constant, placeholder, where
 from rillet.support.files import replacing
@@ -35,13 +37,15 @@ def to_model(graph: Graph) -> ModelProto:
     return model
 
 
-def to_skeleton(graph: Graph) -> tuple[ModelProto, dict[str, Array]]:
+def to_skeleton(graph: Graph, edges: Edges = NO_EDGES) -> tuple[ModelProto, dict[str, Array]]:
     """The model without its initializers, and their values."""
     graph, library = with_only_functions_whole(graph), Library()
     inputs = list(zip(graph.input_names, graph.inputs, strict=True))
     outputs = list(zip(graph.output_names, graph.outputs, strict=True))
     _check_names(inputs, outputs)
-    contents = Contents({*graph.input_names, *graph.output_names}, Metadata(pulsing=graph.pulsing), spell=library.spell)
+    inner = inner_names(edges, names := {*graph.input_names, *graph.output_names})
+    inputs, outputs = ([(inner.get(name, name), wire) for name, wire in ports] for ports in (inputs, outputs))
+    contents = Contents({*names, *inner.values()}, Metadata(pulsing=graph.pulsing), spell=library.spell)
     with graph.scope():
         writer = GraphWriter(graph, contents)
         starts = {
@@ -63,6 +67,9 @@ def to_skeleton(graph: Graph) -> tuple[ModelProto, dict[str, Array]]:
         ]
         checks = [*shape_checks(inputs), *guard_checks(graph), *clip_checks(graph, writer.define)]
         body = writer.close(declared, outputs, MAIN_GRAPH, checks)
+    if edges:
+        add_edges(body, edges, inner)
+        library.domains.setdefault(ML, ML_OPSET)
     version = IR_VERSION_OF_OVERLOADS if any(function.overload for function in library.functions) else IR_VERSION
     model = helper.make_model(
         body, ir_version=version, opset_imports=library.opsets, functions=library.functions, producer_name="rillet"
@@ -98,11 +105,11 @@ def _with_first_call(
     return [*inputs, (started.input_name, flag)], [*outputs, (started.output_name, constant(1, I64))]
 
 
-def save(graph: Graph, path: str | os.PathLike[str], metadata: Mapping[str, str] = {}) -> None:
+def save(graph: Graph, path: str | os.PathLike[str], metadata: Mapping[str, str] = {}, edges: Edges = NO_EDGES) -> None:
     """Weights too large for one file go beside it, in `<its name>.data`."""
     if not isinstance(path, str | os.PathLike):
         raise Error(f"cannot save to a {type(path).__name__}. Give the path of an .onnx file.")
-    model, weights = to_skeleton(graph)
+    model, weights = to_skeleton(graph, edges)
     for key, text in metadata.items():
         model.metadata_props.add(key=key, value=text)
     is_large = model.ByteSize() + sum(value.nbytes + _HEADER for value in weights.values()) > LARGEST_FILE

@@ -20,6 +20,8 @@ from rillet.ops.wire import new_node
 OPSET = 18
 IR_VERSION = 8
 IR_VERSION_OF_OVERLOADS = 10
+ML = "ai.onnx.ml"
+ML_OPSET = 3
 
 Writer: TypeAlias = Callable[[Node[Any]], Wire | Sequence[Wire]]
 WriterT = TypeVar("WriterT", bound=Writer)
@@ -74,6 +76,8 @@ class Standard(Op):
     bindings: tuple[Binding, ...] = ()
     is_unclamped: bool = False
     domain: str = ""
+    version: int = 1
+    """Of that domain."""
     function: tuple[str, str] | None = None
     """The domain and overload, if the operator is a local function."""
 
