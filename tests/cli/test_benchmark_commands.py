@@ -5,7 +5,7 @@ import time
 import numpy as np
 import pytest
 
-from benchmarks import cold, families, fresh, memory, rounds, speed, startup, sweep, threads
+from benchmarks import cold, families, fresh, loops, memory, rounds, speed, startup, sweep, threads
 from benchmarks.cases import find_cases
 from benchmarks.contest import Contest, hold_contest, print_contests
 from benchmarks.peers import Runner
@@ -51,6 +51,11 @@ def test_the_sweep_fails_if_outputs_differ(capsys, monkeypatch, is_right):
     _, summary, _, *listed = cells(capsys)
     assert summary[:2] == ["one", "3"]
     assert [row[-1] for row in listed] == ([] if is_right else ["wrong"] * 3)
+
+
+def test_each_loop_that_appends_is_right_and_timed(capsys):
+    assert loops.main(["--short", "8", "--long", "20"]) == 0
+    assert [row[0] for row in cells(capsys)[1:]] == [loop.title for loop in loops.LOOPS]
 
 
 def test_only_right_engines_get_a_time(case):

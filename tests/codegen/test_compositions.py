@@ -235,6 +235,33 @@ def test_skip_connections(s):
 
 
 @agrees_with_numpy(12)
+def test_loops_whose_tensors_change_size(s):
+    shape, dtype = s.shape(s.randint(1, 3), least=1, room=60), s.dtype(DTYPES)
+    axis, trips = s.randrange(len(shape)), s.input((), I64, lambda rng, *_: rng.integers(0, 12))
+    rows = s.operand(shape, dtype)
+
+    def some(x, done):
+        return x.narrow(axis, 0, f.measure(f.minimum(done % 3, f.shape_of(x)[axis]), signed=False))
+
+    changes = [
+        lambda x, other, done: f.concatenate([x, bounded(rows + x.sum(axis, keepdims=True))], axis),
+        lambda x, other, done: f.concatenate([f.concatenate([x, rows], axis), some(other, done) + 1], axis),
+        lambda x, other, done: f.concatenate([some(x, done), rows], axis),
+        lambda x, other, done: f.concatenate([rows, x], axis).slice(axis, step=-1),
+        lambda x, other, done: branch(done % 2 > 0, lambda: [f.concatenate([x, rows], axis)], lambda: [x])[0],
+        lambda x, other, done: other,
+    ]
+    first, second = s.choice(changes), s.choice(changes)
+
+    def step(carried):
+        _, done, a, b = carried
+        return [done + 1 < trips, done + 1, first(a, b, done), second(b, a, done)]
+
+    initial = [rows.narrow(axis, 0, s.choice([0, 1, shape[axis]])) for _ in range(2)]
+    return [s.choice([x, x + 1]) for x in while_loop(step, [trips > 0, constant(0, I64), *initial])[2:]]
+
+
+@agrees_with_numpy(12)
 def test_loops(s):
     (shape, dtype, inside), grows = state_of(s), s.chance(0.2)
     trips = s.input((), I64, lambda rng, *_: rng.integers(0, 5))

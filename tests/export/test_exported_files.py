@@ -186,6 +186,21 @@ def test_a_size_from_the_data_needs_a_bound(name, tmp_path):
         build_and_run(tmp_path, "model_example.c", "model.o")
 
 
+@pytest.mark.parametrize("name", ["host", "wasm"])
+def test_a_loop_that_grows_takes_a_bound(name, tmp_path):
+    model = parsed("""g (float[1] x) => (float[?] y) { go = Constant<value = bool {1}>()
+        [grow] y = Loop(, go, x) <body = b (int64 i, bool c, float[?] old) => (bool on, float[?] new) {
+            size = Size(old)  count = Cast<to=1>(size)  item = Add(x, count)  new = Concat<axis=0>(old, item)
+            last = Squeeze(item)  zero = Constant<value = float {0}>()  on = Less(last, zero) }> }""")
+    toolchain = TOOLCHAINS[name].require()
+    model.export(tmp_path, target=toolchain.target, bounds={"grow": 500})
+    call = run_call(model, {"x": np.float32([-499])}, [np.arange(-499, 1, dtype=np.float32)])
+    longer = [("run", np.float32([start]), *call[2:]) for start in (-500, -1e6)]
+    _, *failures, (status, (y, _)) = toolchain.play(tmp_path, "model", [("init",), *longer, call])
+    assert [status for status, _ in failures] == [Outcome.TOO_LARGE] * 2
+    assert (status, y.tolist()) == (0, list(range(-499, 1)))
+
+
 def test_a_bad_index_is_a_status(tmp_path):
     parsed("g (float[3] x, int64[1] i) => (float[1] y) { y = Gather(x, i) }").export(tmp_path)
     calls = [("run", np.float32([4, 5, 6]), np.int64([i]), Output((1,), np.float32)) for i in (3, -1)]

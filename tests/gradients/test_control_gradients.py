@@ -175,3 +175,16 @@ def test_what_cannot_be_run_backwards_is_named():
     model, _ = built(lambda x: branch(x > 0, lambda: [x * uniform([], F64, None)], lambda: [x]), np.array(1.0))
     with pytest.raises(rillet.Error, match="other random numbers"):
         model.vjp(["a"])
+
+
+@pytest.mark.parametrize("piece", ["Identity(next)", "Compress(next, large)"])
+def test_a_loop_that_fills_a_list_until_its_data_end_it(piece):
+    text = f"""g (double[3] a, double[3] b) => (last, y) {{
+        go = Constant<value = bool {{1}}>()  first = SequenceConstruct(b)
+        last, all = Loop(, go, a, first) <body = step (int64 i, bool c, double[3] h, seq(double) s) => (on, next, t) {{
+            square = Mul(b, b)  next = Add(h, square)  large = Greater(next, b)  piece = {piece}  sine = Sin(piece)
+            t = SequenceInsert(s, sine)  sum = ReduceSum<keepdims=0>(next)  on = Less(sum, limit)
+        }}>
+        y = ConcatFromSequence<axis=0>(all)
+    }}"""
+    check(rillet.load(parse(text, limit=np.array(9.0))), {"a": np.array([-2.0, 0, 1]), "b": np.array([0.9, -1, 0.4])})

@@ -228,9 +228,11 @@ def test_a_backward_that_calls_its_operator_does_not_nest_for_ever():
 
 
 def test_a_loop_is_unrolled_only_so_far():
+    """Items that differ in rank cannot share a tensor."""
     step = "b (int64 i, bool c, seq(float) s) => (bool d, seq(float) t) { d = Identity(c)  t = SequenceInsert(s, x) }"
     text = f"""g (float[1] x) => (y) {{
-        none = SequenceEmpty()  all = Loop<body={step}>(trips, "", none)  y = SequenceLength(all) }}"""
-    assert rillet.load(parsed(text, trips=np.int64(50)))(ONE)["y"] == 50
+        scalar = Squeeze(x)  first = SequenceConstruct(scalar)
+        all = Loop<body={step}>(trips, "", first)  y = SequenceLength(all) }}"""
+    assert rillet.load(parsed(text, trips=np.int64(50)))(ONE)["y"] == 51
     with pytest.raises(rillet.LoadError, match=r'"all".*must be unrolled.*over 2000'):
         rillet.load(parsed(text, trips=np.int64(2**60)))

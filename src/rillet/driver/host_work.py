@@ -11,7 +11,7 @@ from rillet.codegen.ir.hints import SizeHints
 from rillet.codegen.ir.steps import Call, HostRun, LoweredProgram, Repeat, Step, While, steps_in
 from rillet.graph import Node, dims
 from rillet.graph.graph import Input, is_outside
-from rillet.ops import Contraction, Gather, If, Loop, Scan, ViewOp
+from rillet.ops import Contraction, Gather, Loop, Scan, ViewOp
 from rillet.ops.sources import Source
 from rillet.target.abi import PULSES
 
@@ -33,7 +33,7 @@ def complaint_about_host(program: LoweredProgram) -> str | None:
     return (
         f'"{slow[0].origin}" runs in NumPy, many times slower than native code, because {_cause(slow[0])}.'
         f"{company} holds about {share:.0%} of the model's work. "
-        "Fix the sizes or values that it depends on with inputs=, or cut it off with outputs=."
+        "Compute it in another dtype, or cut it off with outputs=."
     )
 
 
@@ -42,11 +42,6 @@ def _is_built_in(node: Node[Any]) -> bool:
 
 
 def _cause(node: Node[Any]) -> str:
-    match node.op:
-        case If():
-            return "its branches give different shapes"
-        case Loop():
-            return "what it carries changes shape from trip to trip"
     return f"rillet has no kernel for {node.op.name} on {node.outputs[0].dtype}"
 
 

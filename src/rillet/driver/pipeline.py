@@ -8,6 +8,7 @@ Compiling, exporting, estimating and inspecting all go through here. A model tha
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -22,7 +23,7 @@ from rillet.codegen.options import Options
 from rillet.codegen.passes.contractions import specialize_contractions
 from rillet.codegen.passes.denormals import needs_denormals
 from rillet.codegen.passes.prepare import prepare
-from rillet.codegen.schedule.arena import Slot, plan_arena
+from rillet.codegen.schedule.arena import Slot, growing_slots, plan_arena
 from rillet.codegen.schedule.bands import run_in_bands
 from rillet.codegen.schedule.kernels import schedule_kernels
 from rillet.codegen.schedule.packing import gather_weights, pack_weights
@@ -118,5 +119,5 @@ def generate(graph: Graph, options: Options) -> Generated:
     program = scheduled(interleaved(program, options))
     arena, weights = plan_arena(program), gather_weights(program, shares=options.shares_weights)
     module, interface = emit_program(program, arena, weights, options)
-    slots = [slot for slots in arena.values() for slot in slots]
+    slots = [*itertools.chain(*arena.values()), *growing_slots(program)]
     return Generated(module, weights.block, list(weights.shared), interface, program, slots)

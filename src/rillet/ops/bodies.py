@@ -9,8 +9,9 @@ from typing import Any
 
 from rillet.graph import Dim, Fact, Graph, Guard, Input, Node, Scope, ShapeError, Validation, dims, scope
 from rillet.graph.graph import ancestry, next_serial
+from rillet.ops.assembly import Concat
 from rillet.ops.control import If, Loop, Scan
-from rillet.ops.functions import full
+from rillet.ops.functions import concatenate, full
 from rillet.ops.views import with_dim
 from rillet.ops.wire import Wire, emit_all, placeholder
 
@@ -35,22 +36,29 @@ class _Body:
             inputs = [placeholder(f"body input {i}", fact) for i, fact in enumerate(facts)]
             return cls(inputs, list(function(inputs)), inner, first_serial)
 
-    def _owns(self, node: Node[Any]) -> bool:
+    def owns(self, node: Node[Any]) -> bool:
         is_plain_source = not (node.inputs or isinstance(node.op, Input) or node.op.validation is Validation.RANDOM)
         return node.serial > self.first_serial or is_plain_source
+
+    def pieces_of(self, wire: Wire, axis: int) -> list[Wire]:
+        """What the body joins along `axis` to make `wire`. The first piece is no such join itself."""
+        pieces = [wire]
+        while pieces[0].producer.op == Concat(axis) and self.owns(pieces[0].producer):
+            pieces[:1] = pieces[0].producer.inputs
+        return pieces
 
     def _roots(self) -> list[Wire]:
         return self.outputs + [node.outputs[0] for node in self.scope.binders]
 
     def captured(self) -> list[Wire]:
-        read = [wire for node in ancestry(self._roots(), self._owns) for wire in node.inputs] + self.outputs
-        return [wire for wire in dict.fromkeys(read) if not self._owns(wire.producer)]
+        read = [wire for node in ancestry(self._roots(), self.owns) for wire in node.inputs] + self.outputs
+        return [wire for wire in dict.fromkeys(read) if not self.owns(wire.producer)]
 
     def closed(self, captured: Sequence[Wire]) -> Graph:
         with Scope(self.scope.guards.values(), nested=True) as inner:
             wires = {wire: placeholder(wire.producer.origin, wire.fact) for wire in captured}
             inputs = self.inputs + list(wires.values())
-            for node in ancestry(self._roots(), self._owns):
+            for node in ancestry(self._roots(), self.owns):
                 rebuilt = node.rebuilt([wires[wire] for wire in node.inputs])
                 wires.update(zip(node.outputs, rebuilt.outputs, strict=True))
                 if node.op.binds:
@@ -106,20 +114,42 @@ def while_loop(step: Callable[[list[Wire]], Sequence[Wire]], initial: Sequence[W
     """Repeat `carried = step(carried)` while `carried[0]`. Sizes may change from step to step, ranks may not."""
     facts = [wire.fact for wire in initial]
     varying: dict[tuple[int, int], str] = {}
+    filled: set[tuple[int, int]] = set()  # those of them that no step empties, so that `x[-1:]` is one row
+
+    def traced(wires: list[Wire]) -> Sequence[Wire]:
+        for i, axis in sorted(filled):
+            scope.current_scope().note_non_negative(wires[i].shape[axis] - 1)
+        return step(wires)
+
     while True:
-        body = _Body.trace(step, facts)
+        body = _Body.trace(traced, facts)
         changed = [
             (i, axis)
             for i, (fact, wire) in enumerate(zip(facts, body.outputs, strict=True))
             for axis, (before, after) in enumerate(zip(fact.shape, wire.shape, strict=False))
             if before != after and (i, axis) not in varying
         ]
-        if not changed:
+        with body.scope:
+            sizes = {(i, axis): size for i, wire in enumerate(body.outputs) for axis, size in enumerate(wire.shape)}
+            emptied = {key for key in filled if not scope.proves(sizes.get(key, 0), at_least=1)}
+        if not changed and not emptied:
             captured = body.captured()
             return list(emit_all(Loop(body.closed(captured), tuple(varying.values())), *initial, *captured))
+        filled -= emptied
         for i, axis in changed:
             varying[i, axis] = name = scope.current_scope().fresh_name()
             facts[i] = Fact(facts[i].dtype, with_dim(facts[i].shape, axis, dims.symbol(name)))
+            if scope.simplifies() and scope.proves(initial[i].shape[axis], at_least=1):
+                filled.add((i, axis))
+
+
+def joins_onto(body: Graph, position: int) -> list[Node[Concat]]:
+    """The nodes by which a loop's body appends to a carried value, in order. Empty if it changes in another way."""
+    joins, wire = list[Node[Any]](), body.outputs[position]
+    while isinstance(wire.producer.op, Concat) and wire.producer.op == body.outputs[position].producer.op:
+        joins.insert(0, wire.producer)
+        wire = wire.producer.inputs[0]
+    return joins if wire is body.inputs[position] else []
 
 
 def branch(condition: Wire, then: Callable[[], Sequence[Wire]], otherwise: Callable[[], Sequence[Wire]]) -> list[Wire]:
@@ -134,6 +164,7 @@ def branch(condition: Wire, then: Callable[[], Sequence[Wire]], otherwise: Calla
         first = _failing_branch(first, second)
     elif isinstance(second, ShapeError):
         second = _failing_branch(second, first)
+    bases = _split_off_bases(first, second) if scope.simplifies() and _is_on_data_in_a_body(condition) else {}
 
     results, varying = [], dict[object, str]()
     for a, b in zip(first.outputs, second.outputs, strict=True):
@@ -149,7 +180,31 @@ def branch(condition: Wire, then: Callable[[], Sequence[Wire]], otherwise: Calla
         results.append(dataclasses.replace(a.fact, shape=tuple(shape)))
     captured = list(dict.fromkeys(first.captured() + second.captured()))
     op = If(first.closed(captured), second.closed(captured), tuple(results), tuple(varying.values()))
-    return list(emit_all(op, condition, *captured))
+    outputs = emit_all(op, condition, *captured)
+    return [concatenate([bases[i][0], x], bases[i][1]) if i in bases else x for i, x in enumerate(outputs)]
+
+
+def _is_on_data_in_a_body(condition: Wire) -> bool:
+    return scope.current_scope().depth > 0 and condition.symbolic_value is None
+
+
+def _split_off_bases(first: _Body, second: _Body) -> dict[int, tuple[Wire, int]]:
+    """Where the arms at most append to one outer tensor, they come to give only what they add to it.
+
+    A loop can then append in place. This gives that tensor and the axis, for each such output.
+    """
+    bases = {}
+    for i, outputs in enumerate(zip(first.outputs, second.outputs, strict=True)):
+        made = (x.producer.op for arm, x in zip((first, second), outputs, strict=True) if arm.owns(x.producer))
+        if (axis := next((op.axis for op in made if isinstance(op, Concat)), None)) is None:
+            continue
+        (base, *added), (other, *others) = first.pieces_of(outputs[0], axis), second.pieces_of(outputs[1], axis)
+        if base is other and not first.owns(base.producer):
+            bases[i] = base, axis
+            for arm, pieces in (first, added), (second, others):
+                with arm.scope:
+                    arm.outputs[i] = concatenate(pieces or [full(with_dim(base.shape, axis, 0), 0, base.dtype)], axis)
+    return bases
 
 
 def _try_branch(build: Callable[[], Sequence[Wire]]) -> _Body | ShapeError:

@@ -6,16 +6,17 @@ import itertools
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import partial, reduce
 
 from rillet.codegen.cpu import parallel, processor
 from rillet.codegen.cpu.bands import SharedBands
 from rillet.codegen.cpu.cells import Operands
 from rillet.codegen.cpu.loops import emit_kernel
 from rillet.codegen.cpu.sizes import enter_trip, evaluate
+from rillet.codegen.cpu.storage import GrowingStorage
 from rillet.codegen.cpu.tiles import Share
 from rillet.codegen.ir import steps as ir
-from rillet.codegen.ir.buffers import Argument, Buffer, Persistent, Positions, View, Weights
+from rillet.codegen.ir.buffers import Argument, Buffer, Growing, Persistent, Positions, View, Weights
 from rillet.codegen.ir.kernel import Kernel
 from rillet.codegen.llvm.builder import POINTER, Builder, Index, Module, Value
 from rillet.codegen.options import Options
@@ -26,6 +27,8 @@ from rillet.support.memory import ALIGNMENT
 from rillet.target import abi
 
 _PARTS_PER_THREAD = 4
+_FIRST_GROWTH = 1 << 19  # bytes that a program with growing storage asks for at least, so that it seldom starts again
+_LARGEST_STORAGE = 1 << 48  # bytes
 _STEPS_PER_POLL = 256  # of a counted loop, between looks at the clock
 
 
@@ -66,6 +69,9 @@ class _Entry:
             self._arena, self._weights_base = self._get(abi.Frame.ARENA, POINTER), self._get(abi.Frame.WEIGHTS, POINTER)
             self._state = self._get(abi.Frame.STATE, POINTER)
             self._symbols = {name: self._get(self.tables.slot_of(name)) for name in symbols}
+            storages = dict.fromkeys(step.storage for step in ir.walk(steps) if isinstance(step, ir.Reserve))
+            capacity, self._entropy = self._get(abi.Frame.CAPACITY), self._get(abi.Frame.ENTROPY)
+            self._growing = GrowingStorage(k, self._arena, capacity, storages) if storages else None
             # Sizes that break a guard could be nonsense, so the first guards come before any memory.
             opening = steps[:1] if steps and isinstance(steps[0], ir.Bind) and not steps[0].symbols else []
             self._block(opening)
@@ -111,10 +117,11 @@ class _Entry:
                 return self.k.offset(self._weights_base, self._weights.offsets[buffer])
             case Persistent(start):
                 return self.k.offset(self._state, self._size(start))
+            case Growing() if self._growing:
+                return self._growing.base(buffer)
         return self.k.spilled(self._bases[buffer])
 
     def _reserve(self, segment: ir.Bind | None) -> None:
-        """If the arena is too small, say what it needs so far. The caller grows it and starts again."""
         k = self.k
         overflows: list[Value] = []
         for slot in self._slots.get(segment, ()):
@@ -130,10 +137,25 @@ class _Entry:
             for overflow in overflows:
                 too_large |= overflow
             self._fail_if(too_large, abi.Status.TOO_LARGE)
-        self._fail_if(
-            self._get(abi.Frame.CAPACITY).to(U64) < k.value(self._top).to(U64), abi.Status.NEEDS_MEMORY, self._top
-        )
-        self._set(abi.Frame.USED, k.larger(self._get(abi.Frame.USED), self._top))
+        self._check_arena()
+
+    def _check_arena(self) -> None:
+        """If it is too small, say what it needs so far. The caller grows it and starts again, with the same draws."""
+        k = self.k
+        needed = k.value(self._top + self._growing.taken() if self._growing else self._top)
+        with k.when(self._get(abi.Frame.CAPACITY).to(U64) < needed.to(U64)):
+            self._set(abi.Frame.ENTROPY, self._entropy)
+            wanted = k.select(needed < 0, needed, k.larger(2 * needed, _FIRST_GROWTH)) if self._growing else needed
+            self._set(abi.Frame.DETAIL, wanted)
+            k.finish(k.value(abi.Status.NEEDS_MEMORY))
+        self._set(abi.Frame.USED, k.larger(self._get(abi.Frame.USED), needed))
+
+    def _grow(self, step: ir.Reserve) -> None:
+        assert self._growing
+        overflows: list[Value] = []
+        size = evaluate(self.k, step.bytes, self._symbols, overflows)
+        self._fail_if(reduce(Value.__or__, overflows, self.k.value(size) > _LARGEST_STORAGE), abi.Status.TOO_LARGE)
+        self._growing.reserve(step.storage, size, self._check_arena)
 
     def _block(self, steps: Sequence[ir.Step]) -> None:
         for step in steps:
@@ -155,6 +177,8 @@ class _Entry:
                 self._bind(step)
             case ir.Assign(symbol, value):
                 self._set(self.tables.slot_of(symbol), self._size(value))
+            case ir.Reserve():
+                self._grow(step)
             case ir.NextSeed(target):
                 self._next_seed(target)
             case ir.HostRun() | ir.HostFetch():

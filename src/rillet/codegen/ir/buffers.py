@@ -34,6 +34,11 @@ class Temporary:
 
 
 @dataclass(frozen=True, eq=False)
+class Growing:
+    """Storage for what a loop carries at sizes that change. A `Reserve` step gives it room, and may move it."""
+
+
+@dataclass(frozen=True, eq=False)
 class Either:
     """Whichever of two temporaries a branch has filled. Each arm has its own, since their sizes differ."""
 
@@ -61,7 +66,7 @@ class Positions:
     """No memory at all: each int64 element is its own offset."""
 
 
-Buffer: TypeAlias = Argument | Temporary | Either | Persistent | Weights | Positions
+Buffer: TypeAlias = Argument | Temporary | Growing | Either | Persistent | Weights | Positions
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ from rillet.codegen.ir.buffers import Argument, Buffer, Persistent, Positions, V
 from rillet.codegen.ir.kernel import Apply, Carried, Immediate, Load, Reduction, Scalar, Store, Subscript, Term
 from rillet.codegen.ir.nests import LoopNest
 from rillet.codegen.ir.tiling import Schedule
-from rillet.graph import Shape, dims
+from rillet.graph import I64, Shape, dims
 
 
 def program_lines(program: ir.LoweredProgram) -> list[str]:
@@ -56,6 +56,8 @@ class _Printer:
                 yield from (f"require {guard.left} {'==' if guard.exact else '>='} {guard.right}" for guard in guards)
             case ir.Assign(symbol, value):
                 yield f"set {symbol} = {value}"
+            case ir.Reserve(storage, size):
+                yield f"reserve {size} bytes in {self._place(View(storage, I64, (), ()))}"
             case ir.NextSeed(target):
                 yield f"seed {self._place(target)}"
             case ir.HostRun(node, views):

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias, TypeVar
 
-from rillet.codegen.ir.buffers import Buffer, Either, Temporary, View
+from rillet.codegen.ir.buffers import Buffer, Either, Growing, Temporary, View
 from rillet.codegen.ir.hints import SizeHints
 from rillet.codegen.ir.kernel import Kernel
 from rillet.codegen.ir.nests import LoopNest
@@ -70,6 +70,14 @@ class Assign:
 
 
 @dataclass(frozen=True, eq=False)
+class Reserve:
+    """Make the storage hold at least so many bytes, and keep what is in it."""
+
+    storage: Growing
+    bytes: Dim
+
+
+@dataclass(frozen=True, eq=False)
 class NextSeed:
     """Write 64 new random bits."""
 
@@ -126,7 +134,19 @@ class Return:
 
 
 Step: TypeAlias = (
-    LoopNest | Call | Bind | Assign | NextSeed | HostRun | HostFetch | Repeat | While | Branch | Fence | Return
+    LoopNest
+    | Call
+    | Bind
+    | Assign
+    | Reserve
+    | NextSeed
+    | HostRun
+    | HostFetch
+    | Repeat
+    | While
+    | Branch
+    | Fence
+    | Return
 )
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache, partial, singledispatchmethod
 from typing import Any
 
@@ -15,6 +15,7 @@ from rillet.codegen.ir.nests import KernelBuilder, LoopNest
 from rillet.codegen.ir.steps import Assign, Bind, Branch, Fence, HostFetch, HostRun, NextSeed, Repeat, Step, While
 from rillet.codegen.lower import layout
 from rillet.codegen.lower.blocks import block_factors, block_sum, lies_in_words
+from rillet.codegen.lower.carrying import Home, with_room
 from rillet.codegen.lower.forests import descent
 from rillet.codegen.lower.fusion import Group, fuse
 from rillet.codegen.lower.layout import as_words, weights_as_words
@@ -340,19 +341,19 @@ class Lowering:
         return [result]
 
     def _nested(
-        self, body: Graph, inputs: Sequence[View], outputs: Sequence[View], trip: Dim = 0, places: Places | None = None
+        self,
+        body: Graph,
+        inputs: Sequence[View],
+        outputs: Sequence[View],
+        trip: Dim = 0,
+        homes: Iterable[Home] = (),
     ) -> list[Step]:
+        places = {wire: view for home in homes for wire, view in home.places.items()}
         return Lowering(body, inputs, outputs, self.context, trip=trip, places=places).steps
 
-    def _slots(self, body: Graph, count: int) -> tuple[list[View], Places]:
-        """Two for each carried value, which are one if a trip only changes some rows, and where those changes go."""
-        slots, places, overwriting = [], dict[Wire, View](), self.context.overwriting(body)
-        for old, new in zip(body.inputs[:count], body.outputs, strict=False):
-            single = View.temporary(Fact(old.dtype, (1, *old.shape)))
-            found = old.fact == new.fact and overwriting.places(old, new, single.pick(0), single.pick(0))
-            slots.append(single if found else View.temporary(Fact(old.dtype, (2, *old.shape))))
-            places |= found or {}
-        return slots, places
+    def _homes(self, body: Graph, count: int, varying: Sequence[str] = ()) -> list[Home]:
+        overwriting, pairs = self.context.overwriting(body), zip(body.inputs[:count], body.outputs, strict=False)
+        return [Home(old, new, varying, overwriting) for old, new in pairs]
 
     def _allocate_plainly(self, wires: Sequence[Wire]) -> list[View]:
         return [self._placement.allocate(wire, tuple(range(wire.rank))) for wire in wires]
@@ -370,34 +371,48 @@ class Lowering:
         return outputs
 
     def _step_by_step(self, op: ops.Scan, node: Node[Any]) -> list[View]:
-        """The steps read and write the slots of each carried value in turn."""
+        """A carried value that is not updated in place has two slots, which the steps read and write in turn."""
         counter = f"#step{next(self.context.scans)}"
         step = dims.symbol(counter)
         position = op.length - 1 - step if op.reverse else step
-        pairs, places = self._slots(op.body, op.carried)
-        for wire, pair in zip(node.inputs, pairs, strict=False):
-            self._copy(self._view(wire), pair.pick(0), node.outputs[0])
+        homes, pairs = self._homes(op.body, op.carried), []
+        for wire, home in zip(node.inputs, homes, strict=False):
+            twice = Fact(wire.dtype, (2, *wire.shape))
+            pairs.append(View.temporary(twice) if home.aside else home.before.rearranged([None, *range(wire.rank)]))
+            self._copy(self._view(wire), pairs[-1].pick(0), node.outputs[0])
         others = [(i, self._view(wire)) for i, wire in enumerate(node.inputs) if i >= op.carried]
         stacked = self._allocate_plainly(node.outputs[op.carried :])
         inputs = [pair.pick(step % 2) for pair in pairs] + [
             v.pick(position) if op.is_scanned(i) else v for i, v in others
         ]
         outputs = [pair.pick(1 - step % 2) for pair in pairs] + [stack.pick(position) for stack in stacked]
-        self.steps.append(Repeat(counter, op.length, self._nested(op.body, inputs, outputs, step, places)))
+        self.steps.append(Repeat(counter, op.length, self._nested(op.body, inputs, outputs, step, homes)))
         return [pair.pick(op.length % 2) for pair in pairs] + stacked
 
     @_lower.register
     def _loop(self, op: ops.Loop, node: Node[Any]) -> list[View]:
-        if op.varying:
-            return self._on_host(node)
+        """The sizes that change pass from trip to trip through the frame."""
         inputs, blame = list(map(self._view, node.inputs)), node.outputs[0]
-        slots, places = self._slots(op.body, len(node.outputs))
-        carried = [self._copy(view, pair.pick(0), blame) for view, pair in zip(inputs, slots, strict=False)]
-        updated = [pair.pick(1) for pair in slots]
-        outer, self.steps = self.steps, self._nested(op.body, carried + inputs[len(carried) :], updated, 0, places)
-        for new, old in zip(updated, carried, strict=True):
-            self._copy(new, old, blame, overwrites=True)
+        homes = self._homes(op.body, len(node.outputs), op.varying)
+        carried = [home.before for home in homes]
+
+        def hand_on(values: Sequence[View]) -> None:
+            for home, value in zip(homes, values, strict=False):
+                if not value.is_same_place(place := home.view(value.fact)):
+                    self.steps += home.room_for(place)
+                    self._copy(value, place, blame, overwrites=True)
+            shapes = (zip(old.shape, new.shape, strict=True) for old, new in zip(carried, values, strict=False))
+            sizes = {str(dim): size for pairs in shapes for dim, size in pairs}
+            self.steps += (Assign(name, sizes[name]) for name in op.varying)
+
+        hand_on(inputs)
+        outer, results = self.steps, [home.aside or home.after for home in homes]
+        body = self._nested(op.body, carried + inputs[len(homes) :], results, homes=homes)
+        self.steps = [Bind(op.varying, None, ())] if op.varying else []
+        self.steps += with_room(body, [room for home in homes for room in home.room_for(*home.places.values())])
+        hand_on(results)
         self.steps = [*outer, While(carried[0], self.steps)]
+        self._bind(op.varying, None)
         return carried
 
     @_lower.register

@@ -65,6 +65,22 @@ def pad_by_joining(node: Node[ops.Pad]) -> Wire:
     return new_node(ops.Concat(axis), *pieces).output
 
 
+@rewrite(ops.Concat)
+def splice_in_place(node: Node[ops.Concat]) -> Wire | None:
+    """Rows that replace others at a place which a loop's trip decides are a Scatter, which need not copy the rest."""
+    axis, head, tail = node.op.axis, node.inputs[0].producer, node.inputs[-1].producer
+    if len(node.inputs) < 3 or not isinstance(head.op, ops.Slice) or not scope.current_scope().depth:
+        return None
+    (x,), middle, start = head.inputs, node.inputs[1:-1], head.output.shape[axis]
+    end = start + dims.total(piece.shape[axis] for piece in middle)
+    is_around = (head.op, tail.op) == (ops.Slice(axis, 0, start), ops.Slice(axis, end, x.shape[axis] - end))
+    if not is_around or tail.inputs != (x,) or not any(name.startswith("#") for name in dims.symbols_of(start)):
+        return None
+    positions = (ops.arange(end - start) + start).reshape(with_dim((1,) * x.rank, axis, end - start))
+    scope.require(start, at_least=0, reason=f"the slice reaches outside an axis of size {x.shape[axis]}")
+    return ops.put_along_axis(x, positions, ops.concatenate(middle, axis), axis)
+
+
 @rewrite(ops.Slice)
 def guard_slice_sized_by_data(node: Node[ops.Slice]) -> Wire | None:
     """The guard that keeps it in range may also mention a size that is bound later, or never."""

@@ -9,9 +9,11 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
-from rillet.codegen.ir.buffers import Buffer, Either, Temporary, View
-from rillet.codegen.ir.steps import Bind, LoweredProgram, Repeat, Step, While, steps_in, views_of, walk
+from rillet.codegen.ir.buffers import Buffer, Either, Growing, Temporary, View
+from rillet.codegen.ir.steps import Bind, LoweredProgram, Repeat, Reserve, Step, While, steps_in, views_of, walk
 from rillet.graph import dims
+from rillet.support.memory import ALIGNMENT
+from rillet.target.abi import SLACK
 
 
 @dataclass(eq=False)
@@ -48,6 +50,15 @@ def plan_arena(program: LoweredProgram) -> dict[Bind | None, list[Slot]]:
         heapq.heappush(busy, (last, serial, pool, slot))
     slots[None].sort(key=lambda slot: not isinstance(slot.buffers[0].bytes, int))
     return slots
+
+
+def growing_slots(program: LoweredProgram) -> list[Slot]:
+    """What the arena must hold beyond its plan. Storage doubles as it moves, and keeps all the places that it left."""
+    slots: dict[Growing, Slot] = defaultdict(Slot)
+    for step in walk(program.steps):
+        if isinstance(step, Reserve):
+            slots[step.storage].buffers.append(Temporary(4 * (step.bytes + SLACK + ALIGNMENT)))
+    return list(slots.values())
 
 
 def _temporaries(buffers: Iterable[Buffer]) -> list[Temporary]:

@@ -11,7 +11,7 @@ from rillet.formats.common.reader import NeedsInputs
 from rillet.formats.common.refusals import malformed
 from rillet.formats.common.size_tracing import MOST_ELEMENTS, Unknown, trace_sizes
 from rillet.graph import I64, Array, Dim, Graph, Input, LoadError, Node, Scope, ShapeError, Validation, dims, scope
-from rillet.ops import Wire, constant, from_sizes, maximum, measure, minimum
+from rillet.ops import Loop, Wire, constant, from_sizes, maximum, measure, minimum
 
 T = TypeVar("T")
 
@@ -26,7 +26,8 @@ class Unsettled(Exception):
     def __init__(self, what: str, wire: Wire, *, shapes_first: bool = False) -> None:
         super().__init__(f'"{scope.current_origin()}" needs to know {what} before it runs')
         self.sources = set(_sources(wire))
-        self.shapes_first = shapes_first
+        # A loop whose sizes change may yet be unrolled, once the inputs' shapes are known.
+        self.shapes_first = shapes_first or any(isinstance(n.op, Loop) and n.op.varying for n in _dependencies(wire))
 
     def demand(self, inputs: Mapping[str, Wire]) -> NeedsInputs | LoadError:
         """What to ask of the caller, given the graph's inputs."""

@@ -12,7 +12,7 @@ from typing import TypeAlias
 from rillet.formats.common.importers import Importer, ImporterTable
 from rillet.formats.common.operands import fixed
 from rillet.graph import Dim, DType, dims, scope
-from rillet.ops import Wire
+from rillet.ops import Wire, from_sizes, measure
 
 
 @dataclass(frozen=True)
@@ -66,11 +66,54 @@ class SplitSequence:
 
 
 @dataclass(frozen=True)
+class RaggedSequence:
+    """An ONNX sequence whose length may be symbolic, and whose items may differ in size along `axes`.
+
+    Each item has those axes flattened into a first one, and `rows` joins all items along that. `index` has a line for
+    each item: its first row, then its sizes along `axes`. So items of [2, 5] and [2, 3] with `axes=(1,)` are `rows` of
+    [8, 2], and an `index` of `[[0, 5], [5, 3]]`. With no `axes`, each item is one row.
+    """
+
+    rows: Wire
+    index: Wire
+    axes: tuple[int, ...] = ()
+
+    @property
+    def dtype(self) -> DType:
+        return self.rows.dtype
+
+    @property
+    def parts(self) -> Dim:
+        return self.index.shape[0] if self.axes else self.rows.shape[0]
+
+    @property
+    def sizes(self) -> dict[int, Dim]:
+        """Along the other axes."""
+        others = (axis for axis in range(self.rank) if axis not in self.axes)
+        return dict(zip(others, self.rows.shape[1:], strict=True))
+
+    @property
+    def rank(self) -> int:
+        return len(self.axes) + self.rows.rank - 1
+
+    @property
+    def items(self) -> tuple[Wire, ...]:
+        (count,) = fixed([self.parts], "the length of its sequence")
+        return tuple(self.at(from_sizes(position)) for position in range(count))
+
+    def at(self, position: Wire) -> Wire:
+        line, order = self.index.take(position, 0), [*self.axes, *self.sizes]
+        start, *sizes = (measure(line[column], signed=False) for column in range(1 + len(self.axes)))
+        item = self.rows.narrow(0, start, dims.product(sizes)).reshape((*sizes, *self.sizes.values()))
+        return item.transpose(map(order.index, range(self.rank)))
+
+
+@dataclass(frozen=True)
 class Absent:
     """An ONNX optional that is empty. One that holds a value is just that value."""
 
 
-AnySequence: TypeAlias = WireSequence | SplitSequence
+AnySequence: TypeAlias = WireSequence | SplitSequence | RaggedSequence
 Value: TypeAlias = Wire | AnySequence | Absent
 Subgraph: TypeAlias = Callable[[Sequence[Value]], list[Value]]
 

@@ -8,11 +8,31 @@ from functools import partial
 from types import MappingProxyType
 from typing import Any
 
-from rillet.graph import I64, Graph, Node, Validation, dims
-from rillet.ops import If, Loop, Scan, ViewOp, Wire, branch, constant, full, measure, placeholder, scan, while_loop
+from rillet.graph import I64, Dim, Fact, Graph, Node, Validation, dims
+from rillet.ops import (
+    If,
+    Loop,
+    Scan,
+    ViewOp,
+    Wire,
+    arange,
+    branch,
+    concatenate,
+    constant,
+    from_sizes,
+    full,
+    measure,
+    placeholder,
+    scan,
+    while_loop,
+    with_dim,
+)
+from rillet.ops.bodies import joins_onto
 from rillet.transforms.gradients.backward import dependent_on, pull_back
 from rillet.transforms.gradients.sums import SumsOverSteps
 from rillet.transforms.gradients.table import Flow, Gradients, gradient, no_gradient
+
+_CHANGING_SHAPE = "the shape of what it carries changes from step to step, and it does more than append to that"
 
 
 def _adjoint(body: Graph, seeded: Sequence[int], wanted: Sequence[int]) -> Graph:
@@ -69,13 +89,69 @@ def loop(node: Node[Loop], flow: Flow) -> Gradients:
     """Once its steps have been counted, a loop is a scan."""
     _refuse_random(node)
     if node.op.varying:
-        raise no_gradient(node, "the shape of what it carries changes from step to step")
+        return _appending_loop(node, flow)
     body, count = node.op.body, len(node.outputs)
+    return scan_back(node.rebuilt(node.inputs, Scan(body, _steps(body, node.inputs), count, 0)), flow)
+
+
+def _steps(body: Graph, inputs: Sequence[Wire]) -> Dim:
+    count = len(body.outputs)
     *_, steps = while_loop(
-        lambda carried: [*_copied(body, [*carried[:-1], *node.inputs[count:]]), carried[-1] + 1],
-        [*node.inputs[:count], constant(0, I64)],
+        lambda carried: [*_copied(body, [*carried[:-1], *inputs[count:]]), carried[-1] + 1],
+        [*inputs[:count], constant(0, I64)],
     )
-    return scan_back(node.rebuilt(node.inputs, Scan(body, measure(steps, signed=False), count, 0)), flow)
+    return measure(steps, signed=False)
+
+
+def _appending_loop(node: Node[Loop], flow: Flow) -> Gradients:
+    """For a loop that appends to some tensors, and never reads them.
+
+    Its gradient is that of a loop which instead sums each piece times the part of the gradient that falls on it.
+    """
+    body, count, varying = node.op.body, len(node.outputs), set(node.op.varying)
+    logs = [i for i in range(count) if varying & dims.symbols_of(*body.inputs[i].shape)]
+    steady, shared = [i for i in range(count) if i not in logs], range(count, len(node.inputs))
+    grads = {i: grad.broadcast_to(node.outputs[i].shape) for i in logs if (grad := flow.grads[i])}
+    joins = {i: joins_onto(body, i) for i in grads}
+    if not all(joins.values()):
+        raise no_gradient(node, _CHANGING_SHAPE)
+    appended = {i: (own[0].op.axis, [x for join in own for x in join.inputs[1:]]) for i, own in joins.items()}
+
+    def without_logs(inputs: Sequence[Wire], outputs: Sequence[Wire]) -> Graph:
+        graph = Graph.close(inputs, outputs)
+        made = (step for step in graph.nodes if step.outputs[0] not in inputs)
+        if any(varying & step.symbols for step in made):
+            raise no_gradient(node, _CHANGING_SHAPE)
+        return replace(graph, guards=tuple(guard for guard in graph.guards if varying.isdisjoint(guard.symbols)))
+
+    states, others = ([body.inputs[i] for i in some] for some in (steady, shared))
+    following = [body.outputs[i] for i in steady]
+    with body.scope(nested=True) as inner:
+        inner.binders += body.binders
+        counting = without_logs([*states, *others], following)
+        starts, totals, wholes = (
+            [placeholder("log", fact(grad)) for grad in grads.values()]
+            for fact in (lambda _: Fact(I64, ()), lambda grad: Fact(grad.dtype, ()), lambda grad: grad.fact)
+        )
+        ends, sums = [], []
+        for (axis, pieces), start, total, whole in zip(appended.values(), starts, totals, wholes, strict=True):
+            piece = concatenate(pieces, axis)
+            places = (arange(piece.shape[axis]) + start).reshape(with_dim((1,) * piece.rank, axis, piece.shape[axis]))
+            ends.append(start + piece.shape[axis])
+            sums.append(total + (piece * whole.take_along_axis(places, axis)).sum())
+        summing = without_logs([*states, *starts, *totals, *others, *wholes], [*following, *ends, *sums])
+
+    first, fixed = ([node.inputs[i] for i in some] for some in (steady, shared))
+    lengths = [from_sizes(node.inputs[i].shape[axis]) for i, (axis, _) in appended.items()]
+    zeros, ones = ([constant(value, grad.dtype) for grad in grads.values()] for value in (0, 1))
+    op = Scan(summing, _steps(counting, [*first, *fixed]), len(summing.outputs), 0)
+    places_of = [*steady, *[None] * (2 * len(grads)), *shared, *[None] * len(grads)]
+    wanted = [i is not None and flow.wanted[i] for i in places_of]
+    seeds = [*(flow.grads[i] for i in steady), *[None] * len(grads), *ones]
+    scanned = node.rebuilt([*first, *lengths, *zeros, *fixed, *grads.values()], op)
+    found = dict(zip(places_of, scan_back(scanned, replace(flow, grads=seeds, wanted=wanted)), strict=True))
+    found |= {i: grads[i].narrow(axis, 0, node.inputs[i].shape[axis]) for i, (axis, _) in appended.items()}
+    return [found.get(i) for i in range(len(node.inputs))]
 
 
 @gradient(Scan)

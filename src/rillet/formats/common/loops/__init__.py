@@ -2,5 +2,5 @@
 
 `counting` finds that number. `trips` makes the trip's own number a symbol, so that every index and size in the body
 is a formula in it. `induction` finds such formulas for the carried values, and `rows` turns what they index into the
-scanned inputs and stacked outputs that `scanning` builds the `Scan` from. `growth` is for loops that data may end.
+scanned inputs and stacked outputs that `scanning` builds the `Scan` from. `growth` appends to the other tensors.
 """

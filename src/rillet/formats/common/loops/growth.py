@@ -1,20 +1,49 @@
-"""Loops that may stop early, but not late, and whose variables grow."""
+"""Tensors that grow by the same amount in each of at most so many trips, and are carried at their largest size."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
-from rillet.graph import Dim, Scope, dims, scope
-from rillet.ops import Loop, Wire, measure, pad, while_loop
+from rillet.graph import Dim, Graph, Node, Scope, dims, scope
+from rillet.ops import Loop, Wire, arange, concatenate, measure, pad, put_along_axis, while_loop, with_dim
+from rillet.ops.bodies import closure, joins_onto
 
 _Step = Callable[[list[Wire]], Sequence[Wire]]
+
+
+class Appends:
+    """Rebuilds the joins onto such tensors as writes into their buffers, so that a trip copies only what it adds."""
+
+    def __init__(self, body: Graph, trip: Dim, counter: Wire) -> None:
+        """`counter` is `trip` as data. Written with a symbol, the writes would be simplified to joins again."""
+        self._body, self._trip, self._counter = body, trip, counter
+        self._joins: dict[Node[Any], tuple[int, Dim]] = {}
+        self.buffers: dict[int, Wire] = {}
+        """For each position whose tensor is only appended to, its buffer as last written."""
+
+    def follow(self, position: int, buffer: Wire, rate: Dim) -> None:
+        if joins := joins_onto(self._body, position):
+            self.buffers[position] = buffer
+            self._joins |= dict.fromkeys(joins, (position, rate))
+
+    def rebuilt(self, node: Node[Any], inputs: Sequence[Wire]) -> Wire | None:
+        if node not in self._joins:
+            return None
+        (position, rate), axis = self._joins[node], node.op.axis
+        with scope.origin(node.origin):
+            start, rows = inputs[0].shape[axis], concatenate(inputs[1:], axis)
+            places = arange(rows.shape[axis]) + (start - self._trip * rate) + self._counter * rate
+            places = places.reshape(with_dim((1,) * rows.rank, axis, rows.shape[axis]))
+            self.buffers[position] = put_along_axis(self.buffers[position], places, rows, axis)
+            return self.buffers[position].narrow(axis, 0, node.output.shape[axis]).reshape(node.output.shape)
 
 
 def bounded_loop(step: _Step, initial: Sequence[Wire], most: Wire) -> list[Wire]:
     """`while_loop`, whose second value counts at most `most` trips.
 
     What grows by the same amount at every trip, as a decoder's tokens and caches do, is carried at its largest size.
-    So no shape changes, and the loop is native.
+    So no shape changes: the loop has a gradient, and an export needs no bound for it.
     """
     if not (rates := _rates(step, initial)):
         return while_loop(step, initial)
@@ -31,13 +60,27 @@ def bounded_loop(step: _Step, initial: Sequence[Wire], most: Wire) -> list[Wire]
             wires[position] = pad(wires[position], axis, 0, spare)
         return wires
 
-    def used(wires: Sequence[Wire]) -> list[Wire]:
-        wires, trips = list(wires), measure(wires[1], signed=False)
+    def used(wires: Sequence[Wire], trips: Dim) -> list[Wire]:
+        wires = list(wires)
         for position, axis in rates:
             wires[position] = wires[position].narrow(axis, 0, size(position, axis, trips))
         return wires
 
-    return used(while_loop(lambda wires: filled(step(used(wires))), filled(initial)))
+    def trip(buffers: list[Wire]) -> list[Wire]:
+        given = used(buffers, trips := measure(buffers[1], signed=False))
+        body, captured = closure(step, [wire.fact for wire in given])
+        appends = Appends(body, trips, buffers[1])
+        for (position, _), rate in rates.items():
+            appends.follow(position, buffers[position], rate)
+
+        def build(node: Node[Any], inputs: list[Wire]) -> Sequence[Wire]:
+            return [joined] if (joined := appends.rebuilt(node, inputs)) else node.rebuilt(inputs, node.op).outputs
+
+        results = body.replay([*given, *captured], build)
+        return filled([appends.buffers.get(position, wire) for position, wire in enumerate(results)])
+
+    last = while_loop(trip, filled(initial))
+    return used(last, measure(last[1], signed=False))
 
 
 def _rates(step: _Step, initial: Sequence[Wire]) -> Mapping[tuple[int, int], Dim]:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from rillet.formats.common.loops.growth import Appends
 from rillet.formats.common.loops.induction import Body, Irregular, Step, trace_body
 from rillet.formats.common.loops.rows import Log, Rows, span_of
 from rillet.formats.common.loops.trips import least_sizes, settled
@@ -168,6 +169,11 @@ class _Scanner:
         for name in (self.trips.name, *self.trips.overshoots.values()):
             emit(Measure(name), items[name])
 
+        appends = Appends(body.graph, self.trips.number, items[self.trips.name])
+        for i, x in enumerate(body.variables):
+            if x.grows and i not in logs:
+                appends.follow(i, states[i], x.rate)
+
         def entering(index: int) -> Wire:
             x = body.variables[index]
             if index in logs:
@@ -179,6 +185,8 @@ class _Scanner:
 
         def build(node: Node[Any], inputs: list[Wire]) -> Sequence[Wire]:
             with scope.origin(node.origin):
+                if joined := appends.rebuilt(node, inputs):
+                    return [joined]
                 if rows := self.reads.get(node):
                     return [items[node].narrow(rows.axis, 0, rows.count).broadcast_to(node.output.shape)]
                 log = next((log for log in logs.values() if node.inputs and node.inputs[0] in log.axes), None)
@@ -187,7 +195,8 @@ class _Scanner:
 
         inputs = [*map(entering, range(len(body.variables))), *body.captured]
         outputs = replace(body.graph, guards=self.guards).replay(inputs, build)
-        following, written = {i: self._at_capacity(i, outputs[i]) for i in states if i not in logs}, []
+        following = {i: appends.buffers.get(i) or self._at_capacity(i, outputs[i]) for i in states if i not in logs}
+        written = []
         for i, log in logs.items():
             window = pad(outputs[i], log.axis, 0, log.depth + log.stride - outputs[i].shape[log.axis])
             following[i] = window.narrow(log.axis, log.stride, log.depth)

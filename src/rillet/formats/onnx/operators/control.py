@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 
+from rillet.formats.common.loops.induction import Irregular
 from rillet.formats.common.operands import Unsettled, known
 from rillet.formats.common.predication import without_branch
 from rillet.formats.common.refusals import malformed
+from rillet.formats.onnx.lists import Packing
 from rillet.formats.onnx.operators.sequences import tensors
 from rillet.formats.onnx.registry import Subgraph, Value, importer
-from rillet.graph import scope
+from rillet.graph import dims, is_float, scope
 from rillet.ops import Wire
 from rillet.ops.bodies import BranchesDiffer, branch, scan
 from rillet.ops.functions import measure, pad
@@ -33,8 +36,23 @@ def conditional(condition: Wire, *, then_branch: Subgraph, else_branch: Subgraph
     try:
         return (then_branch if known(condition, what).item() else else_branch)([])
     except Unsettled as doubt:
+        if _is_decided_by_data(doubt):
+            with suppress(Irregular, BranchesDiffer):
+                return _with_lists(condition, then_branch, else_branch)
         doubt.shapes_first = True
         raise
+
+
+def _is_decided_by_data(doubt: Unsettled) -> bool:
+    """If not, each shape or each value of a small input gets a graph of its own, in which lists keep their lengths."""
+    sources = (wire for node in doubt.sources for wire in node.outputs)
+    return any(scope.current_scope().depth or is_float(x.dtype) or dims.upper_bound(x.size) > 1 for x in sources)
+
+
+def _with_lists(condition: Wire, then: Subgraph, otherwise: Subgraph) -> list[Value]:
+    packing = Packing()
+    arms = lambda: packing.pack(then([])), lambda: packing.pack(otherwise([]))
+    return packing.unpack(packing.attempt(lambda: branch(condition, *arms)))
 
 
 @importer("Scan", since=9)

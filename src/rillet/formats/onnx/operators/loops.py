@@ -7,12 +7,14 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from rillet.formats.common.loops.counting import are_zero_together, as_count, increment, trip_limits
-from rillet.formats.common.loops.induction import Irregular, trace_body
+from rillet.formats.common.loops.induction import Irregular, Variable, trace_body
 from rillet.formats.common.loops.scanning import counted_loop
 from rillet.formats.common.loops.trips import settled
 from rillet.formats.common.operands import Unsettled, known, scalar
 from rillet.formats.common.refusals import malformed, unsupported
-from rillet.formats.onnx.operators.sequences import tensors
+from rillet.formats.onnx.growing import GrowingLoop
+from rillet.formats.onnx.lists import FEW_ITEMS, Packing
+from rillet.formats.onnx.operators.sequences import append, join, tensors
 from rillet.formats.onnx.registry import (
     AnySequence,
     FileSubgraph,
@@ -22,14 +24,12 @@ from rillet.formats.onnx.registry import (
     WireSequence,
     importer,
 )
-from rillet.graph import BOOL, I64, Dim, Fact, Scope, ShapeError, Validation, ancestry, dims, next_serial, scope
+from rillet.graph import BOOL, I64, Dim, Fact, Scope, ShapeError, ancestry, dims, next_serial, scope
 from rillet.ops import (
     Wire,
-    concatenate,
     constant,
     from_sizes,
     full,
-    measure,
     placeholder,
     scan,
     stack,
@@ -39,6 +39,10 @@ from rillet.ops import (
 
 _MOST_UNROLLED = 2000
 _ENDLESS = 1 << 62  # exporters give a `while` this many trips, or more
+
+
+class _TooManyTrips(Exception):
+    """A loop has more trips than are to be unrolled."""
 
 
 @dataclass(frozen=True)
@@ -53,7 +57,8 @@ class _Trial:
     """The symbols that the condition mentions."""
     measured: set[str]
     """The symbols that the body takes from its data."""
-    is_random: bool
+    counters: Mapping[int, Variable]
+    """The carried integers that start at a size, and to which each trip adds a constant."""
 
 
 @dataclass(frozen=True)
@@ -63,10 +68,16 @@ class _Loop:
     condition: Wire | None
     """Without one, the body's condition is ignored too."""
     initial: Sequence[Value]
+    packing: Packing
 
     @property
     def has_lists(self) -> bool:
         return not all(isinstance(value, Wire) for value in self.initial)
+
+    @property
+    def is_endless(self) -> bool:
+        """Whether only its condition can end it."""
+        return not self.trips or (self.trips.value is not None and bool(self.trips.value >= _ENDLESS))
 
     def step(self, count: Wire, carried: Sequence[Value]) -> tuple[Wire, list[Value], list[Wire]]:
         """Whether to go on, the carried values, and the values to stack."""
@@ -77,7 +88,11 @@ class _Loop:
         return goes_on, results[1:end], tensors(results[end:])
 
     def continues(self, count: Wire, condition: Wire) -> Wire:
-        return condition if self.trips is None else (count < self.trips) & condition
+        return (count < self.trips) & condition if self.trips and not self.is_endless else condition
+
+    @property
+    def starts(self) -> Wire:
+        return self.continues(constant(0, I64), self.condition or constant(True))
 
     def trial(self) -> _Trial | None:
         """None if the body's graph depends on the trip's number or on what is carried."""
@@ -100,18 +115,19 @@ class _Loop:
         before = [placeholder("trial", x.fact) if isinstance(x, Wire) else _of_unknown_items(x) for x in values]
         with Scope(nested=True) as inner:
             goes_on, after, items = self.step(count, before)
-        counters = {count: (constant(-1, I64), 1)}
-        for first, old, new in zip(self.initial, before, after, strict=True):
+        counters, variables = {count: (constant(-1, I64), 1)}, {}
+        for i, (first, old, new) in enumerate(zip(self.initial, before, after, strict=True)):
             if (amount := increment(old, new)) and isinstance(first, Wire) and isinstance(old, Wire):
                 counters[old] = first.astype(I64) - amount, amount
-        made = ancestry([goes_on, *(x for x in after if isinstance(x, Wire))], lambda node: node.serial > first_serial)
+                if (variable := Variable.first_guess(first)).start is not None:
+                    variables[i] = replace(variable, rate=amount)
         return _Trial(
             after,
             items,
             [] if goes_on.value else trip_limits(goes_on, counters, first_serial),
             {name for node in ancestry([goes_on], lambda node: node.serial > first_serial) for name in node.symbols},
             {name for node in inner.binders for name in node.op.binds},
-            any(node.op.validation is Validation.RANDOM for node in made),
+            variables,
         )
 
     def _lasting_limits(self, trial: _Trial) -> Sequence[Wire | None]:
@@ -133,34 +149,13 @@ class _Loop:
         bounds = [as_count(limit) for limit in limits if limit]
         # The first trip is the first condition's to decide. In a `while`, that is the same test as the body's.
         bounds = [n if are_zero_together(n, starts) else scope.larger(n, 1) * starts for n in bounds]
-        if self.trips and not (bounds and self.trips.value is not None and self.trips.value >= _ENDLESS):
+        if self.trips and not (bounds and self.is_endless):
             most = as_count(self.trips)
             bounds.append(most if bounds or are_zero_together(most, starts) else most * starts)
         count = bounds[0]
         for bound in bounds[1:]:
             count = scope.smaller(count, bound)
         return count
-
-    def count_by_running(self, trial: _Trial) -> Dim:
-        """For a loop that data end. It runs without its lists first, so nothing else may depend on those."""
-        name = scope.current_scope().fresh_name()
-        unread = placeholder("list", Fact(I64, (dims.symbol(name),)))
-
-        def body(inputs: Sequence[Value]) -> list[Value]:
-            given = iter(inputs[2:])
-            values = [next(given) if isinstance(x, Wire) else SplitSequence(unread) for x in self.initial]
-            goes_on, *results = self.body([*inputs[:2], *values])
-            others = (y for x, y in zip(self.initial, results, strict=False) if isinstance(x, Wire))
-            kept, inner = _only_tensors([goes_on, *others]), scope.current_scope()
-            roots = [*kept, *(node.outputs[0] for node in inner.binders)]
-            made = ancestry(roots, lambda node: node.serial >= unread.producer.serial)
-            if any(name in node.symbols for node in made) or any(name in g.symbols for g in inner.guards.values()):
-                raise Irregular
-            return [*kept]
-
-        bare = replace(self, body=body, initial=[x for x in self.initial if isinstance(x, Wire)])
-        count, most = measure(bare._repeated()[0], signed=False), self.count([x for x in trial.limits if x])
-        return count if most is None or not any(trial.limits) else scope.smaller(count, most)
 
     def counted(self, count: Dim, *, is_checked: bool) -> list[Value]:
         """Unless `is_checked` already, the body's condition must prove to be always true."""
@@ -200,28 +195,48 @@ class _Loop:
         layouts = {
             i: _as_split(x, item, body.trips.whole) for (i, x), item in zip(lists.items(), body.items, strict=True)
         }
-        return self._with_lists_as(layouts, lambda loop: loop.counted(count, is_checked=is_checked))
+        return self._with_lists_as(layouts, count, is_checked=is_checked)
 
-    def as_written(self, trial: _Trial, count: Dim | None = None) -> list[Value]:
-        """With the trip's number as data. For a loop that data end, or whose sizes they decide."""
-        if lists := {i: x for i, x in enumerate(self.initial) if not isinstance(x, Wire)}:
-            items = {i: _last_item(trial.carried[i]) for i in lists}
-            if any(trial.measured & dims.symbols_of(*item.shape) for item in items.values()):
-                raise Irregular
-            layouts = {i: _as_split(_settled_list(x, 0), items[i], lambda dim: dim) for i, x in lists.items()}
-            return self._with_lists_as(layouts, lambda loop: loop.as_written(_required(loop.trial()), count))
-        before, after = ([x.fact for x in tensors(list(values))] for values in (self.initial, trial.carried))
-        keeps_ranks = [(fact.dtype, fact.rank) for fact in before] == [(fact.dtype, fact.rank) for fact in after]
-        if not keeps_ranks or any(trial.measured & dims.symbols_of(*item.shape) for item in trial.items):
+    def as_written(self, trial: _Trial, count: Dim | None) -> list[Value]:
+        """For a loop of tensors that keep their shapes, with the trip's number as data."""
+        before, after = ([x.fact for x in _only_tensors(values)] for values in (self.initial, trial.carried))
+        if before != after or any(trial.measured & dims.symbols_of(*item.shape) for item in trial.items):
             raise Irregular
-        if count is not None and before == after:
+        if count is not None:
             return [*self._scanned(count)]
-        if trial.items and before == after and not trial.is_random:  # twice the steps, but nothing is copied
-            return [*self._scanned(measure(self._repeated()[0], signed=False))]
-        return [*self._repeated([item.fact for item in trial.items])[1:]]
+        if trial.items:
+            raise Irregular
 
-    def _with_lists_as(self, layouts: Mapping[int, SplitSequence], run: Callable[[_Loop], list[Value]]) -> list[Value]:
-        """Run the loop that carries each list as a tensor."""
+        def advance(state: list[Wire]) -> list[Wire]:
+            goes_on, carried, _ = self.step(state[1], state[2:])
+            count = state[1] + 1
+            return [self.continues(count, goes_on), count, *tensors(carried)]
+
+        return [*while_loop(advance, [self.starts, constant(0, I64), *tensors(list(self.initial))])[2:]]
+
+    def growing(self, trial: _Trial | None, count: Dim | None) -> list[Value]:
+        """For a loop whose tensors change their sizes, or that fills lists. What it stacks is a list too."""
+        stacks = [WireSequence((), item.dtype) for item in (trial.items if trial else ())]
+        limits, end = [limit for limit in trial.limits if limit] if trial else [], len(self.initial)
+
+        def step(trip: Dim, values: Sequence[Value]) -> tuple[Wire, list[Value]]:
+            goes_on, following, items = self.step(from_sizes(trip), values[:end])
+            if len(items) != len(stacks):
+                raise Irregular
+            if not (limits or goes_on.value):  # the trial saw only the first sizes, at which it may be constant
+                built.is_counted = False
+            lists = (x for x in values[end:] if isinstance(x, AnySequence))
+            return self.continues(from_sizes(trip + 1), goes_on), [*following, *map(append, lists, items)]
+
+        most = None if self.is_endless and not limits else self.count(limits) if count is None else count
+        built: GrowingLoop = GrowingLoop(
+            step, self.packing, most, count is not None, dict(trial.counters if trial else {})
+        )
+        last = built.results(self.starts, [*self.initial, *stacks])
+        return [*last[:end], *(join(x, axis=0, new_axis=1) for x in last[end:] if isinstance(x, AnySequence))]
+
+    def _with_lists_as(self, layouts: Mapping[int, SplitSequence], count: Dim, *, is_checked: bool) -> list[Value]:
+        """The counted loop that carries each list as a tensor."""
 
         def as_lists(values: Sequence[Value]) -> list[Value]:
             return [replace(layouts[i], whole=tensors([x])[0]) if i in layouts else x for i, x in enumerate(values)]
@@ -235,17 +250,16 @@ class _Loop:
             return [goes_on, *results]
 
         initial = [layouts[i].whole if i in layouts else x for i, x in enumerate(self.initial)]
-        return as_lists(run(replace(self, body=body, initial=initial)))
+        return as_lists(replace(self, body=body, initial=initial).counted(count, is_checked=is_checked))
 
-    def unrolled(self) -> list[Value]:
-        """For a loop whose steps do not all have one graph."""
+    def unrolled(self, most: int, most_with_data_sizes: int) -> list[Value]:
+        """For a loop whose steps do not all have one graph. The second limit holds if the data decide their sizes."""
         carried, condition = list(self.initial), self.condition or constant(True)
-        rows: list[list[Wire]] = []
+        rows, binders = list[list[Wire]](), scope.current_scope().binders
+        bound_before = len(binders)
         while known(self.continues(count := constant(len(rows), I64), condition), "how often it runs"):
-            if len(rows) == _MOST_UNROLLED:
-                raise unsupported(
-                    f"its steps differ in shape, so it must be unrolled, but there are over {_MOST_UNROLLED}"
-                )
+            if len(rows) == most or (len(rows) == most_with_data_sizes and len(binders) > bound_before):
+                raise _TooManyTrips
             condition, carried, row = self.step(count, carried)
             rows.append(row)
         if not rows:
@@ -261,20 +275,6 @@ class _Loop:
 
         last, stacks = scan(advance, [constant(0, I64), *tensors(list(self.initial))], [], length=length)
         return last[1:] + stacks
-
-    def _repeated(self, stacked: Sequence[Fact] = ()) -> list[Wire]:
-        """The number of trips, the carried values, and a stack for each of `stacked`, which grows by copying."""
-        end = 2 + len(self.initial)
-
-        def advance(state: list[Wire]) -> list[Wire]:
-            goes_on, carried, items = self.step(state[1], state[2:end])
-            count = state[1] + 1
-            stacks = [concatenate([rows, item[None]], 0) for rows, item in zip(state[end:], items, strict=False)]
-            return [self.continues(count, goes_on), count, *tensors(carried), *stacks]
-
-        zero = constant(0, I64)
-        starts = self.continues(zero, self.condition or constant(True))
-        return while_loop(advance, [starts, zero, *tensors(list(self.initial)), *map(_no_rows, stacked)])[1:]
 
 
 @importer("Loop")
@@ -299,7 +299,7 @@ def loop(trips: Wire | None, condition: Wire | None, *initial: Value, body: Subg
         return [*results[:1], *without_unchanged(results[1:])]
 
     trips, condition = trips and scalar(trips).astype(I64), condition and scalar(condition).astype(BOOL)
-    return with_unchanged(_results(_Loop(lighter, trips, condition, without_unchanged(initial))))
+    return with_unchanged(_results(_Loop(lighter, trips, condition, without_unchanged(initial), Packing())))
 
 
 def _results(plan: _Loop) -> Sequence[Value]:
@@ -308,19 +308,27 @@ def _results(plan: _Loop) -> Sequence[Value]:
     if count is not None:
         with suppress(Irregular, Unsettled, ShapeError):
             return plan.counted(count, is_checked=bool(trial and trial.limits))
-    if trial and not plan.has_lists:
+    if trial:
         with suppress(Irregular):
             return plan.as_written(trial, count)
+    # Trips with nodes of their own have known shapes, which gradients and exports without bounds need.
+    if not trial or plan.has_lists or not _keeps_ranks(plan.initial, trial.carried):
+        with suppress(Unsettled, _TooManyTrips):
+            is_long = count is not None and dims.lower_bound(count) > _MOST_UNROLLED and not plan.is_endless
+            return plan.unrolled(0 if is_long else _MOST_UNROLLED, FEW_ITEMS)
+    with suppress(Irregular, Unsettled, ShapeError):
+        return plan.growing(trial, count)
     try:
-        return plan.unrolled()
-    except Unsettled:
-        if trial and count is None and not trial.is_random:
-            with suppress(Irregular, Unsettled, ShapeError):
-                return plan.counted(plan.count_by_running(trial), is_checked=True)
-        if trial and plan.has_lists and (count is None or not scope.may_assume(count)):
-            with suppress(Irregular):
-                return plan.as_written(trial, count)
-        raise
+        return plan.unrolled(_MOST_UNROLLED, _MOST_UNROLLED)
+    except _TooManyTrips:
+        raise unsupported(
+            f"its steps do not all have one graph, so it must be unrolled, but there are over {_MOST_UNROLLED}"
+        ) from None
+
+
+def _keeps_ranks(before: Sequence[Value], after: Sequence[Value]) -> bool:
+    ranks = ([(x.dtype, x.rank) if isinstance(x, Wire) else None for x in values] for values in (before, after))
+    return next(ranks) == next(ranks)
 
 
 def _of_unknown_items(value: Value) -> Value:
@@ -344,12 +352,6 @@ def _widened(old: Value, new: Value, changing: set[str]) -> Value:
     pairs = zip(old.shape, new.shape, strict=True)
     shape = tuple(a if a == b or changing & dims.symbols_of(a) else fresh() for a, b in pairs)
     return old if shape == old.shape else placeholder("trial", Fact(old.dtype, shape))
-
-
-def _required(trial: _Trial | None) -> _Trial:
-    if trial is None:
-        raise Irregular
-    return trial
 
 
 def _no_rows(item: Fact) -> Wire:
