@@ -27,7 +27,7 @@ INTERNAL = {
     "Operator": "attributes_for backward_function build checked_gradients function",
     "PartialFact": "completed",
     "Platform": "hardware",
-    "Program": "executable_for general",
+    "Program": "executable_for general run_numbers",
     "Reads": "is_same_position",
     "Rules": "apply matching table",
     "Wire": "axes axis narrow pick reduce slice slot symbolic_value with_rank",
