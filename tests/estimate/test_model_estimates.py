@@ -5,6 +5,7 @@ import json
 from html.parser import HTMLParser
 
 import numpy as np
+import onnx.parser
 import pytest
 import yaml
 from estimate_files import custom, one_operator, row_of, single, unit_rates, write
@@ -168,3 +169,13 @@ def test_estimate_from_the_command_line(capsys, tmp_path, network, platform):
         assert a["tid"] != b["tid"] or a["ts"] + a["dur"] <= b["ts"] + 1e-9
     assert "time per pulse" in run(capsys, *command, "--along", "T")[1]
     assert "--size" in run(capsys, *command)[2]
+
+
+def test_a_size_from_the_data_that_cannot_be_is_named():
+    text = """<ir_version: 10, opset_import: ["" : 18]> g (float[T] x, float[T] z) => (y) {
+        mask = IsNaN(x)  [pick] some = Compress(x, mask)  y = Add(some, z) }"""
+    model = rillet.load(onnx.parser.parse_model(text))
+    (found,) = model.recipe.core_graph.bound_symbols
+    assert model.estimate("raspberry-pi-5", T=8, **{found: 8}).ticks > 0
+    with pytest.raises(rillet.InputError, match=f"cannot broadcast.*{found}=5"):
+        model.estimate("raspberry-pi-5", T=8, **{found: 5})

@@ -96,7 +96,8 @@ def _graph_at(recipe: Recipe, given: Mapping[str, int], *, expanded: bool) -> tu
         values = sizes.Values(given, symbols, graph)
         if (complaint := values.broken_guard(graph)) is None:
             return graph, values
-        if graph.pulsing or not symbols <= given.keys():
+        of_inputs = sizes.Values({name: given[name] for name in symbols & given.keys()}, symbols)
+        if graph.pulsing or not symbols <= given.keys() or not of_inputs.broken_guard(graph):
             raise InputError(complaint)
     elif len(facts) < len(recipe.inputs):
         recipe.require_graph(Error, "cost")

@@ -81,7 +81,9 @@ class GrowingLoop:
                 is_steady = before != after and not self.packing.changes(after - before)
                 if self._count is not None and is_steady:
                     size = initial.shape[axis] + (after - before) * (self._count - first)
-                    scope.require_equal(wires[i].shape[axis], size, _MISCOUNTED)
+                    scope.require_equal(
+                        wires[i].shape[axis], size, "a size after the loop does not suit its number of trips"
+                    )
                     wires[i] = wires[i].narrow(axis, 0, size)
         return self.packing.unpack(wires[2:])
 
