@@ -115,7 +115,7 @@ def test_a_cut_keeps_only_the_variables_that_it_reads():
 def test_everything_unsupported_is_named_at_once_and_can_be_cut_away():
     g = (file := File()).subgraph()
     x = g.add("NEG", [g.input("x", (2, 3))], [g.tensor("fine")])
-    for index, operator in enumerate(["FlexErfc", "FlexErfc", "TFLite_Detection_PostProcess", "SKIP_GRAM"]):
+    for index, operator in enumerate(["FlexQr", "FlexQr", "edgetpu-custom-op", "SKIP_GRAM"]):
         x = g.add(operator, [x], [g.tensor(f"t{index}")])
     shuffled = FullyConnectedOptionsWeightsFormat.SHUFFLED4x16INT8
     x = g.add("FULLY_CONNECTED", [x, g.constant(W)], [g.tensor("fc")], "FullyConnected", weights_format=shuffled)
@@ -123,8 +123,8 @@ def test_everything_unsupported_is_named_at_once_and_can_be_cut_away():
     with pytest.raises(rillet.LoadError) as refusal:
         rillet.load(file.content())
     for part in [
-        'the Flex operator FlexErfc (at "t0" and 1 more)',
-        'the custom operator TFLite_Detection_PostProcess (at "t2")',
+        'the Flex operator FlexQr (at "t0" and 1 more)',
+        'the custom operator edgetpu-custom-op (at "t2")',
         'SKIP_GRAM (at "t3")',
         'the option weights_format of FULLY_CONNECTED (at "fc")',
         'SOFTMAX with a field that is newer than the schema (at "y")',

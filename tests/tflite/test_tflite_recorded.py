@@ -62,7 +62,7 @@ def test_successive_calls_in_numpy(case):
     assert_replays(step, model, case)
 
 
-@pytest.mark.parametrize("case", ["exact_ties", "legacy_uint8", "loops", "gru_float32", "mobilenet_uint8"])
+@pytest.mark.parametrize("case", ["exact_ties", "legacy_uint8", "loops", "gru_float32", "mobilenet_uint8", "detection"])
 def test_compiled(case):
     model = rillet.load(CASES[case][0])
     program = model.compile()

@@ -17,6 +17,7 @@ def answers(name, content, runs):
     """Successive calls of one interpreter, so variables carry over. Each run is a list of inputs, in order."""
     # The reference kernel for local response leaves the last channel out of its window. The usual one does not.
     kernels = OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES if name == "images" else OpResolverType.BUILTIN_REF
+    kernels = OpResolverType.AUTO if name.startswith("mediapipe") else kernels  # only its delegate has those
     interpreter = Interpreter(model_content=content, experimental_op_resolver_type=kernels)
     inputs = interpreter.get_input_details()
     for run, arrays in enumerate(runs):
@@ -42,5 +43,5 @@ def record(group, cases):
 
 
 if __name__ == "__main__":
-    for group in sys.argv[1:] or ("built", "functions", "networks"):
+    for group in sys.argv[1:] or ("built", "custom", "functions", "networks"):
         record(group, import_module(f"tools.record_tflite.{group}").cases())

@@ -80,8 +80,8 @@ class Subgraph:
     def variable(self, *arguments, **fields):
         return self.tensor(f"state{len(self.tensors)}", *arguments, is_variable=True, **fields)
 
-    def add(self, operator, inputs, outputs, kind=None, **options):
-        """An operator that the schema does not name is a custom one."""
+    def add(self, operator, inputs, outputs, kind=None, *, custom_options=None, **options):
+        """An operator that the schema does not name is a custom one, whose options are bytes."""
         code = getattr(tflite.BuiltinOperator, operator, tflite.BuiltinOperator.CUSTOM)
         custom = operator if code == tflite.BuiltinOperator.CUSTOM else None
         codes = self.file.codes
@@ -89,6 +89,8 @@ class Subgraph:
             Table("OperatorCode", builtin_code=code, deprecated_builtin_code=min(code, 127), custom_code=custom)
         )
         fields = {"inputs": _integers([-1 if x is None else x for x in inputs]), "outputs": _integers(outputs)}
+        if custom_options:
+            fields["custom_options"] = np.frombuffer(custom_options, np.uint8)
         if kind:
             name = f"{kind}Options"
             union = "BuiltinOptions" if hasattr(tflite.BuiltinOptions, name) else "BuiltinOptions2"

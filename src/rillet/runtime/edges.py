@@ -36,7 +36,10 @@ class Translator:
             feeds[name] = np.fromiter(codes, I64, x.size).reshape(x.shape)
         return feeds, np.append(self._words, np.array(list(unknown), object)) if unknown else self._words
 
-    def with_strings(self, results: dict[str, Any], words: Array) -> dict[str, Any]:
+    def as_arrays(self, results: dict[str, Any], words: Array) -> dict[str, Any]:
+        """All but the dicts."""
+        for name, axis in self.edges.squeezed.items():
+            results[name] = results[name].squeeze(axis) if results[name].shape[axis] == 1 else results[name]
         for name in self.edges.string_outputs:
             results[name] = words[results[name], ...]
         return results
@@ -48,7 +51,7 @@ class Translator:
 
 
 class EdgedProgram(Program):
-    """A program that takes or gives strings or dicts."""
+    """A program that takes or gives more than plain tensors."""
 
     def __init__(self, edges: Edges, *parts: Any) -> None:
         super().__init__(*parts)
@@ -56,7 +59,7 @@ class EdgedProgram(Program):
 
     def run(self, feeds: Mapping[str, Any]) -> dict[str, Any]:
         numbers, words = self._translator.encoded(feeds)
-        return self._translator.with_dicts(self._translator.with_strings(self.run_numbers(numbers), words))
+        return self._translator.with_dicts(self._translator.as_arrays(self.run_numbers(numbers), words))
 
     def stream(self, initial: Mapping[str, Any] | None = None) -> NoReturn:
         raise self._translator.edges.refusal(StreamError, "stream")

@@ -35,7 +35,7 @@ def run(
         arrays.check_destination(save, model.outputs)
     program = options.compile_model(model, threads, weights, options.symbol_values(sizes), precision)
     with terminal.progress("Running"):
-        results = translator.with_strings(program.run_numbers(feeds), words.astype(str))
+        results = translator.as_arrays(program.run_numbers(feeds), words.astype(str))
     if save:
         arrays.write_arrays(save, results)
     rows = ((name, Fact(x.dtype, x.shape), *_extremes(x)) for name, x in results.items())

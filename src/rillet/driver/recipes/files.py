@@ -16,7 +16,7 @@ from rillet.formats.common.locations import Source
 from rillet.formats.common.reader import NeedsInputs, Place, Reader
 from rillet.formats.sources import ModelFile
 from rillet.graph import Array, Error, Fact, Graph, LoadError, PartialFact, dims, is_float, scope, solve_sizes
-from rillet.graph.edges import NO_EDGES, Edges
+from rillet.graph.edges import NO_EDGES, Edges, squeezed_among
 from rillet.graph.scope import Spelling
 from rillet.runtime.building import building
 
@@ -184,7 +184,10 @@ class FromFile(Recipe):
         reader, values = self._opened(), frozenset[str]()
         while True:
             try:
-                return decluttered(reader.build(facts, {name: feeds[name].copy() for name in values})), values
+                graph = reader.build(facts, {name: feeds[name].copy() for name in values})
+                for name in squeezed_among(graph.output_names).keys() - self.signature.edges.squeezed.keys():
+                    raise LoadError(f'the data decide the rank of "{name}". Give all shapes with inputs={{...}}.')
+                return decluttered(graph), values
             except NeedsInputs as need:
                 if need.values <= values or not need.values <= feeds.keys():
                     raise LoadError(str(need)) from None

@@ -19,6 +19,7 @@ from rillet.graph import Array, LoadError, scope
 SUPPLIED = "rillet.Supplied"
 """The operator of a call to one that was given to `load`, and also the attribute that holds its name in `ops=`."""
 
+_TUNED = "com.microsoft.nchwc.", "com.ms.internal.nhwc.", "com.microsoft.NhwcFusedConv"
 _MEANINGLESS = "consumed_inputs"  # the first opset's hint that a buffer may be reused
 
 _KINDS: dict[int, tuple[str, str | None]] = {
@@ -120,6 +121,11 @@ class Decoder:
         self.unsupported: dict[str, list[str]] = defaultdict(list)
 
     def refuse_unsupported(self) -> None:
+        if tuned := {name: places for name, places in self.unsupported.items() if name.startswith(_TUNED)}:
+            raise LoadError(
+                f"onnxruntime laid this model out for one processor, with {with_places(tuned)}. Load the original "
+                "file, or save it again with graph_optimization_level = ORT_ENABLE_EXTENDED."
+            )
         if self.unsupported:
             listed = with_places(self.unsupported)
             raise LoadError(

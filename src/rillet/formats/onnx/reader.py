@@ -22,11 +22,13 @@ from rillet.formats.onnx.edges import without_edges
 from rillet.formats.onnx.header import default_inputs, properties_of, weight_names
 from rillet.formats.onnx.messages import GraphProto, ModelProto, TensorProto, ValueInfoProto
 from rillet.formats.onnx.metadata import Metadata, damaged, foreign
+from rillet.formats.onnx.registry import MaybeSqueezed
 from rillet.formats.onnx.rules import implied_inputs
 from rillet.formats.onnx.saved_sizes import SavedSizes
 from rillet.formats.onnx.tensors import TensorStore, declared_fact, external_locations, input_type
-from rillet.formats.onnx.translation import Frame, translate
+from rillet.formats.onnx.translation import Frame, translate_main
 from rillet.graph import Array, Dim, Fact, Graph, LoadError, PartialFact, Scope, State, dims, limits, scope
+from rillet.graph.edges import Squeezed
 from rillet.ops import Wire, placeholder
 
 _OPSETS_SINCE_IR = 3
@@ -145,9 +147,13 @@ class OnnxReader:
             block = sizes.restored(self._block)
             block = _with_inputs(block, [name for name in facts if name not in self.inputs])
             with explaining_failures(inputs):
-                results = translate(block, Frame(operators=self._operators), [read.get(name) for name in block.inputs])
+                results = translate_main(
+                    block, Frame(operators=self._operators), [read.get(name) for name in block.inputs]
+                )
             outputs = {}
             for name, result in zip(self._made, results, strict=False):
+                if isinstance(result, MaybeSqueezed):
+                    name, result = Squeezed(name, result.axis), result.wire
                 if not isinstance(result, Wire):
                     raise LoadError(f'the output "{name}" is a sequence. Choose tensors instead with outputs=[...].')
                 outputs[name] = result

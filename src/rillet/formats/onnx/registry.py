@@ -113,8 +113,18 @@ class Absent:
     """An ONNX optional that is empty. One that holds a value is just that value."""
 
 
+@dataclass(frozen=True)
+class MaybeSqueezed:
+    """A tensor that lacks `axis` whenever that has size 1. It can only be an output."""
+
+    wire: Wire
+    axis: int
+    doubt: Exception
+    """What to raise anywhere else."""
+
+
 AnySequence: TypeAlias = WireSequence | SplitSequence | RaggedSequence
-Value: TypeAlias = Wire | AnySequence | Absent
+Value: TypeAlias = Wire | AnySequence | Absent | MaybeSqueezed
 Subgraph: TypeAlias = Callable[[Sequence[Value]], list[Value]]
 
 

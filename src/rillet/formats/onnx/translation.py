@@ -9,14 +9,18 @@ from typing import Any
 
 from rillet.formats.common.importers import blaming_node, refuse_unread
 from rillet.formats.common.operands import Unsettled
+from rillet.formats.common.operators.shapes import AxisInDoubt
 from rillet.formats.common.reader import UserOperator
 from rillet.formats.common.refusals import malformed, unsupported
 from rillet.formats.onnx.blocks import SUPPLIED, Block, Call, Decoder, Reference, find_schema
 from rillet.formats.onnx.messages import FunctionProto, TypeProto
+from rillet.formats.onnx.ranks import either_rank, settled
 from rillet.formats.onnx.registry import IMPORTERS, AnySequence, FileSubgraph, Value, qualified
 from rillet.formats.onnx.tensors import TensorStore, stored
 from rillet.graph import scope
 from rillet.ops import Wire, from_sizes
+
+_MOST_DOUBTS = 4  # each doubles what follows it
 
 
 @dataclass(frozen=True)
@@ -31,11 +35,19 @@ class Frame:
     """False inside the standard's function bodies, whose node names would mean nothing to the user."""
     operators: Mapping[str, UserOperator] = field(default_factory=dict)
 
+    doubts: int = 0
+    """How many enclosing Squeezes are being taken both ways."""
+
     def name_of(self, inner: str) -> str:
         return self.caller if not self.is_in_file else f"{self.caller}/{inner}" if self.caller else inner
 
 
 def translate(block: Block, frame: Frame, inputs: Sequence[Value | None]) -> list[Value]:
+    return settled(translate_main(block, frame, inputs))
+
+
+def translate_main(block: Block, frame: Frame, inputs: Sequence[Value | None]) -> list[Value]:
+    """Only the main graph's outputs may be `MaybeSqueezed`."""
     if len(inputs) != len(block.inputs):
         raise malformed(f"its body takes {len(block.inputs)} inputs, but is given {len(inputs)}")
     values = {name: frame.values[name] for name in block.captures if name in frame.values}
@@ -43,15 +55,48 @@ def translate(block: Block, frame: Frame, inputs: Sequence[Value | None]) -> lis
     for name, array in block.constants.items():
         with scope.origin(frame.name_of(name)):
             values[name] = stored(array)
+    return _translate_calls(block.calls, block.outputs, values, frame)
+
+
+def _translate_calls(
+    calls: Sequence[Call], outputs: Sequence[str], values: dict[str, Value | None], frame: Frame
+) -> list[Value]:
     inner = replace(frame, values=values)
-    for call in block.calls:
-        with scope.origin(frame.name_of(call.name)):
-            for name, result in zip(call.outputs, _translate_call(call, inner), strict=False):
-                values.setdefault(name, result)  # where the model is cut, the input stands
-    results = [value for name in block.outputs if (value := values.get(name)) is not None]
-    if len(results) < len(block.outputs):
+    for position, call in enumerate(calls):
+        try:
+            with scope.origin(frame.name_of(call.name)):
+                made = _translate_call(call, inner)
+        except AxisInDoubt as doubt:
+            if call.operator != "Squeeze" or not doubt.is_decided_by_data or frame.doubts >= _MOST_DOUBTS:
+                raise
+            return _both_ways(doubt, calls[position:], outputs, values, frame)
+        for name, result in zip(call.outputs, made, strict=False):
+            values.setdefault(name, result)  # where the model is cut, the input stands
+    results = [value for name in outputs if (value := values.get(name)) is not None]
+    if len(results) < len(outputs):
         raise malformed("nothing makes an output of its body")
     return results
+
+
+def _both_ways(
+    doubt: AxisInDoubt, calls: Sequence[Call], outputs: Sequence[str], values: dict[str, Value | None], frame: Frame
+) -> list[Value]:
+    """The calls after a Squeeze whose rank the data decide. Those that depend on it are in both arms of an `If`."""
+    squeeze, tainted, dependent, others = calls[0], set(calls[0].outputs), list[Call](), list[Call]()
+    for call in calls[1:]:
+        (others if tainted.isdisjoint(call.reads) else dependent).append(call)
+        tainted.update(call.outputs if dependent and dependent[-1] is call else ())
+    needed = [name for call in others for name in call.outputs if name]
+    values |= zip(needed, _translate_calls(others, needed, values, frame), strict=True)
+    settled(values[name] for call in dependent for name in call.reads if name in values)
+    names, inner = [name for name in outputs if name in tainted], replace(frame, doubts=frame.doubts + 1)
+
+    def arm(x: Wire) -> list[Value]:
+        return _translate_calls(dependent, names, {**values, squeeze.outputs[0]: x}, inner)
+
+    with scope.origin(frame.name_of(squeeze.name)):
+        values |= zip(names, either_rank(doubt, arm), strict=True)
+    return _translate_calls((), outputs, values, frame)
 
 
 def _translate_call(call: Call, frame: Frame) -> Sequence[Value]:

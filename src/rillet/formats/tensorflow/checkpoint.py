@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rillet.formats.common.held import HeldFile, Locate
+from rillet.formats.common.tf_dialect import attributes
 from rillet.formats.tensorflow import messages
 from rillet.formats.tensorflow.calls import Calls, Tensor, needed, source_of
 from rillet.formats.tensorflow.decoding import CALLS, attributes_of, outline
@@ -77,7 +78,7 @@ class Checkpoint:
             parts.append((spans, self._stored(messages.BundleEntry.FromString(self._index[_slice_key(name, spans)]))))
         if sum(part.size for _, part in parts) != math.prod(shape):
             raise ValueError("its slices do not add up to it")
-        whole, is_filled = np.empty(shape, messages.element_type(entry.dtype)), np.zeros(shape, bool)
+        whole, is_filled = np.empty(shape, attributes.element_type(entry.dtype)), np.zeros(shape, bool)
         for spans, part in parts:
             region = _region(spans, shape)
             if (part.dtype, part.shape) != (whole.dtype, whole[region].shape) or is_filled[region].any():
@@ -91,7 +92,7 @@ class Checkpoint:
         if not 0 <= entry.offset <= entry.offset + entry.size <= file.size:
             raise ValueError(f'"{location}" ends too soon')
         content = file.read(entry.offset, entry.size)
-        array = np.frombuffer(content, messages.element_type(entry.dtype)).reshape(
+        array = np.frombuffer(content, attributes.element_type(entry.dtype)).reshape(
             [dim.size for dim in entry.shape.dim]
         )
         if messages.masked_crc32c(content) != entry.crc32c:

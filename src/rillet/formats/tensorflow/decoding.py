@@ -8,11 +8,12 @@ from dataclasses import replace
 from typing import Any
 
 from rillet.formats.common.refusals import with_places
+from rillet.formats.common.tf_dialect.attributes import FunctionName, attribute_of
 from rillet.formats.common.tf_dialect.registry import IMPORTERS
 from rillet.formats.tensorflow import operators  # noqa: F401  (fills the table of importers)
 from rillet.formats.tensorflow.calls import ASSIGNMENTS, Call, Calls, Function, Tensor, malformed_at, needed
 from rillet.formats.tensorflow.frames import ARITIES, structured
-from rillet.formats.tensorflow.messages import FunctionName, Message, attribute_of
+from rillet.formats.tensorflow.messages import Message
 from rillet.graph import LoadError
 
 CALLS = ("PartitionedCall", "StatefulPartitionedCall")

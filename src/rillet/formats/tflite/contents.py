@@ -23,6 +23,15 @@ class Quantization:
         return bool(self.scale.item() == other.scale.item() and self.zero.item() == other.zero.item())
 
 
+@dataclass(frozen=True)
+class Blocks:
+    """Each row of a matrix is cut into blocks of `size` steps. Both arrays are `[rows, blocks]`."""
+
+    size: int
+    scales: Array
+    zeros: Array
+
+
 @dataclass(frozen=True, eq=False)
 class Tensor:
     name: str
@@ -36,6 +45,8 @@ class Tensor:
     """Operators change it in place. `data` is what it holds at first."""
     obstacle: str = ""
     """What about it is not supported. That matters only if it is used."""
+    blocks: Blocks | None = None
+    """In place of a `quantization`."""
 
 
 def on_one_scale(tensors: Sequence[Tensor]) -> bool:

@@ -13,6 +13,8 @@ from rillet.formats.tflite.variables import handle_of
 from rillet.graph import LoadError
 
 _BEFORE_THE_RUN = "CALL_ONCE"
+_TAKE_BLOCKS = {"DEQUANTIZE": 0, "EMBEDDING_LOOKUP": 1, "FULLY_CONNECTED": 1, "GATHER": 0}
+"""Which input of each may be quantized in blocks."""
 
 
 def everything_in(operations: Iterable[Operation]) -> Iterator[Operation]:
@@ -99,4 +101,7 @@ def _obstacles(operation: Operation) -> list[str]:
     if (importer := IMPORTERS.find(operation.operator)) is None:
         return [operation.operator]
     unread = [f"the option {name} of {operation.operator}" for name in importer.unread(operation.options)]
+    for position, tensor in enumerate(operation.inputs):
+        if tensor and tensor.blocks and _TAKE_BLOCKS.get(operation.operator) != position:
+            unread.append(f"{operation.operator} of a tensor with blockwise quantization")
     return [operation.obstacle, *unread] if operation.obstacle else unread

@@ -7,13 +7,15 @@ import re
 import struct
 import sys
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cache, partial
 from types import SimpleNamespace
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
-from rillet.formats.tflite.contents import Contents, Operation, Quantization, Signature, Subgraph, Tensor
+from rillet.formats.tflite import custom
+from rillet.formats.tflite.contents import Blocks, Contents, Operation, Quantization, Signature, Subgraph, Tensor
 from rillet.formats.tflite.sparsity import Compressed, flat_positions
 from rillet.graph import F32, I64, Array, DType, Fact, LoadError, dtype_named, limits, missing_extra
 from rillet.ops import known
@@ -30,6 +32,7 @@ _VERSION = 3
 _MOST_AXES = 32
 _MOST_STATE = 1 << 28  # elements of a variable, for which the file holds no bytes
 _MOST_NESTING = 32
+_BLOCKWISE = 2  # among the kinds of a quantization's details. The schema of 2.18 lacks it
 _EMPTY_TABLE = struct.pack("<HHi", 4, 4, 4), 4
 _NOT_A_FIELD = re.compile(r"Init|GetRootAs.*|.+(BufferHasIdentifier|AsNumpy|Length|IsNone)|[^A-Z].*")
 _ENUMS = {
@@ -67,7 +70,8 @@ def parse(content: bytes, name: str) -> Contents:
 class _Decoder:
     def __init__(self, content: bytes) -> None:
         self._content, self._model = content, tflite.Model.GetRootAs(content)
-        self._operators = [_operator_name(code) for code in _tables(self._model, "OperatorCodes")]
+        self._codes = _tables(self._model, "OperatorCodes")
+        self._operators = list(map(_operator_name, self._codes))
         self._buffers, self._tables = _tables(self._model, "Buffers"), _tables(self._model, "Subgraphs")
         self._subgraphs: dict[int, Subgraph] = {}
         self._depth = 0
@@ -100,6 +104,7 @@ class _Decoder:
         listed, ends = _tables(table, "Tensors"), [_vector(table, side).tolist() for side in ("Inputs", "Outputs")]
         names = _distinct([_text(tensor.Name()) for tensor in listed], [*ends[0], *ends[1]])
         tensors = [self._tensor(*pair) for pair in zip(listed, names, strict=True)]
+        tensors = [_with_blocks(tensor, x, tensors) for tensor, x in zip(tensors, listed, strict=True)]
         inputs, outputs = (tuple(_item(tensors, index, "tensor") for index in side) for side in ends)
         operations = [self._operation(x, position, tensors) for position, x in enumerate(_tables(table, "Operators"))]
         return Subgraph(inputs, outputs, operations, tensors)
@@ -112,10 +117,14 @@ class _Decoder:
             for field in ("Outputs", "Intermediates")
         )
         options, is_known = _options(table)
+        obstacle = "" if is_known else f"{operator} with {_LATER}"
+        if operator == "CUSTOM":
+            code = _text(self._codes[table.OpcodeIndex()].CustomCode())
+            operator, read = custom.decoded(code, _vector(table, "CustomOptions").tobytes())
+            options, obstacle = read or {}, f"{operator} with options that cannot be read" if read is None else ""
         for option in [option for option in options if option.endswith("subgraph_index")]:
             options[option.removesuffix("_index")] = self._subgraph(options.pop(option))
         name = outputs[0].name if outputs else f"{operator} {position}"
-        obstacle = "" if is_known else f"{operator} with {_LATER}"
         return Operation(name, operator, inputs, outputs, options, obstacle, inner)
 
     def _tensor(self, table: Table, name: str) -> Tensor:
@@ -126,7 +135,11 @@ class _Decoder:
             raise _Damaged(f'"{name}" has over {_MOST_AXES} axes')
         if obstacle := _obstacle(table, kind):
             return Tensor(name, np.dtype(object), signature, obstacle=obstacle)
-        dtype = np.dtype(object) if kind == "RESOURCE" else dtype_named("i8" if kind == "INT4" else kind.lower())
+        dtype = (
+            np.dtype(object)
+            if kind in ("RESOURCE", "VARIANT")
+            else dtype_named("i8" if kind == "INT4" else kind.lower())
+        )
         quantization = _quantization(table.Quantization(), name, dtype, shape)
         stored = partial(_elements, self._buffer(table.Buffer()), name, dtype, is_packed=kind == "INT4")
         sparsity, most = table.Sparsity(), len(self._content)
@@ -148,10 +161,10 @@ class _Decoder:
 
 
 def _obstacle(table: Table, kind: str) -> str:
-    if kind in ("STRING", "VARIANT") or kind.isdigit() or kind.startswith("-"):
+    if kind == "STRING" or kind.isdigit() or kind.startswith("-"):
         return f"a tensor of type {kind}"
-    if (quantization := table.Quantization()) and quantization.DetailsType():
-        return "a tensor with blockwise or custom quantization"
+    if (quantization := table.Quantization()) and quantization.DetailsType() not in (0, _BLOCKWISE):
+        return "a tensor with custom quantization"
     return f"a tensor with {_LATER}" if _has_later_fields(table) else ""
 
 
@@ -212,12 +225,32 @@ def _quantization(table: Table, name: str, dtype: DType, shape: Sequence[int]) -
     return Quantization(scale.reshape(layout if scale.size > 1 else ()), zero.astype(dtype))
 
 
+def _with_blocks(tensor: Tensor, table: Table, tensors: Sequence[Tensor]) -> Tensor:
+    """The details are the numbers of the tensors of scales and of zero points, and the length of a block."""
+    quantization = table.Quantization()
+    if tensor.obstacle or not quantization or quantization.DetailsType() != _BLOCKWISE:
+        return tensor
+    if not (details := quantization.Details()):
+        raise _Damaged(f'"{tensor.name}" has blocks, but no scales')
+    places = [details.Offset(4 + 2 * slot) for slot in range(4)]
+    scales, zeros, size = (
+        struct.unpack_from("<i", details.Bytes, details.Pos + at)[0] if at else 0 for at in places[:3]
+    )
+    if places[3] or tensor.data is None or tensor.data.ndim != 2 or tensor.dtype != np.int8:
+        return replace(tensor, obstacle="blockwise quantization of anything but the rows of a constant matrix")
+    rows, depth = tensor.data.shape
+    found = _item(tensors, scales, "tensor").data, np.zeros(1) if zeros < 0 else _item(tensors, zeros, "tensor").data
+    count = rows * depth // size if size > 0 and depth % size == 0 else -1
+    if found[0] is None or found[1] is None or found[0].size != count or found[1].size not in (1, count):
+        raise _Damaged(f'the scales or zero points of "{tensor.name}" do not suit its blocks')
+    shape = rows, depth // size
+    blocks = Blocks(size, found[0].astype(F32).reshape(shape), np.resize(found[1].astype(np.int8), shape))
+    return replace(tensor, quantization=None, blocks=blocks)
+
+
 def _operator_name(code: Table) -> str:
     """Codes up to 127 were once a byte, and old files have only that."""
     name = _name_in(tflite.BuiltinOperator, max(code.BuiltinCode(), code.DeprecatedBuiltinCode()))
-    if name == "CUSTOM":
-        custom = _text(code.CustomCode())
-        return f"the {'Flex' if custom.startswith('Flex') else 'custom'} operator {custom}"
     return name if name[0].isalpha() else f"the built-in operator {name}"
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from rillet.formats.common.tf_dialect.values import Variable
-from rillet.formats.tflite.contents import Quantization
+from rillet.formats.tflite.contents import Blocks, Quantization
 from rillet.graph import F32, DType, is_float
 from rillet.ops import Wire, constant, maximum, minimum, rint
 from rillet.ops.layers.quantization import dequantize, on_own_scale, quantize, restored
@@ -23,9 +23,12 @@ class Stored:
     wire: Wire
     quantization: Quantization | None = None
     variable: Variable | None = None
+    blocks: Blocks | None = None
 
     @property
     def real(self) -> Wire:
+        if self.blocks:
+            return in_blocks(self.wire, constant(self.blocks.scales), constant(self.blocks.zeros))
         if self.quantization is None:
             return self.wire
         return dequantize(self.wire, self.quantization.scale, self.quantization.zero)
@@ -45,6 +48,12 @@ class Stored:
         """Leave this for the next call, if the tensor is a variable."""
         if self.variable:
             self.variable.assign(wire)
+
+
+def in_blocks(steps: Wire, scales: Wire, zeros: Wire) -> Wire:
+    """Rows as reals, from a scale and a zero point for each of their blocks."""
+    split = steps.reshape((*scales.shape, steps.shape[-1] // scales.shape[-1]))
+    return dequantize(split, scales[..., None], zeros[..., None]).reshape(steps.shape)
 
 
 def is_hybrid(x: Stored, weights: Stored) -> bool:

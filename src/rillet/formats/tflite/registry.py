@@ -60,7 +60,7 @@ IMPORTERS = ImporterTable(TFLiteImporter)
 importer = IMPORTERS.register
 
 
-def as_tensorflow(operator: str, *inputs: Value, **attributes: Any) -> Sequence[Value]:
+def as_tensorflow(operator: str, /, *inputs: Value, **attributes: Any) -> Sequence[Value]:
     return TENSORFLOW[operator](inputs, attributes)
 
 

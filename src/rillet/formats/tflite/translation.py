@@ -87,11 +87,13 @@ def plain(value: Value) -> Value:
 
 
 def _argument(value: Value | None, tensor: Tensor | None, takes: Takes) -> Any:
-    if value is None or tensor is None or (takes is Takes.LISTS and isinstance(value, TensorList)):
+    if value is None or tensor is None:
+        return value
+    if isinstance(value, TensorList) and (takes is Takes.LISTS or tensor.dtype.hasobject):
         return value
     if not isinstance(wire := plain(value), Wire) or takes in (Takes.STEPS, Takes.LISTS):
         return wire
-    held = Stored(wire, tensor.quantization, value if isinstance(value, Variable) else None)
+    held = Stored(wire, tensor.quantization, value if isinstance(value, Variable) else None, tensor.blocks)
     return held if takes is Takes.STORED else held.real
 
 

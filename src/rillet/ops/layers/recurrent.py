@@ -95,12 +95,16 @@ def lstm_cell(
     *,
     peepholes: Wire | None = None,
     coupled: bool = False,
+    project: Activation | None = None,
 ) -> Cell:
-    """Gates: input, output, forget, candidate. A `coupled` cell forgets as much as it takes in."""
+    """Gates: input, output, forget, candidate. A `coupled` cell forgets as much as it takes in.
+
+    `project` stands in for the product of the state and `w.recurrent`.
+    """
 
     def step(x: Wire, states: list[Wire]) -> list[Wire]:
         state, memory = states
-        sums = x + matmul(state, w.recurrent)
+        sums = x + (project(state) if project else matmul(state, w.recurrent))
         plain = gate(w.gates(sums, 0, 3))
 
         def opened(index: int, seen: Wire) -> Wire:

@@ -41,10 +41,24 @@ def _measured_shape(x: Wire, items: Sequence[Dim | Unknown], allowzero: int) -> 
     ]
 
 
+class AxisInDoubt(operands.Unsettled):
+    """A Squeeze drops one more axis if `size` is 1. The reader may go on both ways."""
+
+    def __init__(self, x: Wire, size: Dim) -> None:
+        super().__init__("which axes have size 1", measured := from_sizes([size]))
+        self.is_decided_by_data = bool(self.sources) and not operands.follows_small_inputs(measured)
+        self.size, self.kept = size, x.reshape(dim for dim in x.shape if dim != 1)
+
+    def dropped(self) -> Wire:
+        return self.kept.pick(self.kept.shape.index(self.size), 0)
+
+
 def squeeze(x: Wire, chosen: Wire | None, *, axes: Sequence[int] = ()) -> Wire:
     if chosen or axes:
         return x.squeeze(operands.integers(chosen or axes, "its axes"))
     doubtful = [dim for dim in x.shape if not isinstance(dim, int) and not scope.proves(dim, at_least=2)]
+    if len(doubtful) == 1:
+        raise AxisInDoubt(x, doubtful[0])
     if doubtful:
         raise operands.Unsettled("which axes have size 1", from_sizes(doubtful))
     return x.reshape(dim for dim in x.shape if dim != 1)

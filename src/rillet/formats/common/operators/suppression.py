@@ -6,7 +6,7 @@ import math
 
 from rillet.formats.common.operands import scalar
 from rillet.formats.common.refusals import require_rank
-from rillet.graph import BOOL, I64, dims, scope
+from rillet.graph import BOOL, I64, Dim, dims, scope
 from rillet.ops import Wire, arange, constant, full, maximum, measure, minimum, pad, put_along_axis, stack, where
 from rillet.ops.bodies import branch, scan, while_loop
 from rillet.ops.layers.indexing import flat_nonzero
@@ -40,6 +40,17 @@ def _greedy_choice(low: Wire, high: Wire, scores: Wire, most: Wire, overlap: Wir
     return while_loop(choose_best, start)[2]
 
 
+def best_boxes(low: Wire, high: Wire, score: Wire, passes: Wire, most: Wire, overlap: Wire, room: Dim) -> Wire:
+    """`room` positions: those of the boxes that are chosen among the ones that pass, in order, and then -1s."""
+
+    def chosen() -> list[Wire]:
+        found = _sparse_nonzero(passes)
+        turns = _greedy_choice(low.take(found, 1), high.take(found, 1), score.take(found, 0), most, overlap)
+        return [put_along_axis(full([room + 1], -1, I64), turns, found, 0).narrow(0, 0, room)]
+
+    return branch(passes.max(), chosen, lambda: [full([room], -1, I64)])[0]
+
+
 def suppress_overlaps(
     boxes: Wire, scores: Wire, most: Wire | None, overlap: Wire | None, least: Wire | None, *, center_point_box: int = 0
 ) -> Wire:
@@ -54,15 +65,8 @@ def suppress_overlaps(
     room = scope.smaller(measure(limit, signed=False), count) if limit.value is not None else count
 
     def one_class(low: Wire, high: Wire, score: Wire) -> list[Wire]:
-        """The chosen boxes in order, then -1s."""
         passes = score > scalar(least) if least else score.equal(score)
-
-        def chosen() -> list[Wire]:
-            found = _sparse_nonzero(passes)
-            turns = _greedy_choice(low.take(found, 1), high.take(found, 1), score.take(found, 0), limit, threshold)
-            return [put_along_axis(full([room + 1], -1, I64), turns, found, 0).narrow(0, 0, room)]
-
-        return branch(passes.max(), chosen, lambda: [full([room], -1, I64)])
+        return [best_boxes(low, high, score, passes, limit, threshold, room)]
 
     def one_image(_: list[Wire], items: list[Wire]) -> tuple[list[Wire], list[Wire]]:
         return scan(lambda _, score: ([], one_class(items[0], items[1], score[0])), [], items[2:])

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from rillet.formats.common.importers import Importer, ImporterTable
@@ -27,6 +28,9 @@ class TensorFlowImporter(Importer):
     """The names of its outputs, between spaces, if it has several kinds. Nodes in functions refer to them so."""
     linear: slice | None = None
     """The inputs in which it is linear. If they are complex, it is applied to the real and imaginary parts in turn."""
+
+    needs_graph: bool = False
+    """Whether it takes functions or variables, which only TensorFlow's own files have."""
 
     def may_ignore(self, attribute: str) -> bool:
         return bool(_HINTS.fullmatch(attribute) or _IMPLIED.fullmatch(attribute))
@@ -62,3 +66,4 @@ IMPORTERS = ImporterTable(TensorFlowImporter)
 importer = IMPORTERS.register
 FIRST, ALL = slice(1), slice(None)
 """For `linear=`."""
+graph_importer = partial(importer, needs_graph=True)

@@ -4,6 +4,7 @@ from rillet.formats.onnx.operators import (  # noqa: F401
     activations,
     arithmetic,
     attention,
+    contributed,
     control,
     conversion,
     convolution,

@@ -17,7 +17,7 @@ from rillet.ops import Wire, arange, concatenate, from_sizes, matmul, put_along_
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Options(AttributeGroup):
+class Attending(AttributeGroup):
     num_heads: int
     mask_filter_value: float = -10000.0
     scale: float = 0.0
@@ -89,7 +89,7 @@ def projected_attention(
     qkv_hidden_sizes: Sequence[int] = (),
     rotary_embedding_dim: int = 0,
     outputs: int,
-    shared: _Options,
+    shared: Attending,
 ) -> list[Wire]:
     if do_rotary or past_present_share_buffer:
         raise unsupported("do_rotary and past_present_share_buffer are not supported")
@@ -118,7 +118,7 @@ def multi_head_attention(
     past_length: Wire | None,
     beams: Wire | None,
     *,
-    shared: _Options,
+    shared: Attending,
 ) -> list[Wire]:
     if beams:
         raise unsupported("cache_indirection is not supported")

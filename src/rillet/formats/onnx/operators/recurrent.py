@@ -32,7 +32,7 @@ _RUNS_BACKWARDS = {"forward": [False], "reverse": [True], "bidirectional": [Fals
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Options(AttributeGroup):
+class Recurrence(AttributeGroup):
     """The attributes that all three operators have."""
 
     activation_alpha: Sequence[float] = ()
@@ -80,6 +80,14 @@ class _Options(AttributeGroup):
             for i in range(directions)
         ]
 
+    def lstm(
+        self, direction: int, weights: Weights, peepholes: Wire | None, coupled: int, project: Activation | None = None
+    ) -> Cell:
+        """The clip bounds the gates' sums and not the memory, as in onnxruntime."""
+        gate, candidate, squash = self.functions(["sigmoid", "tanh", "tanh"])[direction]
+        functions, own = (self.clipped(gate), self.clipped(candidate), squash), peepholes and peepholes[direction]
+        return lstm_cell(weights, *functions, peepholes=own, coupled=bool(coupled), project=project)
+
     def run(self, cells: list[Cell], x: Wire, r: Wire, lengths: Wire | None, *states: Wire | None) -> list[Wire]:
         require_rank(x, 3, "X")
         if self.layout:
@@ -104,7 +112,7 @@ def _require_shape(x: Wire, shape: Shape, what: str) -> None:
 
 @importer("RNN")
 def rnn(
-    x: Wire, w: Wire, r: Wire, b: Wire | None, lengths: Wire | None, h: Wire | None, *, shared: _Options
+    x: Wire, w: Wire, r: Wire, b: Wire | None, lengths: Wire | None, h: Wire | None, *, shared: Recurrence
 ) -> list[Wire]:
     layers = zip(shared.weights(w, r, b, 1), shared.functions(["tanh"]), strict=True)
     return shared.run([simple_cell(weights, shared.clipped(f)) for weights, (f,) in layers], x, r, lengths, h)
@@ -120,7 +128,7 @@ def gru(
     h: Wire | None,
     *,
     linear_before_reset: int = 0,
-    shared: _Options,
+    shared: Recurrence,
 ) -> list[Wire]:
     cells = [
         gru_cell(weights, shared.clipped(f), shared.clipped(g), reset_after=bool(linear_before_reset))
@@ -141,14 +149,7 @@ def lstm(
     p: Wire | None,
     *,
     input_forget: int = 0,
-    shared: _Options,
+    shared: Recurrence,
 ) -> list[Wire]:
-    """The clip bounds the gates' sums and not the memory, as in onnxruntime."""
-    layers = zip(shared.weights(w, r, b, 4), shared.functions(["sigmoid", "tanh", "tanh"]), strict=True)
-    cells = [
-        lstm_cell(
-            weights, shared.clipped(f), shared.clipped(g), squash, peepholes=p and p[i], coupled=bool(input_forget)
-        )
-        for i, (weights, (f, g, squash)) in enumerate(layers)
-    ]
+    cells = [shared.lstm(i, weights, p, input_forget) for i, weights in enumerate(shared.weights(w, r, b, 4))]
     return shared.run(cells, x, r, lengths, h, c)

@@ -13,6 +13,8 @@ from rillet.graph.edges import Edges
 
 def inner_names(edges: Edges, taken: set[str]) -> dict[str, str]:
     """For each edge, the name of its tensor of numbers."""
+    if edges.squeezed:
+        raise Edges(squeezed=edges.squeezed).refusal(Error, "save")
     if edges.keeps_unknown and edges.string_inputs:
         raise Error(
             f'cannot save the model: it gives back or compares the strings of "{edges.string_inputs[0]}", which only '

@@ -10,7 +10,7 @@ from rillet.formats.common.tf_dialect.branching import case, conditional
 from rillet.formats.common.tf_dialect.carrying import truth
 from rillet.formats.common.tf_dialect.loops import WhileLoop, check_arity
 from rillet.formats.common.tf_dialect.operators.arithmetic import unary
-from rillet.formats.common.tf_dialect.registry import importer
+from rillet.formats.common.tf_dialect.registry import graph_importer as importer
 from rillet.formats.common.tf_dialect.values import Value, current
 from rillet.formats.tensorflow.calls import Function
 from rillet.formats.tensorflow.translation import translate

@@ -6,7 +6,7 @@ import operator
 from collections.abc import Callable
 
 from rillet.formats.common.tf_dialect.operators import indexing
-from rillet.formats.common.tf_dialect.registry import importer
+from rillet.formats.common.tf_dialect.registry import graph_importer as importer
 from rillet.formats.common.tf_dialect.values import Variable
 from rillet.graph import I32, DType
 from rillet.ops import Combiner, Wire, constant, shape_of

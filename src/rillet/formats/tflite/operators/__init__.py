@@ -1,3 +1,3 @@
 """TFLite's built-in operators as functions on wires. Importing this package registers them all."""
 
-from rillet.formats.tflite.operators import arithmetic, control, layers, movement, recurrent  # noqa: F401
+from rillet.formats.tflite.operators import arithmetic, control, detection, flex, layers, mediapipe, movement, recurrent  # noqa: F401

@@ -24,7 +24,9 @@ def _body(translation: Translation, subgraph: Subgraph, count: int) -> Body:
 
 
 @importer("WHILE", takes=Takes.STEPS)
-def loop(*inputs: Value, translation: Translation, cond_subgraph: Subgraph, body_subgraph: Subgraph) -> list[Value]:
+def loop(
+    *inputs: Value, operation: Operation, translation: Translation, cond_subgraph: Subgraph, body_subgraph: Subgraph
+) -> list[Value]:
     subgraph, lists = with_lists(body_subgraph)
     initial = [
         TensorList(x.dtype, 0).holding(x) if position in lists and isinstance(x, Wire) else x
@@ -42,7 +44,7 @@ def loop(*inputs: Value, translation: Translation, cond_subgraph: Subgraph, body
     positions = {tensor: position for position, tensor in enumerate(subgraph.inputs)}
     fixed = [position for position, tensor in enumerate(subgraph.outputs) if positions.get(tensor) == position]
     final = WhileLoop([*initial, *states], cond, body, {*fixed, *range(count, count + len(states))}).results()
-    return [plain(value) for value in final[: len(inputs)]]
+    return [x if tensor.dtype.hasobject else plain(x) for x, tensor in zip(final, operation.outputs, strict=False)]
 
 
 @importer("IF", takes=Takes.STEPS)

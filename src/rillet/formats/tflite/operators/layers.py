@@ -11,18 +11,20 @@ from rillet.formats.common.operands import fixed
 from rillet.formats.common.refusals import require_rank
 from rillet.formats.common.tf_dialect.operators import convolution, images, indexing
 from rillet.formats.common.tf_dialect.operators.convolution import Geometry
-from rillet.formats.tflite.contents import Operation, Quantization
-from rillet.formats.tflite.quantized import Stored, biased, layer_operands
+from rillet.formats.tflite.contents import Blocks, Operation, Quantization
+from rillet.formats.tflite.quantized import Stored, biased, in_blocks, layer_operands
 from rillet.formats.tflite.registry import Takes, alike, importer
 from rillet.graph import F32, DType, is_float, scope
 from rillet.ops import Wire, constant, contract, matmul, sqrt, where
+from rillet.ops.blocks import MIDDLE
+from rillet.ops.layers.blocks import product_of_steps
 from rillet.ops.layers.quantization import dequantize
 
 _WHOLE_IMAGE = (1, 2, 3)
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Window(AttributeGroup):
+class Window(AttributeGroup):
     """The options of convolutions and pools. Each operator's schema has only some of them."""
 
     padding: str = "SAME"
@@ -43,7 +45,7 @@ def _is_per_channel(weights: Stored) -> bool:
     return weights.quantization is not None and weights.quantization.scale.size > 1
 
 
-def _convolution(is_depthwise: bool, x: Stored, weights: Stored, bias: Stored | None, *, window: _Window) -> Wire:
+def _convolution(is_depthwise: bool, x: Stored, weights: Stored, bias: Stored | None, *, window: Window) -> Wire:
     """Depthwise filters are `[1, *taps, outputs]`: a group for each channel."""
     require_rank(x.wire, 4, "the images")
     fixed(x.wire.shape[3:], "its number of channels")
@@ -57,14 +59,14 @@ importer("DEPTHWISE_CONV_2D", takes=Takes.STORED)(partial(_convolution, True))
 
 
 @importer("TRANSPOSE_CONV", takes=Takes.STORED)
-def transposed_convolution(shape: Stored, weights: Stored, x: Stored, bias: Stored | None, *, window: _Window) -> Wire:
+def transposed_convolution(shape: Stored, weights: Stored, x: Stored, bias: Stored | None, *, window: Window) -> Wire:
     pixels, filters = layer_operands(x, weights, _WHOLE_IMAGE, asymmetric=True)
     geometry = window.geometry()
     y = convolution.transposed_convolution(shape.wire, filters.transpose([1, 2, 0, 3]), pixels, geometry=geometry)
     return biased(y, bias, x, weights)
 
 
-def _volumetric(layer: Callable[..., Wire], count: int, *inputs: Wire | None, window: _Window) -> Wire:
+def _volumetric(layer: Callable[..., Wire], count: int, *inputs: Wire | None, window: Window) -> Wire:
     """These keep TensorFlow's `count` inputs and its layout of filters. A bias may follow."""
     y = layer(*inputs[:count], geometry=window.geometry(3))
     return sum(filter(None, inputs[count:]), y)
@@ -88,11 +90,24 @@ def fully_connected(
     width, depth = weights.wire.shape
     if not keep_num_dims and x.wire.shape[-1:] != (depth,):
         x = Stored(x.wire.reshape((-1, depth)), x.quantization)
+    if weights.blocks:
+        y = biased(_block_product(x.real, weights, weights.blocks), bias, x, weights)
+        return y if keep_num_dims else y.reshape((-1, width))
     rows, matrix = layer_operands(x, weights, (-1,), asymmetric=asymmetric_quantize_inputs)
     scope.require_equal(rows.shape[-1], depth, f"cannot multiply {list(rows.shape)} by rows of {depth}")
     outer = range(rows.rank - 1)
     y = biased(contract(rows, [*outer, "depth"], matrix, ["width", "depth"], [*outer, "width"]), bias, x, weights)
     return y if keep_num_dims else y.reshape((-1, width))
+
+
+def _block_product(x: Wire, weights: Stored, blocks: Blocks) -> Wire:
+    """The input is rounded to bytes, as in other hybrid layers, but block by block."""
+    steps = weights.wire.value
+    scope.require_equal(x.shape[-1], weights.wire.shape[1], f"cannot multiply {list(x.shape)} by those weights")
+    if steps is None or steps.min(initial=0) < -MIDDLE or steps.max(initial=0) >= MIDDLE or x.dtype != F32:
+        return matmul(x, weights.real.astype(x.dtype).transpose((1, 0)))
+    steps, zeros = steps.reshape((*blocks.scales.shape, blocks.size)) + MIDDLE, blocks.zeros.astype(int) + MIDDLE
+    return product_of_steps(x, steps, blocks.scales, zeros, rounds_input=True)
 
 
 @importer("BATCH_MATMUL", takes=Takes.STORED)
@@ -121,6 +136,10 @@ def gather(first: Stored, second: Stored, *, operation: Operation, axis: int = 0
     def chosen(x: Wire) -> Wire:
         return indexing.gather(x, indices, constant(axis), batch_dims=batch_dims)
 
+    if blocks := table.blocks:
+        if table.wire.axis(axis) or batch_dims:
+            return chosen(table.real)
+        return in_blocks(chosen(table.wire), chosen(constant(blocks.scales)), chosen(constant(blocks.zeros)))
     output, steps = operation.outputs[0], table.quantization
     if steps is None or (
         not is_float(output.dtype) and (not output.quantization or steps.matches(output.quantization))
@@ -138,7 +157,7 @@ def _varies_only_along(quantization: Quantization, axis: int) -> bool:
 
 
 def _pool(
-    layer: Callable[..., Wire], x: Wire, *, window: _Window, filter_height: int = 0, filter_width: int = 0
+    layer: Callable[..., Wire], x: Wire, *, window: Window, filter_height: int = 0, filter_width: int = 0
 ) -> Wire:
     return layer(x, ksize=(1, filter_height, filter_width, 1), geometry=window.geometry())
 

@@ -5,6 +5,8 @@ from rillet.formats.common.tf_dialect.operators import (  # noqa: F401
     convolution,
     images,
     indexing,
+    layers,
+    lists,
     normalization,
     ordering,
     reductions,

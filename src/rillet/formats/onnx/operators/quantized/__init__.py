@@ -1,3 +1,3 @@
 """Quantized operators: the standard's, and onnxruntime's."""
 
-from rillet.formats.onnx.operators.quantized import blocks, microsoft, standard  # noqa: F401
+from rillet.formats.onnx.operators.quantized import blocks, layers, microsoft, standard  # noqa: F401

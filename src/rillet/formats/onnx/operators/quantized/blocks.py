@@ -5,7 +5,7 @@ from __future__ import annotations
 from rillet.formats.common.refusals import malformed, unsupported
 from rillet.formats.onnx.registry import importer
 from rillet.graph import F32, I64, Dim, dims, scope
-from rillet.ops import Wire, constant, full, pad, pointwise, where, with_dim
+from rillet.ops import Wire, constant, full, matmul, pad, pointwise, where, with_dim
 from rillet.ops import elementwise as mini
 from rillet.ops.blocks import MIDDLE, pack, unpack
 from rillet.ops.layers.blocks import block_product, product_of_steps, sum_over_blocks, unpacked, weights_of
@@ -13,6 +13,12 @@ from rillet.ops.layers.resampling import repeat
 from rillet.ops.quantization import I8, U8
 
 _INT8_ACCURACY = 4
+_FP4 = [twelfths / 12 for twelfths in (0, 1 / 16, 8, 12, 4, 6, 2, 3)]
+_NF4 = [
+    -1.0, -0.6961928, -0.52507305, -0.3949175, -0.28444138, -0.18477343, -0.091050036, 0.0,
+    0.0795803, 0.1609302, 0.2461123, 0.33791524, 0.44070983, 0.562617, 0.72295684, 1.0,
+]  # fmt: skip
+_CODEBOOKS = {0: [*_FP4, *(-x for x in _FP4)], 1: _NF4}
 
 
 @importer("com.microsoft.MatMulNBits")
@@ -61,6 +67,27 @@ def _product(x: Wire, packed: Wire, scales: Wire, zeros: Wire, bits: int, *, rou
         return product_of_steps(x, unpack(packed.value, 2), scales.value, zeros.value, rounds_input=rounds_input)
     size = 2 * packed.value.shape[-1]
     return block_product(x, packed.value, size, scales.value, zeros.value, rounds_input=rounds_input)
+
+
+@importer("com.microsoft.MatMulBnb4")
+def product_with_codebook(
+    a: Wire,
+    packed: Wire,
+    peaks: Wire,
+    *,
+    K: int,
+    N: int,
+    block_size: int,
+    quant_type: int,
+    transB: int = 1,
+    training_mode: int = 0,
+) -> Wire:
+    """The FP4 and NF4 of bitsandbytes, whose blocks run on from row to row. Constant weights become floats."""
+    codes = unpacked(packed.reshape([packed.size])).reshape((-1, 2))[:, ::-1].reshape([-1])  # the high bits first
+    codes = pad(codes, 0, 0, peaks.size * block_size - codes.size).reshape((peaks.size, block_size))
+    weights = constant(_CODEBOOKS[quant_type], F32).take(codes, 0) * peaks.astype(F32).reshape((-1, 1))
+    weights = weights.reshape([-1]).narrow(0, 0, N * K).reshape((N, K))
+    return matmul(a.astype(F32), weights.transpose((1, 0)) if transB else weights).astype(a.dtype)
 
 
 @importer("com.microsoft.GatherBlockQuantized")

@@ -6,13 +6,19 @@ import operator
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 from rillet.formats.common.importers import AttributeGroup
 from rillet.formats.common.refusals import malformed
 from rillet.formats.onnx.operators.activations import along_axis, from_axis_on
-from rillet.formats.onnx.operators.convolution import Pooling, global_mean_pool, mean_pool
+from rillet.formats.onnx.operators.convolution import Convolution, Pooling, global_mean_pool, max_pool, mean_pool
 from rillet.formats.onnx.operators.products import general_product
-from rillet.formats.onnx.operators.quantized.standard import quantize_to_own_range, real, requantized
+from rillet.formats.onnx.operators.quantized.standard import (
+    quantize_to_own_range,
+    quantized_convolution,
+    real,
+    requantized,
+)
 from rillet.formats.onnx.operators.shapes import concat
 from rillet.formats.onnx.registry import importer
 from rillet.graph import F32
@@ -82,15 +88,26 @@ def quantized_concat(y_scale: Wire, y_zero: Wire, *triples: Wire, axis: int) -> 
     return requantized(concat(*map(real, triples[::3], triples[1::3], triples[2::3]), axis=axis), y_scale, y_zero)
 
 
-def _pooled(pool: Callable[[Wire], Wire], x: Wire, channels_last: int) -> Wire:
-    return pool(x.moveaxis(-1, 1)).moveaxis(1, -1) if channels_last else pool(x)
+def _in_layout(layer: Callable[[Wire], Wire], x: Wire, channels_last: int) -> Wire:
+    return layer(x.moveaxis(-1, 1)).moveaxis(1, -1) if channels_last else layer(x)
+
+
+@importer("com.microsoft.NhwcMaxPool")
+def channels_last_max_pool(x: Wire, *, shared: Pooling) -> Wire:
+    return _in_layout(lambda x: max_pool(x, shared=shared, outputs=1)[0], x, channels_last=1)
+
+
+@importer("com.microsoft.QLinearConv")
+def convolution_in_either_layout(x: Wire, *operands: Wire | None, channels_last: int = 0, shared: Convolution) -> Wire:
+    arguments: list[Any] = [*operands, None][:8]
+    return _in_layout(lambda x: quantized_convolution(x, *arguments, shared=shared), x, channels_last)
 
 
 @importer("com.microsoft.QLinearGlobalAveragePool")
 def quantized_global_pool(
     x: Wire, scale: Wire, zero: Wire, y_scale: Wire, y_zero: Wire, *, channels_last: int = 0
 ) -> Wire:
-    return requantized(_pooled(global_mean_pool, real(x, scale, zero), channels_last), y_scale, y_zero)
+    return requantized(_in_layout(global_mean_pool, real(x, scale, zero), channels_last), y_scale, y_zero)
 
 
 @importer("com.microsoft.QLinearAveragePool")
@@ -106,7 +123,7 @@ def quantized_pool(
     count_include_pad: int = 0,
 ) -> Wire:
     pool = partial(mean_pool, shared=shared, count_include_pad=count_include_pad)
-    return _like(x, _pooled(pool, real(x, scale, zero), channels_last), y_scale, y_zero)
+    return _like(x, _in_layout(pool, real(x, scale, zero), channels_last), y_scale, y_zero)
 
 
 @importer("com.microsoft.QGemm")
