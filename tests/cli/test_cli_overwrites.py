@@ -79,5 +79,6 @@ def test_an_earlier_output_is_replaced_even_inside_a_saved_model(cli, inputs):
 
 
 def test_every_exported_file_is_known(cli, negation):
-    paths = rillet.load("m.onnx").export("lib", name="a", target="wasm32", bounds={"T": 2})
+    model = rillet.load("m.onnx")
+    paths = [path for t in ("wasm32", "host") for path in model.export("lib", name="a", target=t, bounds={"T": 2})]
     assert {path.name for path in paths} == {f"a{ending}" for ending in _ENDINGS}

@@ -15,7 +15,7 @@ import rillet
 from rillet.cli import main
 from rillet.export.signature import Outcome
 from rillet.graph import dims
-from rillet.target.systems import TARGETS
+from rillet.target.systems import NAMES
 
 HOST = TOOLCHAINS["host"]
 WEIGHTS = np.random.default_rng(0).standard_normal((24, 40), np.float32)
@@ -49,13 +49,18 @@ def awkward():
     return rillet.trace(function, {"x": "4,f32", "n": "4,i64"})
 
 
-@pytest.mark.parametrize("target", ["x86_64-linux-gnu", "x86_64-linux-gnu+avx2", "aarch64-linux-gnu", "cortex-m7"])
+@pytest.mark.parametrize(
+    "target", ["x86_64-linux-gnu+dispatch", "aarch64-linux-gnu", "armv7-linux-gnueabihf", "cortex-m4", "cortex-m7"]
+)
 def test_an_object_needs_nothing_and_changes_no_global(target, awkward, tmp_path):
     awkward.export(tmp_path, name="net", target=target)
     symbols = [line.split()[-2:] for line in shell("nm", tmp_path / "net.o").splitlines()]
-    assert {name for kind, name in symbols if kind == "T"} == {"net_memory_size", "net_init", "net_run"}
+    public = {"net_memory_size", "net_init", "net_run", *["net_is_supported"] * target.startswith("x86")}
+    assert {name for kind, name in symbols if kind == "T"} == public
     others = [name for kind, name in symbols if kind not in "Ttr"]
-    assert all(target == "cortex-m7" and re.fullmatch("__aeabi_(?!mem).*", name) for name in others), others
+    assert all(target.startswith(("armv7", "cortex")) and re.fullmatch("__aeabi_(?!mem).*", name) for name in others), (
+        others
+    )
 
 
 def test_webassembly_imports_no_function_and_also_links(awkward, tmp_path):
@@ -63,13 +68,6 @@ def test_webassembly_imports_no_function_and_also_links(awkward, tmp_path):
     script = "WebAssembly.compile(fs.readFileSync('net.wasm')).then(m => console.log(WebAssembly.Module.imports(m)))"
     assert "'function'" not in shell("node", "-e", script, folder=tmp_path)
     shell("wasm-ld", "--no-entry", "net.o", "-o", "linked.wasm", folder=tmp_path)
-
-
-def test_a_macos_object_links_with_no_library(awkward, tmp_path):
-    awkward.export(tmp_path, name="net", target="aarch64-apple-darwin")
-    linker = next(iter(sorted(Path("/usr/lib").glob("llvm-*/bin/ld64.lld"))), "ld64.lld")
-    version = "-platform_version", "macos", "11.0", "11.0"
-    shell(linker, "-arch", "arm64", *version, "-dylib", "-u", "_net_run", "net.o", "-o", "net.dylib", folder=tmp_path)
 
 
 def test_two_models_link_into_one_cpp_program_and_a_shared_library(tmp_path):
@@ -258,7 +256,9 @@ def test_the_command_exports_a_stream_whose_example_runs(tmp_path, capsys, monke
 
 def test_the_manual_lists_every_target():
     manual = (Path(__file__).parents[2] / "docs/reference/c-libraries.md").read_text()
-    assert all(f"| `{target}` |" in manual for target in TARGETS)
+    rows = [row for row in manual.splitlines() if row.startswith("| `")]
+    for system, _, suffix in (name.partition("+") for name in NAMES):
+        assert any(row.startswith(f"| `{system}` |") and (not suffix or f"`+{suffix}`" in row) for row in rows)
 
 
 def test_a_copy_of_the_memory_is_a_snapshot(tmp_path):

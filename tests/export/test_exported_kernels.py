@@ -60,7 +60,7 @@ def check(build, seed, toolchain, folder, monkeypatch):
             assert "runs in NumPy" in str(error)
             return False
     memory = int(re.search(r"_MEMORY_SIZE (\d+)", (folder / "sketch.h").read_text())[1])
-    if toolchain.target == "cortex-m7" and memory > _BOARD_HEAP:
+    if toolchain.system == "board.c" and memory > _BOARD_HEAP:
         return False
     cases = [_case(graph, sketch.feeds(sizes)) for sizes in sketch.runs]
     _, *results = toolchain.play(folder, "sketch", [("init",), *(call for call, _ in cases)])
@@ -85,7 +85,10 @@ def _case(graph, feeds):
     return ("run", *sizes.values(), *feeds, *outputs, *(Output((wire.rank,)) for wire in late)), wanted
 
 
-@pytest.mark.parametrize(("name", "examples"), [("neon", 30), ("dotprod", 6), ("wasm", 10), ("cortex-m7", 10)])
+@pytest.mark.parametrize(
+    ("name", "examples"),
+    [("neon", 30), ("dotprod", 6), ("wasm", 10), ("cortex-m7", 10), ("cortex-m4", 3), ("armv7", 3)],
+)
 def test_random_graphs_agree_with_numpy(name, examples, tmp_path, monkeypatch):
     toolchain, count = TOOLCHAINS[name].require(), math.ceil(examples * float(os.environ.get("RILLET_EXAMPLES", "1")))
     kinds = [test_specialized_contractions.test_sums_of_byte_products.build] if name == "dotprod" else BUILDS
@@ -116,13 +119,13 @@ def worst_errors(toolchain, folder, dtype, count):
 
 
 @pytest.mark.parametrize("dtype", [F32, F64], ids=str)
-@pytest.mark.parametrize("name", ["neon", "wasm", "cortex-m7"])
+@pytest.mark.parametrize("name", ["neon", "wasm", "cortex-m7", "cortex-m4"])
 def test_math_functions_are_within_the_documented_bounds(name, dtype, tmp_path):
     errors = worst_errors(TOOLCHAINS[name].require(), tmp_path, dtype, 9000 if dtype == F32 else 300)
     assert all(error <= MOST_ULPS[function][dtype == F64] for function, error in errors.items()), errors
 
 
-@pytest.mark.parametrize("name", ["neon", "wasm", "cortex-m7"])
+@pytest.mark.parametrize("name", ["neon", "wasm", "cortex-m7", "armv7"])
 @pytest.mark.parametrize("function", [np.sqrt, np.log])
 def test_denormals_are_flushed_only_where_that_is_harmless(name, function, tmp_path):
     toolchain, x = TOOLCHAINS[name].require(), np.float32([1e-40, 1e-45, 1e-30])

@@ -49,7 +49,7 @@ def pulsed():
     return rillet.trace(filtered, {"x": "C,T,f32", "gain": "9,f32"}).pulse("T", 16)
 
 
-@pytest.mark.parametrize("name", TOOLCHAINS)
+@pytest.mark.parametrize("name", [name for name in TOOLCHAINS if name not in ("dispatch", "nehalem", "haswell")])
 def test_pulses_and_flush_are_those_of_a_stream(name, pulsed, tmp_path):
     shapes = [(2, 0), (1, 5), (3, 16), (2, 75), (0, 20)]
     clips = [({"x": normal(channels, steps), "gain": normal(9)}, steps) for channels, steps in shapes]

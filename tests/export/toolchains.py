@@ -62,6 +62,8 @@ class Toolchain:
         require(*self.compiler[:1], *self.runner[:1])
         if self.level and (self.level not in runnable_targets() or platform.system() != "Linux"):
             pytest.skip(f"this machine cannot run {self.target}")
+        if WINE in self.runner and "WINEPREFIX" not in os.environ:
+            pytest.skip("WINEPREFIX is not set, and a new one is slow to make. .ci/hosts runs this")
         return self
 
     def play(self, folder, name, calls):
@@ -70,8 +72,9 @@ class Toolchain:
         if self.compiler:
             (folder / "calls.c").write_text(_glue(name, calls))
             objects = [*_drivers(self)[1], f"{name}.o", *self.linking]
-            shell(*self.compiler, *STRICT, f"-I{DRIVERS}", "calls.c", *objects, "-o", "driver", folder=folder)
-            shell(*self.runner, "./driver", folder=folder, **({"ON_HEAP": "1"} if "valgrind" in self.runner else {}))
+            shell(*self.compiler, *STRICT, f"-I{DRIVERS}", "calls.c", *objects, "-o", "driver.exe", folder=folder)
+            settings = {"ON_HEAP": "1"} if "valgrind" in self.runner else {}
+            shell(*self.runner, "./driver.exe", folder=folder, **settings)
         else:
             shell(*self.runner, DRIVERS / "driver.mjs", name, folder=folder)
         results = io.BytesIO((folder / "results").read_bytes())
@@ -124,9 +127,19 @@ return 0;
 """
 
 
+_DISPATCH = "x86_64-linux-gnu+dispatch"
 _ARM = ("aarch64-linux-gnu-gcc",)
-_M7 = ("arm-none-eabi-gcc", "-mcpu=cortex-m7", "-mthumb", "-mfloat-abi=hard", "-mfpu=fpv5-d16", "-ffreestanding")
-_BOARD = ("-M", "mps2-an500", "-display", "none", "-nodefaults", "-semihosting", "-kernel")
+_MINGW = ("x86_64-w64-mingw32-gcc",)
+WINE = shutil.which("wine64") or "/usr/lib/wine/wine64"
+
+
+def _board(core, fpu, machine, heap):
+    compiler = "arm-none-eabi-gcc", f"-mcpu={core}", "-mthumb", "-mfloat-abi=hard", f"-mfpu={fpu}", "-ffreestanding"
+    linking = "-nostdlib", "-lgcc", "-z", "noexecstack", f"-Wl,--defsym=heap_start={heap}", f"-T{DRIVERS / 'board.ld'}"
+    runner = "qemu-system-arm", "-M", machine, "-display", "none", "-nodefaults", "-semihosting", "-kernel"
+    return Toolchain(core, compiler, linking, runner, "board.c", pointer_bytes=4)
+
+
 TOOLCHAINS = {
     "host": Toolchain("host", ("cc",)),
     "sse2": Toolchain("x86_64-linux-gnu", ("cc",), level="sse2"),
@@ -134,18 +147,27 @@ TOOLCHAINS = {
         "x86_64-linux-gnu+avx2", ("cc",), runner=("valgrind", "-q", "--error-exitcode=99"), level="avx2"
     ),
     "avx512": Toolchain("x86_64-linux-gnu+avx512", ("cc",), level="avx512"),
+    "dispatch": Toolchain(_DISPATCH, ("cc",), level="sse2"),
+    "nehalem": Toolchain(_DISPATCH, ("cc",), runner=("qemu-x86_64", "-cpu", "Nehalem"), level="sse2"),
+    "haswell": Toolchain(_DISPATCH, ("cc",), runner=("qemu-x86_64", "-cpu", "Haswell"), level="sse2"),
     # The Cortex-A53 has no dot products, so it would trap on one.
     "neon": Toolchain("aarch64-linux-gnu", _ARM, ("-static",), ("qemu-aarch64", "-cpu", "cortex-a53")),
     "dotprod": Toolchain("aarch64-linux-gnu+dotprod", _ARM, ("-static",), ("qemu-aarch64", "-cpu", "cortex-a76")),
     "wasm": Toolchain("wasm32", runner=("node",), pointer_bytes=4),
-    "cortex-m7": Toolchain(
-        "cortex-m7",
-        _M7,
-        ("-nostdlib", "-lgcc", "-z", "noexecstack", f"-T{DRIVERS / 'board.ld'}"),
-        ("qemu-system-arm", *_BOARD),
-        "board.c",
+    "cortex-m4": _board("cortex-m4", "fpv4-sp-d16", "mps2-an386", "0x21000000"),
+    "cortex-m7": _board("cortex-m7", "fpv5-d16", "mps2-an500", "0x60000000"),
+    # The Cortex-A8 has neither fused multiply-add nor integer division.
+    "armv7": Toolchain(
+        "armv7-linux-gnueabihf",
+        ("arm-linux-gnueabihf-gcc",),
+        ("-static",),
+        ("qemu-arm", "-cpu", "cortex-a8"),
         pointer_bytes=4,
     ),
+    # Android's object needs nothing of its C library, so it also runs beside glibc.
+    "android": Toolchain("aarch64-linux-android", _ARM, ("-static",), ("qemu-aarch64", "-cpu", "cortex-a53")),
+    "windows": Toolchain("x86_64-pc-windows-msvc", _MINGW, runner=(WINE,), system="windows.c"),
+    "windows-dispatch": Toolchain("x86_64-pc-windows-msvc+dispatch", _MINGW, runner=(WINE,), system="windows.c"),
 }
 
 

@@ -78,6 +78,17 @@ class Reader:
             source = f'#include "build/net.h"\nvoid example(void) {{\n{block.text}}}\n'
             subprocess.run(["cc", "-fsyntax-only", "-Ibuild", "-xc", "-"], input=source, text=True, check=True)
 
+    def read_cpp(self, block):
+        """Compiles against the same header."""
+        if shutil.which("c++"):
+            source = f'#include "build/net.h"\nvoid example(size_t n, float *x, float *y) {{\n{block.text}}}\n'
+            subprocess.run(["c++", "-fsyntax-only", "-xc++", "-"], input=source, text=True, check=True)
+
+    def read_cmake(self, block):
+        """Names the target of the package that the page has last exported. tests/export builds with one."""
+        package = Path("build/netConfig.cmake").read_text(encoding="utf-8")
+        assert all(f"add_library({target} " in package for target in re.findall(r"\w+::\w+", block.text))
+
     def read_js(self, block):
         """Needs a browser, so it is only parsed. tests/export runs the AudioWorklet from the page, in Chromium."""
         if shutil.which("node"):

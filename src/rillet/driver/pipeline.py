@@ -9,8 +9,8 @@ Compiling, exporting, estimating and inspecting all go through here. A model tha
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from functools import partial
 
 from rillet.codegen.cpu.entry import emit_program
@@ -26,7 +26,7 @@ from rillet.codegen.passes.prepare import prepare
 from rillet.codegen.schedule.arena import Slot, growing_slots, plan_arena
 from rillet.codegen.schedule.bands import run_in_bands
 from rillet.codegen.schedule.kernels import schedule_kernels
-from rillet.codegen.schedule.packing import gather_weights, pack_weights
+from rillet.codegen.schedule.packing import Constants, gather_weights, merge_weights, pack_weights
 from rillet.codegen.schedule.wavefront import overlap_scans
 from rillet.graph import Array, Graph
 from rillet.target.abi import Interface
@@ -84,7 +84,7 @@ def preparing(options: Options, *, specializes: bool = True) -> list[Pass]:
 
 def lowered(prepared: Graph, options: Options) -> LoweredProgram:
     """Fuse the nodes into loop nests, and give each tensor a place."""
-    target = replace(options.target, keeps_denormals=needs_denormals(prepared))
+    target = options.target.keeping_denormals() if needs_denormals(prepared) else options.target
     return lower(prepared, target, SizeHints(prepared, options.sizes))
 
 
@@ -115,9 +115,23 @@ class Generated:
 
 def generate(graph: Graph, options: Options) -> Generated:
     """Stages 2 to 4."""
-    program = lowered(run(preparing(options), graph), options)
-    program = scheduled(interleaved(program, options))
-    arena, weights = plan_arena(program), gather_weights(program, shares=options.shares_weights)
+    program = _program(graph, options)
+    return _emitted(program, gather_weights(program, shares=options.shares_weights), options)
+
+
+def generate_together(graph: Graph, levels: Sequence[Options]) -> list[Generated]:
+    """For one processor or several, with one block of weights."""
+    programs = [_program(graph, options) for options in levels]
+    weights = [gather_weights(program, shares=False) for program in programs]
+    return [*map(_emitted, programs, merge_weights(weights) if len(weights) > 1 else weights, levels)]
+
+
+def _program(graph: Graph, options: Options) -> LoweredProgram:
+    return scheduled(interleaved(lowered(run(preparing(options), graph), options), options))
+
+
+def _emitted(program: LoweredProgram, weights: Constants, options: Options) -> Generated:
+    arena = plan_arena(program)
     module, interface = emit_program(program, arena, weights, options)
     slots = [*itertools.chain(*arena.values()), *growing_slots(program)]
     return Generated(module, weights.block, list(weights.shared), interface, program, slots)

@@ -9,9 +9,11 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from rillet.codegen.options import Options, Sizes
-from rillet.driver.pipeline import generate
+from rillet.driver.pipeline import generate_together
+from rillet.export import cmake, cpuid
 from rillet.export.calls import Library, Memory
 from rillet.export.constants import Constants
+from rillet.export.dispatch import dispatching
 from rillet.export.example import example
 from rillet.export.functions import define_functions
 from rillet.export.header import header
@@ -19,7 +21,7 @@ from rillet.export.javascript import wrapper
 from rillet.export.signature import Bounds, Signature, symbols_in
 from rillet.graph import CompileError, Error, Graph
 from rillet.support.files import replacing
-from rillet.target.systems import target_named
+from rillet.target.systems import levels_of, target_named
 
 _MOST_CONSTANTS = 1 << 31  # code reaches them by a 32-bit displacement
 
@@ -64,20 +66,27 @@ def build_library(
             f"cannot export as {name!r}: the name starts C identifiers. "
             "Use a letter and then up to 63 letters, digits and underscores, all in ASCII."
         )
-    options = Options(target_named(target), weights=weights, sizes=sizes, precision=precision, is_wrapped=True)
+    options = [
+        Options(target_named(level), weights=weights, sizes=sizes, precision=precision, is_wrapped=True)
+        for level in levels_of(target)
+    ]
     symbols = symbols_in(graph)
     limits = Bounds(graph, symbols, bounds)
-    generated = generate(graph, options)
-    if hosted := generated.interface.host_nodes:
+    levels = generate_together(graph, options)
+    if hosted := levels[0].interface.host_nodes:
         nodes = ", ".join(dict.fromkeys(f'"{node.origin}" ({node.op.name})' for node in hosted))
         raise CompileError(
             f"cannot export {nodes}: with no native form it runs in NumPy, which a C library does not have. "
             "Cut it off with inputs= or outputs=, or write it as an operator that can be traced."
         )
-    signature = Signature(name, generated.interface, limits, symbols)
-    library = Library(generated, signature, Memory(generated, signature, limits), Constants())
-    _check_room(library, target)
-    define_functions(library)
+    signature, constants = Signature(name, levels[0].interface, limits, symbols), Constants()
+    libraries = [Library(level, signature, Memory(level, signature, limits), constants) for level in levels]
+    for library in libraries:
+        _check_room(library, target)
+        define_functions(library)
+    library = dispatching(libraries) if len(libraries) > 1 else libraries[0]
+    if library.generated.module.target.architecture.name == "x86_64":
+        cpuid.define_is_supported(library.generated.module, name)
     return library
 
 
@@ -104,4 +113,6 @@ def files_of(library: Library) -> dict[str, bytes | bytearray]:
     }
     if module.target.architecture.name == "wasm32":
         files |= {f"{name}.wasm": code, f"{name}.mjs": wrapper(signature, len(code), memory).encode("ascii")}
+    else:
+        files[f"{name}Config.cmake"] = cmake.package(name).encode("ascii")
     return files

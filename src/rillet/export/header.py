@@ -5,6 +5,7 @@ from __future__ import annotations
 import textwrap
 from collections.abc import Iterator, Sequence
 
+from rillet.export.cpp import instance_class
 from rillet.export.signature import MEANINGS, Signature, Tensor, quoted
 from rillet.graph import DType
 from rillet.target.processors import Target
@@ -26,13 +27,14 @@ def macro(signature: Signature, *parts: str) -> str:
 
 def header(signature: Signature, target: Target, memory: int) -> str:
     name, guard = signature.name, macro(signature, "H_INCLUDED")
+    system = target.triple.replace("windows-gnu", "windows")  # MSVC links it too
     outcomes = (
         f"    {macro(signature, o.name)} = {o.value}{',' * (o < max(MEANINGS))} /* {m} */" for o, m in MEANINGS.items()
     )
     parts = [
         _comment(
             f"{name}: a neural network compiled by rillet. Link {name}.o, which holds the code and the weights.",
-            f"It is for {target.triple}, and needs {' with '.join([target.description, *target.extensions])}.",
+            f"It is for {system}, and needs {' with '.join([target.description, *target.extensions])}.",
             "It allocates nothing, starts no thread and changes no global. Instances may run at once.",
         ),
         f"#ifndef {guard}\n#define {guard}",
@@ -55,9 +57,8 @@ def header(signature: Signature, target: Target, memory: int) -> str:
         ]
         * signature.can_rewind,
         "#ifdef __cplusplus\n}\n#endif",
-        "#endif",
     ]
-    return "\n\n".join(parts) + "\n"
+    return "\n\n".join([*parts, instance_class(name, "\n".join(parts)), "#endif"]) + "\n"
 
 
 def _comment(*paragraphs: str) -> str:
@@ -108,20 +109,14 @@ def _tensor(signature: Signature, tensor: Tensor) -> Iterator[str]:
 
 def _support(name: str, target: Target) -> str:
     """Where a processor of the same architecture may lack the instructions, it asks the one that it runs on."""
-    extensions, opening = target.extensions, ""
-    if target.architecture.name == "x86_64" and target.needs:
-        # Every processor with the others has F16C, which older compilers cannot ask for.
-        asked = [feature for feature in [*target.needs, *extensions] if feature != "f16c"]
-        condition, answer = (
-            "defined(__GNUC__)",
-            " &&\n           ".join(f'__builtin_cpu_supports("{f}")' for f in asked),
-        )
-    elif extensions and "linux" in target.triple:
+    text, opening = _comment("Whether this processor has the instructions that the object uses."), ""
+    if target.architecture.name == "x86_64":
+        return f'{text}\n#ifdef __cplusplus\nextern "C"\n#endif\nint {name}_is_supported(void);'
+    if target.extensions and "linux" in target.triple:
         condition, answer = "defined(__linux__)", f"(int)(getauxval(AT_HWCAP) >> {_ARM_DOT_PRODUCTS} & 1)"
         opening = "#include <sys/auxv.h>\n"
     else:
         condition, answer = "", "1"
-    text = _comment("Whether this processor has the instructions that the object uses.")
     text += f"\nstatic inline int {name}_is_supported(void) {{\n    return {answer};\n}}"
     return f"#if {condition}\n{opening}{text}\n#endif" if condition else text
 

@@ -12,7 +12,7 @@ from rillet.target.processors import Target
 
 def target_machine(target: Target) -> Any:
     _initialise(is_foreign=target.triple.partition("-")[0] != llvm.get_process_triple().partition("-")[0])
-    relocation = "pic" if target.pointer_bytes == 8 else "static"  # the others have no shared libraries
+    relocation = "pic" if target.conventions.is_position_independent else "static"
     return llvm.Target.from_triple(target.triple).create_target_machine(
         cpu=target.cpu, features=target.features, opt=2, reloc=relocation, codemodel="small", jit=True
     )

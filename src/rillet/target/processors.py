@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from rillet.graph import DType
 from rillet.target import dots
+from rillet.target.conventions import BARE, PLAIN, Conventions
 from rillet.target.dots import DotInstruction
 
 
@@ -22,6 +23,8 @@ class Architecture:
     has_nan_maximum: bool = False
     """Whether one instruction gives the larger of two floats, or NaN if either is."""
     needs_aligned_floats: bool = False
+    vectors_flush: bool = False
+    """Whether vector instructions take denormals for zero in every mode."""
     clock: str = ""
     """The LLVM intrinsic that reads a steady counter, if there is one."""
     ticks_in_a_moment: int = 1 << 25
@@ -30,7 +33,7 @@ class Architecture:
 
 X86_64 = Architecture("x86_64", flush_bits=0x8040, clock="llvm.readcyclecounter", ticks_in_a_moment=1 << 28)
 AARCH64 = Architecture("aarch64", flush_bits=1 << 24, has_nan_maximum=True, clock="llvm.readsteadycounter")
-ARM = Architecture("arm", pointer_bytes=4, flush_bits=1 << 24, needs_aligned_floats=True)
+ARM = Architecture("arm", pointer_bytes=4, flush_bits=1 << 24, needs_aligned_floats=True, vectors_flush=True)
 WASM32 = Architecture("wasm32", pointer_bytes=4, has_nan_maximum=True)
 
 
@@ -79,12 +82,17 @@ class Target:
     has_rounding: bool = True
     """Whether floor, ceil and round are instructions."""
     converts_float16: bool = True
+    has_float64: bool = True
+    """Whether its arithmetic is instructions. If not, it is calls to the run-time ABI's helpers."""
     possible_dots: tuple[DotInstruction, ...] = ()
     """Fastest first. One that names an extension needs that among the `features`."""
     caches: Caches = Caches()
     costs: Costs = Costs()
     triple: str = ""
+    conventions: Conventions = PLAIN
     features: str = ""
+    tuning: str = ""
+    """LLVM's name for a core to order instructions for. Unlike `cpu`, it brings no extensions."""
     keeps_denormals: bool = False
     """Set for the models that can tell them from zero."""
 
@@ -113,6 +121,11 @@ class Target:
     def with_extensions(self, *extensions: str) -> Target:
         return replace(self, features=",".join(f"+{extension}" for extension in dict.fromkeys(extensions) if extension))
 
+    def keeping_denormals(self) -> Target:
+        if self.architecture.vectors_flush and self.vector_bytes > 4:
+            return replace(self, keeps_denormals=True, vector_bytes=4, registers=32, features=f"{self.features},-neon")
+        return replace(self, keeps_denormals=True)
+
     def alignment(self, dtype: DType) -> int:
         """What loads and stores may count on."""
         return dtype.itemsize if self.architecture.needs_aligned_floats and dtype.kind == "f" else 1
@@ -140,13 +153,24 @@ NEON = Target("neon", AARCH64, "generic", "64-bit Arm", vector_bytes=16, registe
 WASM = Target(
     "wasm", WASM32, "mvp", "WebAssembly with 128-bit SIMD", vector_bytes=16, registers=16,
     has_fma=False, converts_float16=False, features="+simd128,+sign-ext,+nontrapping-fptoint",
-    possible_dots=(dots.WASM_DOT_16,),
+    possible_dots=(dots.WASM_DOT_16,), conventions=BARE,
+)  # fmt: skip
+ARMV7 = Target(
+    "armv7", ARM, "generic", "ARMv7-A with NEON, and the hard-float ABI", vector_bytes=16, registers=16,
+    has_fma=False, has_rounding=False, converts_float16=False, features="+vfp3,+neon",
+    costs=Costs(loads_per_cycle=1, operations_per_cycle=1, latency=8),
 )  # fmt: skip
 CORTEX_M7 = Target(
     "cortex-m7", ARM, "cortex-m7",
     "Cortex-M7 with the double-precision FPU (FPv5-D16) turned on, and the hard-float ABI",
-    vector_bytes=4, registers=32, converts_float16=False,
+    vector_bytes=4, registers=32, converts_float16=False, conventions=BARE,
     caches=Caches(line=32, near_budget=8 << 10, budget=8 << 10), costs=Costs(operations_per_cycle=1, latency=3),
+)  # fmt: skip
+CORTEX_M4 = replace(
+    CORTEX_M7, name="cortex-m4", cpu="cortex-m4",
+    description="Cortex-M4 with the single-precision FPU (FPv4-SP-D16) turned on, and the hard-float ABI",
+    has_fma=False, has_rounding=False, has_float64=False,
+    costs=Costs(loads_per_cycle=1, operations_per_cycle=1, latency=3),
 )  # fmt: skip
 
 LEVELS = AVX512, AVX2, SSE2, NEON

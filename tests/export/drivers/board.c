@@ -1,4 +1,4 @@
-/* Start-up for the MPS2 AN500, a Cortex-M7 board that QEMU has. Files are the host's, by semihosting. */
+/* Start-up for the MPS2 boards that QEMU has. Files are the host's, by semihosting. */
 #include "driver.h"
 
 enum { OPEN = 0x01, WRITE = 0x05, READ = 0x06, EXIT = 0x18 };

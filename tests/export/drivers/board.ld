@@ -2,7 +2,6 @@
 MEMORY {
     CODE (rx) : ORIGIN = 0x00000000, LENGTH = 4M
     DATA (rw) : ORIGIN = 0x20000000, LENGTH = 4M
-    HEAP (rw) : ORIGIN = 0x60000000, LENGTH = 16M
 }
 ENTRY(start)
 SECTIONS {
@@ -11,5 +10,4 @@ SECTIONS {
     .data : { *(.data*) *(.bss*) } > DATA
 }
 stack_top = ORIGIN(DATA) + LENGTH(DATA);
-heap_start = ORIGIN(HEAP);
-heap_end = ORIGIN(HEAP) + LENGTH(HEAP);
+heap_end = heap_start + 16M; /* the command line gives its start, which differs between boards */

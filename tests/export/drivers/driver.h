@@ -5,7 +5,7 @@
 size_t memory_size(void);
 int call(size_t function, void *memory, void **arguments);
 
-/* From posix.c or board.c. */
+/* From posix.c, windows.c or board.c. */
 void *room_for(size_t bytes);
 void take(void *data, size_t bytes);
 void give(const void *data, size_t bytes);

@@ -1,11 +1,11 @@
 /* Every buffer ends at a guard page. Under valgrind it is on the heap instead, where both ends are watched. */
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
 #include "driver.h"
+#include "files.h"
 
 void *room_for(size_t bytes) {
     if (getenv("ON_HEAP")) {
@@ -18,16 +18,4 @@ void *room_for(size_t bytes) {
     if (block == MAP_FAILED || (room && mprotect(block + page, room, PROT_READ | PROT_WRITE))) abort();
     memset(block + page, 0xFF, room);
     return block + page + room - bytes;
-}
-
-void take(void *data, size_t bytes) {
-    static FILE *script;
-    if (!script && !(script = fopen("script", "rb"))) abort();
-    if (fread(data, 1, bytes, script) != bytes && !feof(script)) abort();
-}
-
-void give(const void *data, size_t bytes) {
-    static FILE *results;
-    if (!results && !(results = fopen("results", "wb"))) abort();
-    if (fwrite(data, 1, bytes, results) != bytes) abort();
 }

@@ -7,9 +7,9 @@ import typer
 
 from rillet.cli import options, terminal
 from rillet.graph import InputError
-from rillet.target.systems import TARGETS
+from rillet.target.systems import NAMES
 
-_ENDINGS = ".o", ".h", "_example.c", ".wasm", ".mjs"
+_ENDINGS = ".o", ".h", "_example.c", "Config.cmake", ".wasm", ".mjs"
 """Of the files of a library, for any target."""
 
 
@@ -20,7 +20,7 @@ def export(
     ],
     name: Annotated[str, typer.Option("--name", metavar="NAME", help="Of the files, and of the functions.")] = "model",
     target: Annotated[
-        str, typer.Option("--target", metavar="TARGET", help=f"One of host, {', '.join(TARGETS)}.")
+        str, typer.Option("--target", metavar="TARGET", help=f"One of host, {', '.join(NAMES)}.")
     ] = "host",
     bounds: Annotated[
         list[str] | None,

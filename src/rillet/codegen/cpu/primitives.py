@@ -162,7 +162,7 @@ _ON_FLOATS: _Table = {
     "floor": floats.floor,
     "ceil": floats.ceil,
     "round": floats.nearest,
-    "sqrt": lambda x: x.k.intrinsic("sqrt", x),
+    "sqrt": floats.square_root,
     "exp": mathlib.exp,
     "log": mathlib.log,
     "tanh": mathlib.tanh,

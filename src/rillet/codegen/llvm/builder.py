@@ -16,6 +16,7 @@ from typing import TypeAlias
 
 import numpy as np
 
+from rillet.codegen.llvm.assembly import STACK_PROBE, stack_probe
 from rillet.graph import BOOL, I32, I64, DType
 from rillet.target.processors import Target
 
@@ -207,6 +208,8 @@ class Module:
         self.definitions: dict[str, str] = {}
         self.kernels: list[str] = []
         """The functions that may be compiled apart from their callers."""
+        self.public: dict[str, tuple[Sequence[DType], DType | None]] = {}
+        """The parameters and the result of each function that is a symbol of the object."""
 
     @contextmanager
     def function(
@@ -223,16 +226,27 @@ class Module:
             "}",
         ]
         self.definitions[name] = "\n".join(lines)
+        if public:
+            self.public[name] = parameters, result
+
+    @property
+    def attributes(self) -> str:
+        """Of every function. "no-builtins" keeps LLVM from turning code into calls to a C library."""
+        target, conventions, width = self.target, self.target.conventions, self.target.vector_bytes * 8
+        return " ".join(
+            [
+                f'nounwind noinline "no-builtins" "prefer-vector-width"="{width}" "min-legal-vector-width"="{width}"',
+                *["uwtable"] * conventions.has_unwind_tables,
+                *[f'"frame-pointer"="{conventions.frame_pointer}"'] * (conventions.frame_pointer != "none"),
+                *[f'"probe-stack"="{STACK_PROBE}"'] * conventions.probes_stack,
+                *[f'"tune-cpu"="{target.tuning}"'] * bool(target.tuning),
+            ]
+        )
 
     def __str__(self) -> str:
-        width = self.target.vector_bytes * 8
-        # "no-builtins" keeps LLVM from turning code into calls to a C library.
-        attributes = (
-            f'nounwind noinline "no-builtins" "prefer-vector-width"="{width}" "min-legal-vector-width"="{width}"'
-        )
-        return "\n".join(
-            [*self.definitions.values(), *self.declarations.values(), f"attributes #0 = {{ {attributes} }}"]
-        )
+        probe = [stack_probe()] if self.target.conventions.probes_stack else []
+        parts = [*self.definitions.values(), *probe, *self.declarations.values()]
+        return "\n".join([*parts, f"attributes #0 = {{ {self.attributes} }}"])
 
 
 @dataclass

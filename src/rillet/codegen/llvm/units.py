@@ -50,6 +50,21 @@ def joined(units: Sequence[Unit], target: Target) -> Module:
     return module
 
 
+def include(module: Module, other: Module, prefix: str = "") -> None:
+    """Add the functions of `other`, as code for its own processor. With a prefix to their names, none is public."""
+    parts = other.definitions | other.declarations
+    own = {name for name, text in parts.items() if not text.startswith("declare ")}
+    attributes = f'{other.attributes} "target-cpu"="{other.target.cpu}" "target-features"="{other.target.features}"'
+    for name, text in parts.items():
+        text = _GLOBAL.sub(lambda found: f"@{prefix * (found[1] in own)}{found[1]}", text)
+        if prefix and name in other.public:
+            text = text.replace("define ", "define internal ", 1)
+        if name in other.definitions:
+            module.definitions[prefix + name] = text.replace(") #0 {", f") {attributes} {{", 1)
+        else:
+            module.declarations[prefix * (name in own) + name] = text
+
+
 def _kernel(name: str, parts: Mapping[str, str]) -> Unit:
     head, rest = parts[name].split(f"@{name}(", 1)
     needed, pending = dict[str, str](), [rest]

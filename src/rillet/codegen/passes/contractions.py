@@ -152,7 +152,9 @@ def _on_bytes(layer: Layer, target: Target) -> Wire | None:
     is_depthwise = layer.filters < 4 and layer.weights.size > layer.filters * layer.depth
     if not target.dots_for(_I8) or is_depthwise or (is_exact and layer.sizes[label] < FEWEST_DOTTED):
         x = _before_views(layer.x, lambda x: converted(x, F32))
-        return emit(SumInFloats(*layer.labels, I32), x, constant(layer.weights, F32)) if is_exact else None
+        # With dot instructions only a few small layers come here. Without them all do, so their weights stay bytes.
+        weights = constant(layer.weights, F32 if target.dots_for(_I8) else _I8)
+        return emit(SumInFloats(*layer.labels, I32), x, weights) if is_exact else None
 
     axis = layer.labels[1].index(label)
     dots = target.dots_for(_I8)

@@ -21,7 +21,7 @@ _SQUASHING = mini.EXP, mini.TANH, mini.SIGMOID
 
 @dataclass(frozen=True)
 class SumInFloats(MixedEinsum):
-    """Of float32 operands that hold whole numbers, so small that every partial sum is exact."""
+    """Of whole numbers, as float32 or as bytes, so small that every partial sum is exact."""
 
     def dtype_of(self, left: DType, right: DType) -> DType:
         return self.dtype

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import hashlib
 import math
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -102,8 +103,7 @@ def gather_weights(program: LoweredProgram, *, shares: bool) -> Constants:
     size = len(shared) * SLOT_BYTES
     for buffer in buffers:
         if buffer not in shared:
-            alignment = min(ALIGNMENT, 1 << max(buffer.bytes - 1, 0).bit_length())
-            offsets[buffer] = size + -size % alignment
+            offsets[buffer] = _start(buffer, size)
             size = offsets[buffer] + buffer.bytes
     block = aligned_empty(size + SLACK)
     end = 0
@@ -113,3 +113,26 @@ def gather_weights(program: LoweredProgram, *, shares: bool) -> Constants:
         block[offset:end].view(content.dtype).reshape(content.shape)[...] = content
     block[end:] = 0
     return Constants(block, offsets, shared)
+
+
+def merge_weights(programs: Sequence[Constants]) -> list[Constants]:
+    """One block for all, which holds equal weights once. The first program's stay in their order."""
+    places: dict[bytes, tuple[int, Array]] = {}
+    moved: list[dict[Weights, int]] = [{} for _ in programs]
+    size = 0
+    for constants, offsets in zip(programs, moved, strict=True):
+        for buffer, offset in constants.offsets.items():
+            content = constants.block[offset : offset + buffer.bytes]
+            if (digest := hashlib.sha256(content.data).digest()) not in places:
+                places[digest] = _start(buffer, size), content
+                size = places[digest][0] + buffer.bytes
+            offsets[buffer] = places[digest][0]
+    block = aligned_empty(size + SLACK)
+    block[:] = 0
+    for start, content in places.values():
+        block[start : start + content.size] = content
+    return [Constants(block, offsets, {}) for offsets in moved]
+
+
+def _start(buffer: Weights, free: int) -> int:
+    return free + -free % min(ALIGNMENT, 1 << max(buffer.bytes - 1, 0).bit_length())

@@ -9,7 +9,7 @@ from fractions import Fraction
 import numpy as np
 
 from rillet.codegen.llvm.builder import Number, Value, suffix_text
-from rillet.graph import BOOL, DType
+from rillet.graph import BOOL, F64, DType
 
 
 def fraction_bits(dtype: DType) -> int:
@@ -96,6 +96,28 @@ def remainder(x: Value, y: Value) -> Value:
         aligned = (bits_of(left) & ~fraction | bits_of(divisor) & fraction).bits_as(dtype)
         rest.set(k.select(unfinished, left - k.select(aligned > left, aligned * 0.5, aligned), left))
     return with_sign(rest.get(), x)
+
+
+def square_root(x: Value) -> Value:
+    """Correctly rounded. Arm's run-time ABI has no helper for it, so without an instruction it is done bit by bit."""
+    k = x.k
+    if x.dtype != F64 or k.target.has_float64:
+        return k.intrinsic("sqrt", x)
+    width, bias = fraction_bits(F64), exponent_bias(F64)
+    is_tiny = x < float(np.finfo(F64).tiny)
+    bits = bits_of(k.select(is_tiny, x * 4.0**width, x))
+    exponent = (bits >> width) - bias
+    rest = k.variable((bits & (1 << width) - 1 | 1 << width) << (exponent & 1) + 1)
+    root = k.variable(0, lanes=x.lanes)
+    with k.loop(width + 2) as step:  # a bit more than the result has. No root lies halfway, so that bit rounds it
+        bit = k.value(1 << width + 1) >> step
+        trial = (root.get() << 1) + bit
+        fits = rest.get() >= trial
+        root.set(k.select(fits, root.get() + bit, root.get()))
+        rest.set(k.select(fits, rest.get() - trial, rest.get()) << 1)
+    result = (((exponent >> 1) + (bias - 1) << width) + (root.get() + 1 >> 1)).bits_as(F64)
+    result = k.select(is_tiny, result * 0.5**width, result)
+    return k.select((x > 0) & (x < math.inf), result, k.select(x < 0, math.nan, x))
 
 
 def polynomial(t: Value, coefficients: Sequence[float]) -> Value:
