@@ -5,6 +5,7 @@ from __future__ import annotations
 import numbers
 import os
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from types import MappingProxyType
@@ -17,7 +18,7 @@ from rillet.driver.recipes.gradients import Differentiated
 from rillet.driver.recipes.quantized import Quantized
 from rillet.driver.recipes.weights import weights_as_inputs, with_weights
 from rillet.formats.common.locations import Source
-from rillet.graph import Array, CompileError, Error, Fact, LoadError, PartialFact, StreamError
+from rillet.graph import Array, CompileError, Error, Fact, Graph, LoadError, PartialFact, StreamError
 from rillet.runtime.program import Program
 
 if TYPE_CHECKING:
@@ -91,6 +92,16 @@ class Model:
     def metadata(self) -> Mapping[str, str]:
         """An ONNX file's own `metadata_props`. Transforms and `save` keep them."""
         return MappingProxyType(self.recipe.metadata)
+
+    @property
+    def graph(self) -> Graph:
+        """The simplified graph, to read. Custom operators are still whole in it, unless the model is pulsed."""
+        graph = replace(self.recipe.require_graph(Error, "walk"))  # with a list of nodes of its own
+        for node in graph.walk():
+            for wire in node.outputs:
+                if wire.value is not None:
+                    wire.value.flags.writeable = False
+        return graph
 
     @property
     def pulse_size(self) -> int | None:

@@ -46,7 +46,12 @@ def operators(found):
 
 def test_the_summary(cli, sum_and_difference):
     outcome = cli("info", "m.onnx", "--input", "a=2*N,3", "--input", "b=2*N,3", "--size", "N=5")
-    for row in (["a", "2*N,3,f32"], ["difference", "2*N,3,f32"], ["add", "1", "30"], ["sub", "1", "30"]):
+    for row in (
+        ["a", "2*N,3,f32"],
+        ["difference", "2*N,3,f32"],
+        ["add", "1", "30", "elementwise"],
+        ["sub", "1", "30", "elementwise"],
+    ):
         assert row in outcome.rows
     assert "At N=5, one run takes 60 flops." in outcome.out
     assert "Every operator runs as native code." in outcome.out
@@ -152,7 +157,7 @@ def test_host_operators_and_unknown_costs(cli, negation, monkeypatch):
     opaque = rillet.op("test::Slow", facts=lambda x: x)(lambda x: x * 2)
     monkeypatch.setattr("rillet.cli.options.load", lambda *_, **__: rillet.trace(opaque, {"x": "T"}))
     outcome = cli("info", "m.onnx")
-    assert ["test::Slow", "1", "?"] in outcome.rows
+    assert ["test::Slow", "1", "?", "opaque"] in outcome.rows
     assert "leaves out the unknown cost" in outcome.out
     assert outcome.rows[-2] == ["runs", "in", "NumPy"]
 

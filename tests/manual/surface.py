@@ -18,9 +18,9 @@ LISTING = Path(__file__).with_name("surface.txt")
 INTERNAL = {
     "Cost": "operations",
     "Graph": """binders bound_symbols carried check_feeds close cost fed free_symbols given_sizes guards input_names
-        output_names pulsing readers results scope sizes_of states validation walk with_sizes""",
+        output_names pulsing readers results scope sizes_of states validation with_sizes""",
     "Journal": "is_full last_patch",
-    "MiniOp": "has_poles on_sizes signature",
+    "MiniOp": "gives has_poles on_sizes operates_in signature",
     "Model": "recipe",
     "Node": "depth rebuilt serial symbols",
     "Op": "binds bound_sizes eval_sizes free_symbols is_foldable overlaps with_sizes",
@@ -28,9 +28,10 @@ INTERNAL = {
     "PartialFact": "completed",
     "Platform": "hardware",
     "Program": "executable_for general run_numbers",
+    "Quantized": "has_grid is_bytes is_even_along moved of rises wire",
     "Reads": "is_same_position",
     "Rules": "apply matching table",
-    "Wire": "axes axis narrow pick reduce slice slot symbolic_value with_rank",
+    "Wire": "axes axis narrow pick reduce slice slot symbolic_value through_numpy with_rank",
 }
 """Members that the compiler's own folders share, and so have no underscore. The manual leaves them out."""
 

@@ -12,6 +12,7 @@ from rillet.estimate.sizes import TRIPS
 from rillet.graph import BOOL, I64, Cost, Dim, Graph, Input, Node, dims
 from rillet.ops import Broadcast, Constant, Elementwise, If, Loop, Reduction, Scan, Slice, ViewOp, Window, Wire
 from rillet.ops.blocks import BlockProduct
+from rillet.transforms.expansion import states_its_cost
 
 
 @dataclass(frozen=True)
@@ -82,7 +83,7 @@ def _costs(graph: Graph, sizes: Mapping[str, int]) -> Iterator[tuple[str, Cost |
             yield from ((name, cost and cost * trips) for name, cost in _costs(op.body, sizes))
         elif isinstance(op, If):
             yield from _dearer(node.origin, [list(_costs(branch, sizes)) for branch in (op.then, op.otherwise)])
-        elif "body" in op.nested_graphs:  # a function or a traced operator, which is one node to its user
+        elif "body" in op.nested_graphs and not states_its_cost(node):  # a function is one node to its user
             yield node.origin, _total(cost for _, cost in _costs(op.nested_graphs["body"], sizes))
         elif not isinstance(op, Input | Constant | ViewOp):
             with graph.scope():

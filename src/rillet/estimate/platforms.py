@@ -14,6 +14,7 @@ from rillet.driver.recipes import Recipe
 from rillet.estimate import sizes
 from rillet.estimate.cost import ModelCost, cost_of
 from rillet.graph import Error, Fact, Graph, InputError, LoadError, dims, missing_extra
+from rillet.transforms import expansion
 
 if TYPE_CHECKING:
     from rillet.estimate.hardware import Hardware
@@ -92,7 +93,9 @@ def _graph_at(recipe: Recipe, given: Mapping[str, int], *, expanded: bool) -> tu
     """As for a run: the general graph if there is one and it admits these sizes, or else one made for just them."""
     facts = {name: fact for name, fact in recipe.inputs.items() if isinstance(fact, Fact)}
     symbols = dims.symbols_of(*(dim for fact in facts.values() for dim in fact.shape))
-    if graph := recipe.core_graph if expanded else recipe.graph:
+    if graph := recipe.graph:
+        is_plain = expanded and not expansion.has_outside_operators(graph)
+        graph = recipe.require_core_graph(Error, "cost") if is_plain else _as_counted(graph, expanded)
         values = sizes.Values(given, symbols, graph)
         if (complaint := values.broken_guard(graph)) is None:
             return graph, values
@@ -103,7 +106,13 @@ def _graph_at(recipe: Recipe, given: Mapping[str, int], *, expanded: bool) -> tu
         recipe.require_graph(Error, "cost")
     fed = sizes.Values({name: value for name, value in given.items() if name in symbols}, symbols)
     feeds = {name: np.broadcast_to(np.zeros((), f.dtype), tuple(map(fed, f.shape))) for name, f in facts.items()}
-    graph, needed = recipe.core_graph_for(feeds) if expanded else recipe.graph_for(feeds)
+    graph, needed = recipe.graph_for(feeds)
     if needed:
         raise InputError(f'the value of "{min(needed)}" decides this model\'s shapes. Fix it with with_weights.')
+    graph = _as_counted(graph, expanded)
     return graph, sizes.Values(given, symbols, graph)
+
+
+def _as_counted(graph: Graph, expanded: bool) -> Graph:
+    """An outside operator counts as its expansion, unless it states its cost."""
+    return expansion.expanded(graph, expansion.states_its_cost) if expanded else expansion.for_counting(graph)

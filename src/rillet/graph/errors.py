@@ -25,6 +25,10 @@ class InputError(Error):
     """The arrays fed to a program do not suit it."""
 
 
+class NoBackward(Error):
+    """A user's operator has no gradient, which is a fault only if one is needed."""
+
+
 def missing_extra(extra: str) -> str:
     """The end of a message about something that needs it."""
     return f'the extra rillet[{extra}]. In a clone of rillet, run: pip install ".[{extra}]"'

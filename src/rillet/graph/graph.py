@@ -111,7 +111,7 @@ class Op(metaclass=_OpType):
         return None
 
     def expand(self, node: Node[Self]) -> Replacement:
-        """Like `declutter`, but asked only when the node is streamed, compiled or saved. Gradients see it whole."""
+        """Like `declutter`, but asked only by a stage that has no use for the node whole."""
         return None
 
     def free_symbols(self) -> frozenset[str]:
@@ -139,6 +139,12 @@ def _field_names(kind: Any) -> tuple[str, ...]:
 def is_outside(op: Op) -> bool:
     """Whether the operator is defined outside rillet. Then neither its `==` nor its `eval` is trusted."""
     return not type(op).__module__.startswith("rillet.")
+
+
+def hook(op: Op, name: str) -> Callable[..., Any] | None:
+    """One of the methods that `Op` itself leaves out, so that a subclass may use the name for a field."""
+    method = getattr(op, name, None)
+    return method if callable(method) else None
 
 
 class Wire(TensorMethods):

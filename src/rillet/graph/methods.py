@@ -6,10 +6,11 @@ The primitives are abstract here, since they add operators, of which `graph/` kn
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from types import EllipsisType
-from typing import Any, Literal, Self, TypeAlias, TypeVar
+from typing import Any, ClassVar, Literal, Self, TypeAlias, TypeVar
 
+import numpy as np
 from numpy.typing import DTypeLike
 
 from rillet.graph import dims, scope
@@ -23,13 +24,28 @@ _Index: TypeAlias = Dim | slice | EllipsisType | None
 _TensorT = TypeVar("_TensorT", bound="TensorMethods")
 
 _PAST_ANY_END = 10**9  # exporters spell "to the end" as this or more
+_ARRAYS = np.ndarray, np.generic
+_REFLECTED: dict[np.ufunc, str] = {
+    np.add: "__radd__", np.subtract: "__rsub__", np.multiply: "__rmul__", np.divide: "__rtruediv__",
+    np.less: "__gt__", np.less_equal: "__ge__", np.greater: "__lt__", np.greater_equal: "__le__",
+}  # fmt: skip
 
 
 class TensorMethods:
     __slots__ = ()
-    __array_ufunc__ = None  # makes `array * wire` call `__rmul__`
 
     fact: Fact
+    through_numpy: ClassVar[Callable[..., Any]]
+    """Calls one of NumPy's functions with wires among its arguments. `tracing/` knows what they mean, and sets it."""
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **keywords: Any) -> Any:
+        """`array * wire` arrives here too, and there the array takes the wire's dtype."""
+        if method == "__call__" and not keywords and ufunc in _REFLECTED and isinstance(inputs[0], _ARRAYS):
+            return getattr(self, _REFLECTED[ufunc])(inputs[0])
+        return TensorMethods.through_numpy(getattr(ufunc, method), inputs, keywords)
+
+    def __array_function__(self, function: Callable[..., Any], types: Any, arguments: Any, keywords: Any) -> Any:
+        return TensorMethods.through_numpy(function, arguments, keywords)
 
     @property
     @abstractmethod

@@ -108,8 +108,12 @@ class Rules:
 
 
 def readers_of(wire: Wire) -> Set[Reader]:
-    """For rules: who reads `wire` now. Readers that the sweep has yet to reach still name their old inputs."""
-    return _sweep.get().readers.of[wire]
+    """For rules: who reads `wire` now. Readers that the sweep has yet to reach still name their old inputs.
+
+    Outside a sweep, as when an expansion is differentiated, anybody may.
+    """
+    sweep = _sweep.get(None)
+    return sweep.readers.of[wire] if sweep else {None}
 
 
 def has_one_reader(wire: Wire) -> bool:

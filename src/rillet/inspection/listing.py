@@ -14,6 +14,7 @@ from rillet.estimate.sizes import TRIPS
 from rillet.graph import Dim, Fact, Graph, Input, Node, dims
 from rillet.inspection.profile import KernelTime
 from rillet.ops import Constant, Loop, Scan, ViewOp, Wire
+from rillet.transforms.expansion import cost_of_node
 
 _MOST_NAMED = 3
 
@@ -56,6 +57,14 @@ class Entry:
         return "" if isinstance(first, Input) else first.info
 
     @property
+    def families(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(family for node in self.nodes for family in node.op.families))
+
+    @property
+    def is_canonic(self) -> bool:
+        return all(node.op.is_canonic for node in self.nodes)
+
+    @property
     def origins(self) -> tuple[str, ...]:
         names = (node.op.label if isinstance(node.op, Input) else node.origin for node in self.nodes)
         return tuple(filter(None, dict.fromkeys(names)))
@@ -71,6 +80,8 @@ class Entry:
             "kind": self.kind,
             "operator": self.operator,
             "info": self.info,
+            "families": self.families,
+            "is_canonic": self.is_canonic,
             "names": self.origins,
             "inputs": self.inputs,
             "facts": [str(fact) for fact in self.facts],
@@ -123,7 +134,7 @@ class _Lister:
 
     def _entry(self, nodes: Sequence[Node[Any]], outputs: Sequence[Wire], repeats: Dim) -> Entry:
         op, number, facts = nodes[0].op, next(self._numbers), [wire.fact for wire in outputs]
-        costs = [node.op.cost(node.input_facts) for node in nodes if not node.op.nested_graphs]
+        costs = [cost_of_node(node) for node in nodes if not node.op.nested_graphs]
         formula = None if None in costs else dims.total(cost.operations for cost in costs if cost) * repeats
         operations = None if formula is None else self._value(formula)
         elements = self._value(dims.total(fact.size for fact in facts) * repeats)

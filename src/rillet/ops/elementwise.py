@@ -8,15 +8,19 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias, cast
 
 import numpy as np
+from numpy.typing import DTypeLike
 
-from rillet.graph import Array, Axes, Cost, Dim, DType, Fact, Guard, Op, Validation, Wire, dims, periodic, scope
+from rillet.graph import Array, Axes, Cost, Dim, DType, Fact, Guard, Node, Op, Validation, Wire, dims, periodic, scope
 from rillet.graph.facts import BOOL, F32, F64, is_float
+from rillet.graph.graph import Replacement
 from rillet.ops.reductions import working_dtype
 from rillet.ops.views import broadcast_positions, broadcast_shape
 
 Slope: TypeAlias = "Wire | float"
 """A partial derivative. A bool wire passes the gradient on where it is true."""
 Derivative: TypeAlias = Callable[..., Sequence[Slope]]
+DTypeRule: TypeAlias = DTypeLike | Callable[[DType], DTypeLike]
+"""A dtype, or a function from the operands' dtype to one."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +40,23 @@ class MiniOp:
     """From the result and the operands to a slope for each operand. Without it, `formula` is differentiated."""
     has_poles: bool = False
     """Whether finite operands can have a slope that is not finite."""
+    operating_dtype: DTypeRule | None = None
+    """What the operands are converted to, for `numpy` and `formula`."""
+    result_dtype: DTypeRule | None = None
+    """By default, the operating dtype."""
+    prefix: str = ""
+    """Stands before the name of its nodes."""
+    declutter: Callable[[Node[Elementwise]], Replacement] | None = None
+    integer_form: Callable[..., Any] | None = None
+    """From the operands, one of them as integers on a scale, to the result in that form. See `transforms/integers`."""
+
+    def operates_in(self, operand: DType) -> DType:
+        return operand if self.operating_dtype is None else _chosen(self.operating_dtype, operand)
+
+    def gives(self, operand: DType) -> DType:
+        if self.result_dtype is not None:
+            return _chosen(self.result_dtype, operand)
+        return BOOL if self.signature == "predicate" else self.operates_in(operand)
 
     def __call__(self, *operands: Wire | float) -> Wire:
         """As with a NumPy ufunc, the operands decide: a wire among them adds a node, and numbers give a float32."""
@@ -46,6 +67,11 @@ class MiniOp:
 
     def __repr__(self) -> str:
         return self.name
+
+
+def _chosen(rule: Any, operand: DType) -> DType:
+    dtype: DType = np.dtype(rule(operand) if callable(rule) and not isinstance(rule, type) else rule)
+    return dtype
 
 
 @dataclass(frozen=True)
@@ -59,7 +85,7 @@ class Elementwise(Op):
 
     @property
     def name(self) -> str:
-        return self.function.name
+        return self.function.prefix + self.function.name
 
     @property
     def info(self) -> str:
@@ -70,7 +96,7 @@ class Elementwise(Op):
         return Validation.EXACT if self.function.exact else Validation.ROUNDING
 
     def _result_dtype(self, operand: DType) -> DType:
-        return BOOL if self.function.signature == "predicate" else operand if self.to is None else self.to
+        return self.function.gives(operand) if self.to is None else self.to
 
     def facts(self, inputs: Sequence[Fact]) -> Sequence[Fact]:
         function, dtype = self.function, inputs[-1].dtype
@@ -87,6 +113,8 @@ class Elementwise(Op):
         dtype = self._result_dtype(inputs[-1].dtype)
         if self.function.signature == "cast":
             return [self.function.numpy(inputs[0], dtype)]
+        if self.function.operating_dtype is not None:
+            inputs = [_convert(x, self.function.operates_in(x.dtype)) for x in inputs]
         return [np.asarray(self.function.numpy(*(np.asarray(x, working_dtype(x.dtype)) for x in inputs)), dtype)]
 
     def eval_sizes(self, inputs: Sequence[Array]) -> Sequence[Array] | None:
@@ -101,6 +129,9 @@ class Elementwise(Op):
     def cost(self, inputs: Sequence[Fact]) -> Cost:
         (result,) = self.facts(inputs)
         return self.function.cost * result.size + Cost.moving(*inputs, result)
+
+    def declutter(self, node: Node[Elementwise]) -> Replacement:
+        return self.function.declutter(node) if self.function.declutter else None
 
 
 def eval_flags(op: Elementwise, inputs: Sequence[Array]) -> Sequence[Array] | None:

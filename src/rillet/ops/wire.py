@@ -27,6 +27,14 @@ _MOST_SIZES = 64  # elements of a tensor of dims
 _LONGEST_FORMULA = 24  # in factors, where longer ones are abbreviated
 _MOST_GROWTH = 1 << 20  # elements that folding may make beyond twice what it reads
 _SETTLED = Constant, Sizes
+_ON_FLAGS: dict[MiniOp | str, Callable[..., Wire]] = {
+    "add": lambda a, b: a | b,
+    "mul": lambda a, b: a & b,
+    "abs": lambda a: a,
+    "less": lambda a, b: ~a & b,
+    "less_equal": lambda a, b: ~a | b,
+}
+"""What Python's operators mean on bools, as in NumPy."""
 
 
 class _CoreWire(Wire):
@@ -99,6 +107,8 @@ class _CoreWire(Wire):
         return self if to == self.dtype else emit(Elementwise(mini.CAST, to), self)
 
     def _pointwise(self, function: MiniOp | str, *operands: Operand) -> Any:
+        if function in _ON_FLAGS and all(isinstance(x, Wire) and x.dtype == BOOL for x in operands):
+            return _ON_FLAGS[function](*operands)
         return pointwise(mini.BUILT_IN[function] if isinstance(function, str) else function, *operands)
 
 

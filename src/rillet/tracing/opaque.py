@@ -11,6 +11,7 @@ from typing import Any, Self
 import numpy as np
 
 from rillet.graph import Array, Cost, Error, Fact, Node, Op, ShapeError, Validation, readers_of, scope
+from rillet.graph.errors import NoBackward
 from rillet.graph.facts import I64, is_float, parse_fact
 from rillet.ops import Wire, emit_all, full
 from rillet.tracing.calling import listed
@@ -159,7 +160,7 @@ class HostCall(_OnHost):
 
     def backward(self, node: Node[Self], grads: Sequence[Wire | None]) -> Sequence[Wire | None]:
         if self.use.backward is None:
-            raise Error(
+            raise NoBackward(
                 f'cannot differentiate "{self.node}": the opaque operator {self.name} has no backward. '
                 "Give it one with @operator.backward."
             )

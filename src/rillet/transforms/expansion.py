@@ -1,23 +1,79 @@
-"""Operators that can say themselves with others do so, before a graph is streamed or compiled."""
+"""Operators that can say themselves with others do so, when a stage has no use for them whole."""
 
 from __future__ import annotations
 
-from rillet.graph import Graph, Node, Op, Rules
-from rillet.graph.graph import Replacement
+from collections.abc import Callable
+from typing import Any
+
+from rillet.graph import Cost, Graph, Node, Op, Rules, Wire, ancestry, next_serial, scope
+from rillet.graph.graph import Replacement, hook, is_outside
+from rillet.ops.calls import Function
 from rillet.ops.quantization import Conversion
 from rillet.transforms.declutter import declutter
 from rillet.transforms.integers import on_integers
 
-_rewrite = Rules()
 
-
-@_rewrite(Op)
-def expand(node: Node[Op]) -> Replacement:
-    return node.op.expand(node)
-
-
-def expanded(graph: Graph) -> Graph:
+def expanded(graph: Graph, keeps: Callable[[Node[Any]], object] = lambda node: False) -> Graph:
     """From a decluttered graph to another; the very same if it has only core operators."""
     if any(type(node.op).expand is not Op.expand for node in graph.walk()):
-        graph = declutter(_rewrite.apply(graph))
+        graph = _replaced(graph, lambda node: None if keeps(node) else node.op.expand(node))
     return on_integers(graph) if any(isinstance(node.op, Conversion) for node in graph.walk()) else graph
+
+
+def has_outside_operators(graph: Graph) -> bool:
+    return any(is_outside(node.op) for node in graph.walk())
+
+
+def states_its_cost(node: Node[Any]) -> bool:
+    """Whether it is an outside operator whose own counts stand, in place of those of its expansion."""
+    return is_outside(node.op) and node.op.cost(node.input_facts) is not None
+
+
+def for_counting(graph: Graph) -> Graph:
+    """With each outside operator that states no cost expanded."""
+
+    def replace(node: Node[Any]) -> Replacement:
+        return node.op.expand(node) if is_outside(node.op) and not states_its_cost(node) else None
+
+    return _replaced(graph, replace) if has_outside_operators(graph) else graph
+
+
+def for_quantizing(graph: Graph) -> Graph:
+    """With the layers inside outside operators in sight. A function around one would hide their weights."""
+
+    def holds_outside(node: Node[Any]) -> bool:
+        return isinstance(node.op, Function) and has_outside_operators(node.op.body)
+
+    def replace(node: Node[Any]) -> Replacement:
+        return (hook(node.op, "quantize") or node.op.expand)(node) if is_outside(node.op) else None
+
+    if not has_outside_operators(graph):
+        return graph
+    return _replaced(_replaced(graph, lambda node: node.op.expand(node) if holds_outside(node) else None), replace)
+
+
+def _replaced(graph: Graph, replace: Callable[[Node[Any]], Replacement]) -> Graph:
+    rules = Rules()
+
+    @rules(Op)
+    def expand(node: Node[Op]) -> Replacement:
+        return replace(node)
+
+    return declutter(rules.apply(graph))
+
+
+def expansion_of(node: Node[Any]) -> list[Wire] | None:
+    """New wires for its outputs, in the current scope."""
+    with scope.origin(node.origin):
+        found = node.op.expand(node)
+    return None if found is None else [found] if isinstance(found, Wire) else list(found)
+
+
+def cost_of_node(node: Node[Any]) -> Cost | None:
+    """Its operator's own, or else that of its expansion."""
+    cost: Cost | None = node.op.cost(node.input_facts)
+    first = next_serial()
+    if cost is not None or not is_outside(node.op) or (wires := expansion_of(node)) is None:
+        return cost
+    costs = [cost_of_node(inner) for inner in ancestry(wires, lambda inner: inner.serial > first)]
+    return None if None in costs else sum(filter(None, costs), Cost())

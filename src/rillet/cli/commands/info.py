@@ -162,10 +162,15 @@ def _count_operators(listing: Listing, timed: bool) -> None:
         entries = by_operator[name]
         is_known = all(entry.operations is not None for entry in entries)
         time = [_time(sum(entry.seconds or 0 for entry in entries))] if timed else []
-        return [name, len(entries), _flops(flops[name] if is_known else None), *time]
+        return [name, len(entries), _flops(flops[name] if is_known else None), *time, _families(entries)]
 
     order = sorted(by_operator, key=lambda name: (-flops[name], -len(by_operator[name])))
-    terminal.table(("operator", "count", "flops", *["time"] * timed), map(row, order))
+    terminal.table(("operator", "count", "flops", *["time"] * timed, "families"), map(row, order))
+
+
+def _families(entries: Sequence[Entry]) -> str:
+    names = dict.fromkeys(family for entry in entries for family in entry.families)
+    return " ".join([*names, *["(not canonic)"] * (not all(entry.is_canonic for entry in entries))])
 
 
 def _show_cost(survey: Survey) -> None:
@@ -183,7 +188,7 @@ def _show_cost(survey: Survey) -> None:
 
 def _list_nodes(listing: Listing, timed: bool) -> None:
     """Plain lines, since Rich takes seconds over a table of thousands of rows."""
-    rows = [["id", "operator", "reads", "facts", "flops", *["time"] * timed, "names", "info"]]
+    rows = [["id", "operator", "reads", "facts", "flops", *["time"] * timed, "families", "names", "info"]]
     rows += [[printable(cell) for cell in row] for row in _rows(listing, timed, "")]
     # A rare long cell pushes its own row along, instead of widening every row.
     widths = [max(len(cell) for cell in cells if len(cell) <= _WIDEST_COLUMN) for cells in zip(*rows, strict=True)]
@@ -191,11 +196,11 @@ def _list_nodes(listing: Listing, timed: bool) -> None:
 
 
 def _rows(listing: Listing, timed: bool, indent: str) -> Iterator[list[str]]:
-    blanks = [""] * (2 + timed)
+    blanks = [""] * (3 + timed)
     for entry in listing.entries:
         reads, facts, names = (" ".join(map(str, some)) for some in (entry.inputs, entry.facts, entry.origins))
         costs = [_flops(entry.operations), *[_time(entry.seconds or 0)] * timed]
-        yield [f"{indent}%{entry.number}", entry.operator, reads, facts, *costs, names, entry.info]
+        yield [f"{indent}%{entry.number}", entry.operator, reads, facts, *costs, _families([entry]), names, entry.info]
         for label, body in entry.graphs.items():
             yield [f"{indent}  {label}:", "", "", *blanks, "", ""]
             yield from _rows(body, timed, f"{indent}  ")

@@ -11,6 +11,7 @@ from rillet.ops import Contraction, Wire, exp, full, reshape_groups, with_dim, w
 from rillet.ops import elementwise as mini
 from rillet.ops.blocks import BlockProduct
 from rillet.ops.forests import Forest
+from rillet.ops.layers.formulas import spelled_out
 from rillet.ops.wire import new_node
 
 rewrite = Rules()
@@ -24,8 +25,7 @@ def prepare(graph: Graph) -> Graph:
 
 @rewrite(ops.Elementwise)
 def spell_out_formula(node: Node[ops.Elementwise]) -> Wire | None:
-    formula = node.op.function.formula
-    return formula and formula(*node.inputs)
+    return spelled_out(node) if node.op.function.formula else None
 
 
 @rewrite(ops.Softmax)

@@ -62,11 +62,13 @@ function results(matches) {
 
 function details(node) {
   const isSymbolic = node.flops_formula && node.flops_formula !== String(node.flops);
+  const families = [...(node.families ?? []), ...(node.is_canonic === false ? ["(not canonic)"] : [])];
   const costs = Object.keys(METRICS).map((metric) => [metric, costOf(node, metric)]);
   return [
     element("p", {}, link(view.matches ? "← Results" : "← Summary", () => select(null))),
     element("h2", {}, node.operator),
     ...node.info.split("; ").map(note),
+    ...section("Families", families.map((name) => [name])),
     ...section("In the file", node.names.map((name) => [name])),
     ...section("Facts", node.facts.map((fact) => [fact])),
     ...section("Cost", [...costs, ["formula", isSymbolic && node.flops_formula]].filter(([, text]) => text)),

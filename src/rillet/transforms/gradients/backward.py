@@ -4,13 +4,17 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from itertools import compress
 from typing import Any
 
-from rillet.graph import Node, ancestry, is_float, scope
+from rillet.graph import Node, Validation, ancestry, is_float, scope
+from rillet.graph.errors import NoBackward
+from rillet.graph.graph import is_outside
 from rillet.ops import Einsum, Elementwise, Wire, full
+from rillet.transforms.expansion import expansion_of
 from rillet.transforms.gradients.recall import Recall
 from rillet.transforms.gradients.sums import fitted, total
-from rillet.transforms.gradients.table import Bypass, Flow, differentiate
+from rillet.transforms.gradients.table import Bypass, Flow, Gradients, differentiate, no_gradient
 
 
 def pull_back(outputs: Sequence[Wire], grads: Sequence[Wire | None], wrt: Sequence[Wire]) -> list[Wire]:
@@ -39,13 +43,23 @@ def _reaching(outputs: Sequence[Wire], grads: Sequence[Wire | None], wrt: Iterab
                 continue
             wanted = [wire in active for wire in node.inputs]
             flow = Flow(arrived, wanted, sources.keys(), recall, not selected.isdisjoint(node.outputs))
-            for wire, result in zip(node.inputs, differentiate(node, flow), strict=True):
+            found = differentiate(node, flow)
+            for wire, result in zip(node.inputs, _by_expansion(node, flow) if found is None else found, strict=True):
                 if result is not None and wire in active:
                     target, grad = (result.wire, result.grad) if isinstance(result, Bypass) else (wire, result)
                     parts[target].append(fitted(grad, target))
         if _selects(node) or (flow.is_selected and not isinstance(node.op, Einsum)):
             selected.update(node.inputs)
     return {wire: total(parts[wire]) for wire in sources if wire in parts}
+
+
+def _by_expansion(node: Node[Any], flow: Flow) -> Gradients:
+    """The expansion merges with the one that is compiled. A random operator's would draw anew."""
+    if node.op.validation is Validation.RANDOM or (outputs := expansion_of(node)) is None:
+        error = no_gradient(node, f"{node.op.name} has no gradient", "Give the operator a backward")
+        raise NoBackward(*error.args) if is_outside(node.op) else error
+    grads = iter(pull_back(outputs, flow.grads, list(compress(node.inputs, flow.wanted))))
+    return [next(grads) if is_wanted else None for is_wanted in flow.wanted]
 
 
 def dependent_on(sources: Iterable[Wire], outputs: Sequence[Wire]) -> set[Wire]:

@@ -7,6 +7,7 @@ import numpy as np
 from rillet.graph import BOOL, Node
 from rillet.ops import Elementwise, Wire, where
 from rillet.ops.elementwise import Slope
+from rillet.ops.layers.formulas import spelled_out
 from rillet.ops.layers.pointwise import is_nan
 from rillet.transforms.gradients.backward import pull_back
 from rillet.transforms.gradients.table import Flow, Gradients, gradient, no_gradient
@@ -18,12 +19,17 @@ def elementwise(node: Node[Elementwise], flow: Flow) -> Gradients:
     if derivative is None:
         if function.formula is None:
             raise no_gradient(node, f"{function.name} has no gradient", "Give the mini-op a derivative")
-        return pull_back([function.formula(*node.inputs)], flow.grads, node.inputs)
+        return pull_back([spelled_out(node)], flow.grads, node.inputs)
 
     def for_operand(index: int) -> Wire | None:
         is_broadcast = node.inputs[index].shape != node.output.shape
-        slopes = derivative(*(flow.recall(wire, for_sum=is_broadcast) for wire in (node.output, *node.inputs)))
-        return _chained(flow.grad, slopes[index], careful=function.has_poles or flow.is_selected)
+        wires = [flow.recall(wire, for_sum=is_broadcast) for wire in (node.output, *node.inputs)]
+        careful = function.has_poles or flow.is_selected
+        if function.operating_dtype is None and function.result_dtype is None:
+            return _chained(flow.grad, derivative(*wires)[index], careful=careful)
+        dtype = function.operates_in(node.inputs[index].dtype)
+        slopes = derivative(*(wire.astype(dtype) for wire in wires))
+        return _chained(flow.grad.astype(dtype), slopes[index], careful=careful)
 
     return [for_operand(index) if wanted else None for index, wanted in enumerate(flow.wanted)]
 

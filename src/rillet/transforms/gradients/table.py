@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias, TypeVar
 
 from rillet.graph import Error, Node
+from rillet.graph.graph import hook
 from rillet.ops import Wire
 from rillet.transforms.gradients.recall import Recall
 
@@ -56,12 +57,12 @@ def gradient(op_type: type) -> Callable[[RuleT], RuleT]:
     return register
 
 
-def differentiate(node: Node[Any], flow: Flow) -> Gradients:
-    """By the rule for the operator's class, or else by its own method `backward(node, grads)`."""
+def differentiate(node: Node[Any], flow: Flow) -> Gradients | None:
+    """By the rule for the operator's class, or else by its own method `backward(node, grads)`. None with neither."""
     if rule := _RULES.get(type(node.op)):
         return rule(node, flow)
-    if (backward := getattr(node.op, "backward", None)) is None:
-        raise no_gradient(node, f"{node.op.name} has no gradient", "Give the operator a backward")
+    if (backward := hook(node.op, "backward")) is None:
+        return None
     grads: Gradients = backward(node, flow.grads)
     if len(grads) != len(node.inputs):
         reason = f"its backward gives {len(grads)} gradients for {len(node.inputs)} inputs"

@@ -41,6 +41,8 @@ class Quantized:
         if isinstance(op, ops.ViewOp | ops.Pad | ops.Gather):
             source = cls.of(node.inputs[0], reach - 1)
             return source and source.moved(node)
+        if isinstance(op, ops.Elementwise) and op.function.integer_form:
+            return _by_own_form(node, op.function.integer_form, reach - 1)
         if isinstance(op, ops.Elementwise) and op.function in _FORMS:
             for x, *others in dict.fromkeys((node.inputs, node.inputs[::-1])):
                 is_main = x.shape == wire.shape and all(y.value is not None or y.shape != x.shape for y in others)
@@ -77,6 +79,13 @@ class Quantized:
         if (zero_point := scalar(self.zero)) is not None:
             return replace(self, steps=ops.emit(replace(op, value=zero_point), self.steps))
         return replace(self, steps=ops.emit(op, self.steps - self.zero) + self.zero)  # what wraps round wraps back
+
+
+def _by_own_form(node: Node[Any], form: Callable[..., Quantized | None], reach: int) -> Quantized | None:
+    """For a mini-op from outside. Its first operand comes as integers, and the others as they are."""
+    x, *others = node.inputs
+    source = Quantized.of(x, reach) if x.shape == node.output.shape else None
+    return source and form(source, *others)
 
 
 def _following(parameter: Wire, node: Node[Any]) -> Wire:
@@ -138,7 +147,7 @@ _FORMS: dict[ops.MiniOp, IntegerForm] = {}
 
 
 def integer_form(*functions: ops.MiniOp) -> Callable[[FormT], FormT]:
-    """The `quantize` hook of mini-ops. Those with two operands must commute."""
+    """For the built-in mini-ops. Those with two operands must commute."""
 
     def register(form: FormT) -> FormT:
         _FORMS.update(dict.fromkeys(functions, form))

@@ -115,3 +115,10 @@ def gather_integers(node: Node[Gather]) -> Wire | None:
     """So that a table of embeddings stays in bytes."""
     found = Quantized.of(node.output)
     return found.wire() if found and found.is_bytes else None
+
+
+@rewrite(Elementwise)
+def take_integer_form(node: Node[Elementwise]) -> Wire | None:
+    """A mini-op that brings its own form gets it even where nothing reads the integers."""
+    found = Quantized.of(node.output) if node.op.function.integer_form else None
+    return found.wire() if found else None

@@ -14,7 +14,7 @@ import numpy as np
 from rillet.graph import F64, Array, Error, Fact, Graph, InputError, Node, Op, Rules, Scope
 from rillet.ops import Einsum, Gather, Wire, emit, placeholder
 from rillet.ops.layers.quantization import LEAST_RANGE
-from rillet.transforms.expansion import expanded
+from rillet.transforms.expansion import expanded, for_quantizing
 from rillet.transforms.quantize.layers import Layer, Plan, quantize_layers
 
 _RANKING_SAMPLES = 4
@@ -57,7 +57,7 @@ class Calibration:
         tolerance: float | None,
         block_size: int = 0,
     ):
-        self._block_size = block_size
+        self._block_size, graph = block_size, for_quantizing(graph)
         self._graph, self._samples, self._wanted, self._tolerance = graph, samples, activations, tolerance
         self._nodes: dict[Layer, list[Node[Any]]] = {}
         for node in graph.walk():

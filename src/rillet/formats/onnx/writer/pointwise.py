@@ -8,10 +8,11 @@ from collections.abc import Callable
 import numpy as np
 
 from rillet.formats.onnx.writer.sources import element_code
-from rillet.formats.onnx.writer.table import kernel_dtype, standard, unwritable, with_kernels, writer
+from rillet.formats.onnx.writer.table import standard, unwritable, with_kernels, writer
 from rillet.graph import BOOL, F32, F64, U64, DType, Fact, Node, is_float
 from rillet.ops import Elementwise, MiniOp, Wire, broadcast_shape, constant, exp, maximum, minimum, where
 from rillet.ops import elementwise as mini
+from rillet.ops.layers.formulas import spelled_out
 
 _OPERATORS = {
     mini.ADD: "Add", mini.SUB: "Sub", mini.MUL: "Mul", mini.DIV: "Div", mini.NEG: "Neg", mini.ABS: "Abs",
@@ -48,8 +49,7 @@ def elementwise(node: Node[Elementwise]) -> Wire:
     if node.inputs[0].dtype == BOOL and function in _LOGIC:
         return _apply(_LOGIC[function], *node.inputs)
     if function.formula:
-        operands = (x.astype(kernel_dtype(x.dtype)) if is_float(x.dtype) else x for x in node.inputs)
-        return function.formula(*operands).astype(result.dtype).broadcast_to(result.shape)
+        return spelled_out(node)
     wide = [with_kernels(x, [U64]) for x in node.inputs]
     if function in _SPELLINGS and (spelled := _SPELLINGS[function](*wide)):
         return spelled.astype(result.dtype).broadcast_to(result.shape)
