@@ -19,6 +19,7 @@ SENTENCES = [
     "A compiler turns a trained network into native code.",
     "Rain is expected in the north by Tuesday evening, with strong winds along the coast.",
 ]
+TOLERANCE = 1e-3
 VOICE = "rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
 
 
@@ -161,6 +162,7 @@ def compare(name, folder, rounds):
         f"| {their_start:.1f} | {our_start:.1f} |",
         flush=True,
     )
+    return difference <= TOLERANCE
 
 
 def main():
@@ -173,8 +175,9 @@ def main():
     print("|---|--:|--:|--:|--:|--:|--:|")
     with tempfile.TemporaryDirectory() as scratch:
         (folder := arguments.folder or Path(scratch)).mkdir(exist_ok=True)
-        for name in arguments.names or LIBRARIES:
-            compare(name, folder, arguments.rounds)
+        wrong = [name for name in arguments.names or LIBRARIES if not compare(name, folder, arguments.rounds)]
+    if wrong:
+        raise SystemExit(f"the results differ: {', '.join(wrong)}")
 
 
 if __name__ == "__main__":

@@ -4,7 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from rillet.graph import CompileError, Error, Fact, InputError, LoadError, ShapeError, StreamError
-from rillet.model import Model, load, trace
+from rillet.model import Model, from_torch, load, trace
 from rillet.runtime.program import Program
 from rillet.runtime.stream import Stream
 
@@ -33,6 +33,7 @@ __all__ = [
     "StreamError",
     "check_op",
     "conv",
+    "from_torch",
     "istft",
     "load",
     "op",

@@ -36,19 +36,40 @@ def load(
     outputs: Sequence[str] | None = None,
     ops: Collection[Operator] | None = None,
 ) -> Model:
-    """Read a model from a path, `hf://owner/repo/file`, bytes or an `onnx.ModelProto`.
+    """Read a model from a path, `hf://owner/repo/file`, bytes, an `onnx.ModelProto` or a `torch.export` program.
 
     `inputs` maps tensor names to facts such as `"B,2*T,80,f32"`, which override the file's. A value in place of a
     fact fixes that input.
     `inputs` and `outputs` may name inner tensors, which cuts the graph there.
     `ops` are operators made with `rillet.op`, for the nodes of those names.
     """
+    if type(source).__module__.partition(".")[0] not in ("builtins", "pathlib"):
+        from rillet.driver.recipes import pytorch
+
+        source = pytorch.program_bytes(source, inputs) if pytorch.is_exported_program(source) else source
     if ops is None or (isinstance(ops, list | tuple) and not ops):
         return Model(FromFile(source, inputs, outputs))
     from rillet.driver.recipes.traced import WithOperators
     from rillet.tracing.operators import by_name
 
     return Model(WithOperators(source, inputs, outputs, by_name(ops)))
+
+
+def from_torch(
+    module: Any,
+    inputs: Mapping[str, str | Fact],
+    *,
+    outputs: Sequence[str] | None = None,
+    sizes: Mapping[str, int] | None = None,
+) -> Model:
+    """A model of a `torch.nn.Module` in evaluation mode, with a copy of its weights.
+
+    `inputs` maps the arguments of `forward` to facts such as `"1,T,80"`, and `outputs` names its results.
+    `sizes` are the values of symbols to trace at. They matter only if the module's Python branches on a size.
+    """
+    from rillet.driver.recipes.pytorch import from_module
+
+    return Model(from_module(module, inputs, outputs, sizes))
 
 
 def trace(function: Callable[..., Any], inputs: Mapping[str, str | Fact]) -> Model:

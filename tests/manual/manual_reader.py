@@ -59,7 +59,9 @@ class Reader:
 
     def read_py(self, block):
         """Code inside rillet is quoted from the source, but for the sample kernel, which runs."""
-        if "op: Energy" in block.text:
+        if "torch" in block.text:
+            _compiled(block)  # tests/pytorch runs it
+        elif "op: Energy" in block.text:
             _run_kernel(block)
         else:
             sources = (path.read_text(encoding="utf-8") for path in ROOT.glob("src/**/*.py"))

@@ -330,3 +330,34 @@ def test_installing_late_gets_a_warning(monkeypatch):
     with mock.patch.dict(sys.modules), pytest.warns(RuntimeWarning, match="imported already"):
         ort.install()
         assert __import__("onnxruntime") is ort
+
+
+def test_a_label_with_several_sizes_compiles_once(monkeypatch):
+    """As in a merged decoder, whose first step is fed caches with a batch of 0 that only the other branch reads."""
+    text = """(float[B, T] x, float[B, T] past, bool cached) => (float[B, T] y) {
+        y = If<
+            then_branch = a () => (float[?, ?] sum) { sum = Add(x, past) },
+            else_branch = b () => (float[?, ?] minus) { minus = Neg(x) }
+        >(cached)
+    }"""
+    monkeypatch.setattr(rillet.driver.compiler.Compiler, "specialised", lambda *a, **k: pytest.fail())
+    feeds = [{"x": X[:, :n], "past": X[:0, :0], "cached": np.array(False)} for n in (2, 3)]
+    feeds.append({"x": X, "past": X, "cached": np.array(True)})
+    assert_alike(lambda rt: [made.run(None, x) for made in [session(rt, text)] for x in feeds])
+
+
+def test_strings_and_maps():
+    model = onnx.parser.parse_model("""<ir_version: 10, opset_import: ["" : 18, "ai.onnx.ml" : 2]>
+        g (string[N] word, float[N, 3] x) => (string[N] label, seq(map(string, float)) scores) {
+            code = ai.onnx.ml.LabelEncoder<keys_strings = ["a", "é"], values_int64s = [1, 0]>(word)
+            label = ai.onnx.ml.LabelEncoder<keys_int64s = [0, 1], values_strings = ["no", "yes"]>(code)
+            scores = ai.onnx.ml.ZipMap<classlabels_strings = ["c", "b", "a"]>(x)
+        }""")
+    words = [["é", "z"], np.array(["a", "é"]), np.array(["a", "a"], object)]
+
+    def scene(rt):
+        made = rt.InferenceSession(model.SerializeToString())
+        return ports(made), [made.run(None, {"word": word, "x": X}) for word in words]
+
+    assert scene(ort)
+    assert_alike(scene)

@@ -174,7 +174,7 @@ def test_sizes_that_the_general_code_excludes_get_their_own(compilations):
     for length in (5, 1, 5, 1):
         a, b = whole_numbers(5), whole_numbers(length, seed=1)
         np.testing.assert_array_equal(program.run({"a": a, "b": b})["y"], a + b)
-    assert len(compilations) == 2
+    assert len(compilations) == 3  # the second does without the label, but broadcasts nothing
 
 
 def test_old_specialisations_make_way_for_new_ones(compilations, monkeypatch):

@@ -30,6 +30,8 @@ FILES = [
     ("Git LFS pointer", b"version https://git-lfs.github.com/spec/v1\r\noid sha256:0\r\nsize 12\r\n"),
     ("PyTorch checkpoint", zipped({"model/data.pkl": pickle.dumps({}, 2), "model/version": "3"})),
     ("PyTorch checkpoint", pickle.dumps(0x1950A86A20F9469CFC6C, 2) + pickle.dumps(1001, 2)),
+    ("PyTorch .pt2 archive", zipped({"m/data/weights/weight_0": "", "m/archive_format": "pt2"})),
+    ("in onnxruntime's own .ort format", struct.pack("<I4s", 20, b"ORTM") + bytes(32)),
     ("Python pickle", pickle.dumps({"w": np.zeros(3)})),
     ("safetensors", struct.pack("<Q", len(HEADER)) + HEADER + bytes(4)),
     ("web page", b'\n\n\n\n\n\n<!DOCTYPE html>\n<html lang="en">'),

@@ -13,6 +13,7 @@ from rillet.cli import terminal
 from rillet.cli.commands.bench import bench
 from rillet.cli.commands.calibrate import calibrate
 from rillet.cli.commands.compare import compare
+from rillet.cli.commands.compile import compile
 from rillet.cli.commands.convert import convert
 from rillet.cli.commands.demo import demo
 from rillet.cli.commands.estimate import estimate
@@ -25,7 +26,8 @@ from rillet.cli.commands.stream import stream
 from rillet.graph import Error
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for command in (run, stream, bench, info, compare, convert, export, quantize, estimate, simulate, calibrate, demo):
+_COMMANDS = run, stream, bench, info, compare, compile, convert, export, quantize, estimate, simulate, calibrate, demo
+for command in _COMMANDS:
     app.command()(command)
 
 _OPTIONS = {

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import gc
 import hashlib
+import os
 import warnings
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cache as once
 from typing import NamedTuple
 
@@ -22,7 +23,7 @@ from rillet.runtime.executable import Executable
 from rillet.runtime.linking import Library
 from rillet.support.memory import return_freed_memory
 from rillet.target.abi import Interface, Layout, StateBlock, Tables
-from rillet.target.host import runnable_targets
+from rillet.target.host import runnable_targets, stand_ins
 
 MANY_BYTES = 16 << 20
 """Of weights: enough for a second copy to matter."""
@@ -90,7 +91,10 @@ class Compiler:
 
     def general(self, build: Callable[[], Graph]) -> Executable:
         def find() -> Executable:
-            return self._fetch(["general"]) or self._keep(["general"], compile_graph(build(), self.options))
+            if executable := self._fetch(["general"]):
+                return executable
+            self._check_miss("this model")
+            return self._keep(["general"], compile_graph(build(), self.options))
 
         return building(CompileError, find)
 
@@ -98,27 +102,58 @@ class Compiler:
         self, feeds: Mapping[str, Array], build: Callable[[Mapping[str, Array]], tuple[Graph, frozenset[str]]]
     ) -> tuple[Executable, frozenset[str]]:
         """For just these shapes, and for the values of the inputs that `build` names."""
-        shapes = [(name, x.dtype.name, x.shape) for name, x in feeds.items()]
-
-        def key(values: frozenset[str]) -> list[object]:
-            return [shapes, *((name, hashlib.sha256(feeds[name].tobytes()).digest()) for name in sorted(values))]
-
-        # Which values matter can depend on the values themselves. A wrong guess is only a miss.
-        hint = "values", self.model, shapes
-        values = cache.fetch(hint) or frozenset()
-        if executable := self._fetch(key(values)):
+        values = cache.fetch(self._hint(feeds)) or frozenset()
+        if executable := self._fetch(_key_for(feeds, values)):
             return executable, values
+        self._check_miss(f"the feeds { {name: list(x.shape) for name, x in feeds.items()} }")
         graph, values = build(feeds)
-        cache.store(hint, values)
-        return self._keep(key(values), compile_graph(graph, self.options)), values
+        cache.store(self._hint(feeds), values)
+        return self._keep(_key_for(feeds, values), compile_graph(graph, self.options)), values
+
+    def deploy(
+        self, graph: Graph, feeds: Mapping[str, Array] | None = None, values: frozenset[str] = frozenset()
+    ) -> None:
+        """Store the code for any host that can run it, without loading it. It is general, or just for these feeds."""
+        key = "portable code", self, *(["general"] if feeds is None else _key_for(feeds, values))
+        objects, weights, interface, shared, _ = building(CompileError, lambda: compile_graph(graph, self.options))
+        for node in interface.host_nodes:
+            raise CompileError(f'cannot store this model\'s code: "{node.origin}" runs in NumPy. Cut the model there.')
+        if feeds is not None:
+            cache.store(self._hint(feeds), values)
+        if shared.extents is not None:
+            cache.store(key, (objects, weights, interface, shared.extents), _CLASSES)
+        if cache.fetch(key, _CLASSES) is None:
+            raise CompileError(
+                "the cache did not keep the code. Set RILLET_CACHE to a folder that you can write, with room."
+            )
+
+    def _hint(self, feeds: Mapping[str, Array]) -> Sequence[object]:
+        """The key to the inputs whose values matter. Those can depend on the values, but a wrong guess is a miss."""
+        return "values", self.model, _key_for(feeds, frozenset())
 
     def _fetch(self, key: Sequence[object]) -> Executable | None:
-        if (found := cache.fetch(("code", self, *key), _CLASSES)) is None:
-            return None
-        objects, weights, interface, extents = found
-        if (shared := weight_store.fetch(extents)) is None:
-            return None
-        return Compiled(objects, weights, interface, Stored(shared, extents)).load(self.options)
+        for kind, maker in self._makers():
+            found = cache.fetch((kind, maker, *key), _CLASSES)
+            if found and (shared := weight_store.fetch(found[-1])) is not None:
+                objects, weights, interface, extents = found
+                return Compiled(objects, weights, interface, Stored(shared, extents)).load(maker.options)
+        return None
+
+    def _makers(self) -> Iterator[tuple[str, Compiler]]:
+        """Whose entries will do, best first. Code for fewer threads does only where nothing may be compiled."""
+        yield "code", self
+        most, targets = self.options.threads, stand_ins(self.options.target)
+        for threads in range(most, 0, -1) if _forbids_misses() else [most]:
+            for target in targets:
+                yield "portable code", replace(self, options=replace(self.options, target=target, threads=threads))
+
+    def _check_miss(self, what: str) -> None:
+        if _forbids_misses():
+            options = self.options
+            raise CompileError(
+                f"the cache has no code for {what} on {options.target.name} with threads={options.threads}, and "
+                "RILLET_CACHE_MISS is error. Fill it with `rillet compile`, giving the same model and options."
+            )
 
     def _keep(self, key: Sequence[object], compiled: Compiled) -> Executable:
         objects, weights, interface, shared, warning = compiled
@@ -127,3 +162,15 @@ class Compiler:
         if shared.extents is not None:
             cache.store(("code", self, *key), (objects, weights, interface, shared.extents), _CLASSES)
         return compiled.load(self.options)
+
+
+def _key_for(feeds: Mapping[str, Array], values: frozenset[str]) -> list[object]:
+    shapes = [(name, x.dtype.name, x.shape) for name, x in feeds.items()]
+    return [shapes, *((name, hashlib.sha256(feeds[name].tobytes()).digest()) for name in sorted(values))]
+
+
+def _forbids_misses() -> bool:
+    setting = os.environ.get("RILLET_CACHE_MISS", "").strip().lower() or "compile"
+    if setting not in ("compile", "error"):
+        raise CompileError(f"RILLET_CACHE_MISS is {setting!r}, but must be compile or error.")
+    return setting == "error"

@@ -2,14 +2,16 @@
 
 import numbers
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache, partial
 
 from rillet.codegen.options import Options, Sizes
 from rillet.driver.compiler import Compiler, bridge
 from rillet.driver.recipes import Recipe
-from rillet.graph import CompileError, dims
+from rillet.graph import CompileError, LoadError, ShapeError, dims
 from rillet.runtime.edges import EdgedProgram
+from rillet.runtime.executable import Executable
 from rillet.runtime.program import Defaults, Program
 from rillet.runtime.threads import usable_cores
 from rillet.target.host import host_target
@@ -60,6 +62,18 @@ def compile_recipe(
     older = cache(lambda: twin.general(recipe.verbatim().graph_to_compile))
     overriding = cache(lambda names: compile_recipe(recipe.overriding(names), threads, weights, sizes, precision))
     defaults = Defaults(tuple(recipe.defaults), overriding)
+    loosened = partial(_loosened, recipe, compiler.options, {})
     code = general, specialise, recipe.fingerprint, bridge()
     make = partial(EdgedProgram, edges) if (edges := recipe.signature.edges) else Program
-    return make(recipe.inputs, *code, recompile, older, recipe.fed_back, defaults)
+    return make(recipe.inputs, *code, recompile, older, recipe.fed_back, defaults, loosened)
+
+
+def _loosened(
+    recipe: Recipe, options: Options, made: dict[str, Executable], shapes: Mapping[str, tuple[int, ...]]
+) -> Executable | None:
+    with suppress(LoadError, ShapeError):  # the model may rest on the label
+        if (loose := recipe.loosened(shapes)) and loose.signature.has_graph:
+            if loose.key not in made:
+                made[loose.key] = Compiler(loose.key, options).general(loose.graph_to_compile)
+            return made[loose.key]
+    return None

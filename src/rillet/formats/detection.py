@@ -18,7 +18,12 @@ _KINDS = {
         "a web page",
         "Download the raw file, not the page that shows it",
     ),
-    _ZIP + rb".*(?:data\.pkl|/\.data/|archive_format)": ("a PyTorch checkpoint", _FROM_PYTORCH),
+    _ZIP + rb".*(?:archive_format|serialized_exported_program|/data/(?:weights|constants|sample_inputs)/)": (
+        "a PyTorch .pt2 archive, which holds pickles that rillet never opens",
+        "If you trust it, call rillet.load(torch.export.load(path))",
+    ),
+    rb".{4}ORTM": ("in onnxruntime's own .ort format", "Give the .onnx file that it was converted from"),
+    _ZIP + rb".*(?:data\.pkl|/\.data/)": ("a PyTorch checkpoint", _FROM_PYTORCH),
     rb"\x80[\x02-\x05](?:\x95.{8})?\x8a\x0a\x6c\xfc\x9c\x46": ("a PyTorch checkpoint", _FROM_PYTORCH),
     _ZIP + rb".*(?:metadata\.json.*keras_version|model\.weights\.h5)": ("a Keras file", _FROM_KERAS),
     rb"\x89HDF\r\n": ("an HDF5 file, as Keras writes", _FROM_KERAS),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Hashable, Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from rillet.graph import Array, CompileError, Error, Fact, InputError, PartialFact, ShapeError
@@ -18,6 +19,8 @@ from rillet.support.interrupts import holding
 
 Specialiser: TypeAlias = Callable[[dict[str, Array]], tuple[Executable, frozenset[str]]]
 """Compiles for just the shapes of these feeds, and says whose values it took as constants too."""
+Loosener: TypeAlias = Callable[[dict[str, tuple[int, ...]]], Executable | None]
+"""Gives general code that does without the labels that feeds of these shapes contradict, if there are any."""
 
 T = TypeVar("T")
 
@@ -46,6 +49,7 @@ class Program:
         older: Callable[[], Executable] | None = None,
         fed_back: Mapping[str, Fact] | None = None,
         defaults: Defaults | None = None,
+        loosened: Loosener = lambda shapes: None,
     ) -> None:
         """`older` compiles the model with the states that snapshots of earlier releases hold.
 
@@ -56,6 +60,7 @@ class Program:
             self._states = {name: Fact(x.dtype, x.shape) for name, x in general.interface.state.layouts.items()}
         self._inputs, self.general, self._specialise, self._fingerprint = inputs, general, specialise, fingerprint
         self._names, self._bridge, self._recompile = tuple(inputs), bridge, recompile
+        self._loosened = loosened
         self._seen: dict[Hashable, tuple[Executable, Sizing]] = {}
         self._specialised: dict[Hashable, Executable] = {}
         self._value_inputs: list[str] = []
@@ -115,6 +120,9 @@ class Program:
                 return _remember(self._seen, key, (self.general, self.general.sizing(shapes)), _MOST_SHAPES)
             except UnsuitedSizes as error:
                 complaint = f"{error} "
+            if loose := self._loosened_for(dict(zip(self._names, shapes, strict=True))):
+                with suppress(UnsuitedSizes):
+                    return _remember(self._seen, key, (loose, loose.sizing(shapes)), _MOST_SHAPES)
         try:
             executable = self._specialised_for(key, dict(zip(self._names, arrays, strict=True)))
         except ShapeError as error:
@@ -122,6 +130,13 @@ class Program:
             raise InputError(f"{complaint}The model cannot take {fed}: {error}") from None
         chosen = executable, executable.sizing(shapes)
         return chosen if self._value_inputs else _remember(self._seen, key, chosen, _MOST_SHAPES)
+
+    def _loosened_for(self, shapes: dict[str, tuple[int, ...]]) -> Executable | None:
+        """Exporters often give one label to unlike sizes. Without this, each new shape would compile again."""
+        if self._states or not (loose := holding(self._compiling, lambda: self._loosened(shapes))):
+            return None
+        loose.reclaimer = self._reclaimer
+        return loose
 
     def _specialised_for(self, shapes: Hashable, feeds: dict[str, Array]) -> Executable:
         def key() -> Hashable:

@@ -43,3 +43,20 @@ def host_target() -> Target:
     if name not in runnable:
         raise CompileError(f"RILLET_CPU is {name!r}, but this machine runs only {', '.join(runnable)}.")
     return runnable[name]
+
+
+def portable_targets() -> list[Target]:
+    """Every level of this machine's architecture, best first: with the extensions that code can use, and then bare."""
+    host = next(iter(runnable_targets().values()))
+    levels = [replace(level, triple=host.triple) for level in LEVELS if level.architecture == host.architecture]
+    extended = ((level.with_extensions(*(dot.extension for dot in level.possible_dots)), level) for level in levels)
+    return list(dict.fromkeys(target for pair in extended for target in pair))
+
+
+def stand_ins(target: Target) -> list[Target]:
+    """The portable targets that this host can run in place of its `target`. `RILLET_CPU` allows only its own level."""
+    levels = [target.name] if os.environ.get("RILLET_CPU", "").strip() else list(runnable_targets())
+    features = set(target.features.split(","))
+    return [
+        x for x in portable_targets() if x.name in levels and features.issuperset(filter(None, x.features.split(",")))
+    ]

@@ -3,19 +3,33 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Callable, Collection, Mapping, Sequence
-from contextlib import suppress
+import re
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from rillet.driver import cache
-from rillet.driver.recipes.readers import Exposing, Fixing, Overriding, as_value
+from rillet.driver.recipes.readers import Exposing, Fixing, Redeclaring, as_value
 from rillet.driver.recipes.recipe import Recipe, Signature, Specialised, decluttered, digest_of, symbols_in
 from rillet.formats.common.locations import Source
 from rillet.formats.common.reader import NeedsInputs, Place, Reader
 from rillet.formats.sources import ModelFile
-from rillet.graph import Array, Error, Fact, Graph, LoadError, PartialFact, dims, is_float, scope, solve_sizes
+from rillet.graph import (
+    Array,
+    Error,
+    Fact,
+    Graph,
+    LoadError,
+    PartialFact,
+    dims,
+    is_float,
+    scope,
+    solve_sizes,
+    unnamed_size,
+)
 from rillet.graph.edges import NO_EDGES, Edges, squeezed_among
 from rillet.graph.scope import Spelling
 from rillet.runtime.building import building
@@ -58,19 +72,32 @@ class FromFile(Recipe):
         self._fixed: dict[str, Array] = {}
         if isinstance(inputs, Mapping):
             self._fixed = {name: as_value(name, x) for name, x in inputs.items() if not isinstance(x, str)}
-            inputs = {name: text for name, text in inputs.items() if isinstance(text, str)}
+            inputs = {name: text for name, text in inputs.items() if isinstance(text, str)} or None
         outputs = list(outputs) if isinstance(outputs, Collection) and not isinstance(outputs, str) else outputs
         self._cut = inputs, outputs
         self._reader: Reader | None = None
-        self._external, self._locations, self.metadata, self._defaults = self._survey()
+        with self._citing_lines():
+            self._external, self._locations, self.metadata, self._defaults = self._survey()
+            more_key, more_fingerprint = self._other_sources()
+            self._set_key(self._file.digest, repr(self._cut), self._external, *self._fixed_digests, *more_key)
         self.defaults = [name for name in self._defaults if name not in self._fixed]
-        more_key, more_fingerprint = self._other_sources()
-        self._set_key(self._file.digest, repr(self._cut), self._external, *self._fixed_digests, *more_key)
         self._stated = frozenset(inputs or ())
         """The inputs whose facts the user gave. Their symbols are enforced, while a file's are only labels."""
         stated = sorted((name, "".join(text.split())) for name, text in (inputs or {}).items())
         files = [self._file.digest, *sorted(self._external.values())]
         self.fingerprint = digest_of(files, stated, outputs, *self._fixed_digests, *more_fingerprint)
+
+    @contextmanager
+    def _citing_lines(self) -> Iterator[None]:
+        """After each node that a refusal names goes its line in the code that was exported, if the file has that."""
+        try:
+            yield
+        except Error as error:
+            with suppress(Error, RecursionError):
+                if lines := {f'"{name}"': place.line for name, place in self.places().items() if place.line}:
+                    cited = (f"{x} ({lines[x]})" if x in lines else x for x in re.split(r'("[^"]*")', str(error)))
+                    error.args = ("".join(cited),)
+            raise
 
     @property
     def _fixed_digests(self) -> list[str]:
@@ -91,7 +118,23 @@ class FromFile(Recipe):
         return Exposed(self, names) if names else self
 
     def overriding(self, names: Sequence[str]) -> Recipe:
-        return Overridden(self, names)
+        return Redeclared(self, {name: self._defaults[name] for name in names})
+
+    def loosened(self, shapes: Mapping[str, tuple[int, ...]]) -> Recipe | None:
+        declared = {name: fact for name, fact in self.inputs.items() if isinstance(fact, Fact)}
+        sizes = defaultdict(set)
+        for name, fact in declared.items():
+            for dim, size in zip(fact.shape, shapes[name], strict=False):
+                sizes[dim].add(size)
+        clashing = {dim for dim, found in sizes.items() if len(found) > 1 and not isinstance(dim, int)}
+        facts = {
+            name: PartialFact(
+                fact.dtype, tuple(unnamed_size(name, i) if dim in clashing else dim for i, dim in enumerate(fact.shape))
+            )
+            for name, fact in declared.items()
+            if not clashing.isdisjoint(fact.shape)
+        }
+        return Redeclared(self, facts) if facts and self._stated.isdisjoint(facts) else None
 
     def places(self) -> Mapping[str, Place]:
         return self._file.places()
@@ -244,17 +287,18 @@ class Exposed(FromFile):
         return super()._derive_signature()
 
 
-class Overridden(Exposed):
-    """The same file, with some defaults fed. Unlike weights, those have declared shapes, and may decide others."""
+class Redeclared(Exposed):
+    """The same file, with other facts for some inputs, or for defaults that are to be fed."""
 
-    def __init__(self, base: FromFile, names: Sequence[str]) -> None:
-        self._base, self._names = base, list(names)
+    def __init__(self, base: FromFile, facts: Mapping[str, PartialFact]) -> None:
+        self._base, self._facts = base, facts
         self._external, self._stated = base._external, base._stated
-        self._set_key(base.key, "defaults as inputs", self._names)
-        self.fingerprint = digest_of(base.fingerprint, "defaults as inputs", sorted(names))
+        declared = [(name, str(fact)) for name, fact in facts.items()]
+        self._set_key(base.key, "redeclared", declared)
+        self.fingerprint = digest_of(base.fingerprint, "redeclared", sorted(declared))
 
     def _opened(self) -> Reader:
-        return Overriding(self._base._opened(), {name: self._base._defaults[name] for name in self._names})
+        return Redeclaring(self._base._opened(), self._facts)
 
     def _derive_signature(self) -> Signature:
         return self._signature_of(self._opened())

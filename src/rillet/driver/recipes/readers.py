@@ -53,8 +53,8 @@ class Exposing(Forwarding):
 
 
 @dataclass(frozen=True)
-class Overriding(Forwarding):
-    """These inputs are fed, although they have defaults."""
+class Redeclaring(Forwarding):
+    """These tensors are inputs, with these facts."""
 
     facts: Mapping[str, PartialFact]
 

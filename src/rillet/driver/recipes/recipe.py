@@ -89,6 +89,10 @@ class Recipe(ABC):
         """This recipe with these of its `defaults` as inputs."""
         raise NotImplementedError
 
+    def loosened(self, shapes: Mapping[str, tuple[int, ...]]) -> Recipe | None:
+        """If feeds of these shapes give one of a file's labels several sizes: this recipe without that label."""
+        return None
+
     def places(self) -> Mapping[str, Place]:
         """What the model's file tells of each origin."""
         return {}

@@ -47,10 +47,12 @@ def _text(value: str | bytes) -> str:
 def _place(node: NodeProto, tensor: str) -> Place:
     records = {entry.key: _text(entry.value) for entry in node.metadata_props}
     modules = records.get(_NAME_SCOPES, "").split("'")[1::2][:-1]  # the last scope is the operator's own
-    return Place(tensor, modules[-1] if modules else "", _line(records.get(_STACK_TRACE) or _text(node.doc_string)))
+    return Place(
+        tensor, modules[-1] if modules else "", users_line(records.get(_STACK_TRACE) or _text(node.doc_string))
+    )
 
 
-def _line(stack: str) -> str:
+def users_line(stack: str) -> str:
     """The innermost line that is not torch's own, if there is one."""
     found = _TRACED_FRAME.findall(stack) or _PYTHON_FRAME.findall(stack)[::-1]
     frames = [(path.replace("\\", "/"), number) for path, number in found]

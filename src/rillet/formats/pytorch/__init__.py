@@ -1,0 +1,1 @@
+"""PyTorch modules and exported programs, through PyTorch's own ONNX exporter."""
