@@ -171,6 +171,12 @@ class Tracer:
     def flatten(self, *args: Any, **kwargs: Any) -> Any:
         return _call(np.ravel, self, *args, **kwargs).copy()
 
+    def sort(self, *args: Any, **kwargs: Any) -> None:
+        self[...] = _call(np.sort, self, *args, **kwargs)
+
+    def partition(self, *args: Any, **kwargs: Any) -> None:
+        self[...] = _call(np.partition, self, *args, **kwargs)
+
     def __copy__(self) -> Tracer:
         return Tracer(*self.parts, weak=self.is_weak)
 
@@ -216,6 +222,7 @@ _ONE_SIDED = {
 _METHODS = (
     "all", "any", "argmax", "argmin", "astype", "clip", "copy", "cumprod", "cumsum", "diagonal", "dot", "max", "mean",
     "min", "nonzero", "prod", "ravel", "repeat", "round", "squeeze", "std", "sum", "swapaxes", "take", "trace", "var",
+    "argpartition", "argsort", "searchsorted",
 )  # fmt: skip
 _PROPERTIES = {"T": "transpose", "mT": "matrix_transpose", "real": "real", "imag": "imag"}
 

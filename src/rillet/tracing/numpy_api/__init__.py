@@ -1,6 +1,16 @@
 """NumPy's functions on tracers, a file for each family."""
 
-from rillet.tracing.numpy_api import assembly, creation, fourier, indexing, pointwise, products, reductions, shapes
+from rillet.tracing.numpy_api import (
+    assembly,
+    creation,
+    fourier,
+    indexing,
+    ordering,
+    pointwise,
+    products,
+    reductions,
+    shapes,
+)
 
-FAMILIES = assembly, creation, fourier, indexing, pointwise, products, reductions, shapes
+FAMILIES = assembly, creation, fourier, indexing, ordering, pointwise, products, reductions, shapes
 """Importing a family registers its functions."""
