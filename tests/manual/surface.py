@@ -24,7 +24,7 @@ INTERNAL = {
     "Model": "recipe",
     "Node": "depth rebuilt serial symbols",
     "Op": "binds bound_sizes eval_sizes free_symbols is_foldable overlaps with_sizes",
-    "Operator": "attributes_for backward_function build checked_gradients function",
+    "Operator": "attributes_for backward_function build checked_gradients function shape_rules state_rules takes",
     "PartialFact": "completed",
     "Platform": "hardware",
     "Program": "executable_for general run_numbers",

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, cast
 from rillet.formats.common.held import HeldFile, Memo, MemoryFile, hold
 from rillet.formats.common.locations import Source, file_beside, files_of, resolve
 from rillet.formats.common.reader import Place, Reader
+from rillet.formats.common.supplied import UserOperator, supplying
 from rillet.formats.detection import Format, format_of
 from rillet.graph import LoadError
 
@@ -42,11 +43,11 @@ class ModelFile:
         self,
         inputs: Mapping[str, str] | None = None,
         outputs: Sequence[str] | None = None,
-        supplied: Collection[str] = (),
+        operators: Mapping[str, UserOperator] | None = None,
     ) -> tuple[Reader, dict[str, str]]:
         """Parse the model and cut it to `inputs`, which maps names to fact strings, and `outputs`.
 
-        `supplied` names the operators that the user defines.
+        `operators` are the user's own. The reader must be `supplying` them when it builds, too.
         Also gives the digest of each file of external data that the cut needs, by the model's name for it.
         """
         used: dict[str, HeldFile] = {}
@@ -57,10 +58,9 @@ class ModelFile:
             return file
 
         try:
-            # No name holds the bytes, so they are freed as soon as the message exists.
-            reader = _parsed(self._content.whole(), self._name, supplied)(
-                inputs, outputs, locate if self._path else None
-            )
+            with supplying(operators or {}):
+                # No name holds the bytes, so they are freed as soon as the message exists.
+                reader = _parsed(self._content.whole(), self._name)(inputs, outputs, locate if self._path else None)
         finally:
             for file in used.values():
                 file.verify()
@@ -102,12 +102,12 @@ class ModelFile:
         return file
 
 
-def _parsed(content: bytes, name: str, supplied: Collection[str]) -> Callable[..., Reader]:
+def _parsed(content: bytes, name: str) -> Callable[..., Reader]:
     """The readers are slow to import, and a cached program does without them."""
     if (form := format_of(content)) is Format.ONNX:
         from rillet.formats.onnx.reader import OnnxReader, parse
 
-        return partial(OnnxReader, parse(content, name), supplied=supplied)
+        return partial(OnnxReader, parse(content, name))
     if form is Format.TFLITE:
         from rillet.formats.tflite import flatbuffer
         from rillet.formats.tflite.reader import TFLiteReader

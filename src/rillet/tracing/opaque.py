@@ -34,9 +34,14 @@ class Context:
 
 class OpaqueOperator(Operator):
     def __init__(
-        self, name: str, function: Callable[..., Any], facts: Callable[..., Any], machine_ops: Callable[..., Any] | None
+        self,
+        name: str,
+        function: Callable[..., Any],
+        facts: Callable[..., Any],
+        machine_ops: Callable[..., Any] | None,
+        shape_rules: Callable[..., object] | None,
     ) -> None:
-        super().__init__(name, function)
+        super().__init__(name, function, shape_rules)
         self._facts, self._machine_ops = facts, machine_ops
         if _takes_context(function):
             self._signature = self._signature.replace(parameters=list(self._signature.parameters.values())[1:])

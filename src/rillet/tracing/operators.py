@@ -16,7 +16,7 @@ from rillet.graph import LoadError, scope
 from rillet.ops import Wire
 from rillet.tracing.calling import lifted_result, listed
 from rillet.tracing.conversions import cast, common_dtype, holds_tracer, lift
-from rillet.tracing.locations import untraceable, users_line
+from rillet.tracing.locations import blaming_user, untraceable, users_line
 from rillet.tracing.tracer import Operand, Tracer, is_weak
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -45,11 +45,13 @@ class Arguments:
 class Operator(ABC):
     """What `rillet.op` makes. Call it on plain arrays or inside `rillet.trace`, or pass it to `rillet.load`."""
 
-    def __init__(self, name: str, function: Callable[..., Any]) -> None:
+    def __init__(
+        self, name: str, function: Callable[..., Any], shape_rules: Callable[..., object] | None = None
+    ) -> None:
         if not callable(function) or isinstance(function, Operator):
             raise LoadError(f"rillet.op({name!r}) goes on a function, not on {function!r}.")
         functools.update_wrapper(self, function, updated=())
-        self.name, self.function = name, function
+        self.name, self.function, self.shape_rules = name, function, shape_rules
         self.backward_function: Callable[..., Any] | None = None
         self._signature = inspect.signature(function)
 
@@ -77,6 +79,19 @@ class Operator(ABC):
             given.pop()
         results = self._trace(self._bound(given, attributes))
         return [lifted_result(x, self.name).wire for x in (results if isinstance(results, tuple) else [results])]
+
+    def takes(self, attribute: str) -> bool:
+        parameters = self._signature.parameters
+        return attribute in parameters or any(p.kind is p.VAR_KEYWORD for p in parameters.values())
+
+    def state_rules(
+        self, solver: Any, inputs: Sequence[Any], outputs: Sequence[Any], attributes: Mapping[str, Any]
+    ) -> None:
+        """For a node in a model's file."""
+        assert self.shape_rules
+        own = self.attributes_for(self.shape_rules, Arguments((), attributes))
+        with blaming_user():
+            self.shape_rules(solver, inputs, outputs, **own)
 
     def _bound(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Arguments:
         try:

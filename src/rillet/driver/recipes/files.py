@@ -16,6 +16,7 @@ from rillet.driver.recipes.readers import Exposing, Fixing, Redeclaring, as_valu
 from rillet.driver.recipes.recipe import Recipe, Signature, Specialised, decluttered, digest_of, symbols_in
 from rillet.formats.common.locations import Source
 from rillet.formats.common.reader import NeedsInputs, Place, Reader
+from rillet.formats.common.supplied import UserOperator
 from rillet.formats.sources import ModelFile
 from rillet.graph import (
     Array,
@@ -150,9 +151,9 @@ class FromFile(Recipe):
         return [], []
 
     @property
-    def _supplied(self) -> tuple[str, ...]:
-        """The names of the user's operators."""
-        return ()
+    def _supplied(self) -> Mapping[str, UserOperator]:
+        """The user's operators."""
+        return {}
 
     def _parsed(self, outputs: Sequence[str] | None = None) -> tuple[Reader, dict[str, str]]:
         """The file's reader, with other `outputs` if those are given, and the digests of its external data."""

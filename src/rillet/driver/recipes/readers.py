@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from rillet.formats.common.reader import ExtensibleReader, Reader, UserOperator
+from rillet.formats.common.reader import Reader
 from rillet.graph import Array, Fact, Graph, InputError, LoadError, PartialFact, is_float, solve_sizes
 from rillet.runtime.feeds import conform
 
@@ -78,10 +78,6 @@ class Fixing(Forwarding):
     @property
     def inputs(self) -> Mapping[str, PartialFact]:
         return {name: fact for name, fact in self.reader.inputs.items() if name not in self.values}
-
-    def with_operators(self, operators: Mapping[str, UserOperator]) -> Reader:
-        inner = self.reader
-        return replace(self, reader=inner.with_operators(operators)) if isinstance(inner, ExtensibleReader) else self
 
     def build(self, facts: Mapping[str, Fact], values: Mapping[str, Array]) -> Graph:
         fixed = {name: Fact(x.dtype, x.shape) for name, x in self.values.items()}

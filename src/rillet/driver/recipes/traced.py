@@ -12,7 +12,8 @@ from rillet.driver.recipes.files import FromFile, general_graph
 from rillet.driver.recipes.readers import Fixing, Forwarding
 from rillet.driver.recipes.recipe import Recipe, Signature, decluttered, digest_of
 from rillet.formats.common.locations import Source
-from rillet.formats.common.reader import ExtensibleReader, Place, Reader
+from rillet.formats.common.reader import Place, Reader
+from rillet.formats.common.supplied import supplying
 from rillet.graph import Array, Error, Fact, Graph, Journal, LoadError, Rules
 from rillet.tracing.digests import Digest
 from rillet.tracing.freezing import frozen
@@ -75,9 +76,8 @@ class _TracingReader(Forwarding):
     operators: Callable[[], Mapping[str, Operator]]
 
     def build(self, facts: Mapping[str, Fact], values: Mapping[str, Array]) -> Graph:
-        if isinstance(self.reader, ExtensibleReader):
-            return self.reader.with_operators(self.operators()).build(facts, values)
-        return self.reader.build(facts, values)
+        with supplying(self.operators()):
+            return self.reader.build(facts, values)
 
 
 class WithOperators(FromFile):
@@ -100,8 +100,9 @@ class WithOperators(FromFile):
         del self._live
 
     @property
-    def _supplied(self) -> tuple[str, ...]:
-        return tuple(self._operators)
+    def _supplied(self) -> Mapping[str, Operator]:
+        """Parsing runs those with shape rules, which may change a copy."""
+        return {name: frozen(x) if x.shape_rules else x for name, x in self._operators.items()}
 
     def cut_at(self, outputs: Sequence[str]) -> Graph | None:
         reader = Fixing.of(self._parsed(outputs)[0], self._fixed)

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any, NamedTuple, Protocol, runtime_checkable
+from typing import NamedTuple, Protocol
 
 from rillet.graph import Array, Fact, Graph, LoadError, PartialFact, parse_fact
-from rillet.ops import Wire
 
 
 class NeedsInputs(Exception):
@@ -46,19 +45,6 @@ class Reader(Protocol):
 
         It may be called many times, and raises `NeedsInputs` if it must know more.
         """
-
-
-class UserOperator(Protocol):
-    """An operator that was given to `load` in `ops=`. It checks its inputs and attributes itself."""
-
-    def build(self, inputs: Sequence[Wire | None], attributes: Mapping[str, Any]) -> Sequence[Wire]: ...
-
-
-@runtime_checkable
-class ExtensibleReader(Protocol):
-    """A reader of a format in which the user can define operators. It was told their names when it was opened."""
-
-    def with_operators(self, operators: Mapping[str, UserOperator]) -> Reader: ...
 
 
 def given_facts(inputs: Mapping[str, str]) -> dict[str, PartialFact]:

@@ -13,6 +13,8 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from rillet.formats.common.operands import Unsettled
 from rillet.graph import Dim, Error, PartialFact, Scope, ShapeError, scope, unnamed_size
 from rillet.ops import Wire, constant, placeholder
@@ -21,7 +23,7 @@ from rillet.ops import Wire, constant, placeholder
 class Term(NamedTuple):
     tensor: Facts
     part: str | int
-    """A number is an axis."""
+    """A number is an axis. A negative one counts from the end, once the rank is known."""
 
     def __str__(self) -> str:
         return f'{f"axis {self.part}" if isinstance(self.part, int) else f"the {self.part}"} of "{self.tensor.name}"'
@@ -76,7 +78,11 @@ class Solver:
         self._guesses: deque[Callable[[], None]] = deque()
 
     def _cell(self, term: Term) -> _Cell:
-        return self._cells.get(term) or self._cells.setdefault(term, _Cell([term]))
+        if term not in self._cells:
+            self._cells[term] = _Cell([term])
+            if isinstance(term.part, int) and term.part < 0:
+                self.dim(term.tensor, term.part, partial(self.equal, term))
+        return self._cells[term]
 
     def known(self, term: Term | Any) -> Any:
         return self._cell(term).value if isinstance(term, Term) else term
@@ -84,6 +90,8 @@ class Solver:
     def equal(self, term: Term, *others: Term | Any) -> None:
         """Each of `others` is a term or a value."""
         for other in others:
+            if term.part == "dtype" and not isinstance(other, Term | None):
+                other = np.dtype(other)
             given = self._cell(other) if isinstance(other, Term) else _Cell([], other, scope.current_origin())
             own = self._cell(term)
             if own is given:

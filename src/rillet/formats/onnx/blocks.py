@@ -10,14 +10,12 @@ from typing import Any
 
 from rillet.formats.common.importers import Importer
 from rillet.formats.common.refusals import malformed, with_places
+from rillet.formats.common.supplied import SUPPLIED
 from rillet.formats.onnx import operators  # noqa: F401  (registers the importers)
 from rillet.formats.onnx.messages import AttributeProto, FunctionProto, GraphProto, NodeProto, OperatorSetIdProto
 from rillet.formats.onnx.registry import IMPORTERS, qualified
 from rillet.formats.onnx.tensors import TensorStore
 from rillet.graph import Array, LoadError, scope
-
-SUPPLIED = "rillet.Supplied"
-"""The operator of a call to one that was given to `load`, and also the attribute that holds its name in `ops=`."""
 
 _TUNED = "com.microsoft.nchwc.", "com.ms.internal.nhwc.", "com.microsoft.NhwcFusedConv"
 _MEANINGLESS = "consumed_inputs"  # the first opset's hint that a buffer may be reused

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
-from copy import copy
 from dataclasses import replace
 from functools import cache, partial
 
@@ -12,8 +11,9 @@ from google.protobuf.message import DecodeError  # type: ignore[import-untyped, 
 
 from rillet.formats.common.held import Locate
 from rillet.formats.common.operands import bound_inputs, explaining_failures
-from rillet.formats.common.reader import UserOperator, chosen_outputs, given_facts
+from rillet.formats.common.reader import chosen_outputs, given_facts
 from rillet.formats.common.refusals import quoted, unknown_tensor
+from rillet.formats.common.supplied import only_those_with_rules, supplied
 from rillet.formats.common.widening import widen_halves
 from rillet.formats.detection import lookalike
 from rillet.formats.onnx import stateful
@@ -65,10 +65,7 @@ class OnnxReader:
         inputs: Mapping[str, str] | None = None,
         outputs: Sequence[str] | None = None,
         locate: Locate | None = None,
-        supplied: Collection[str] = (),
     ) -> None:
-        """`supplied` names the operators that `with_operators` will give."""
-        self._operators: Mapping[str, UserOperator] = {}
         graph = model.graph
         given = given_facts({} if inputs is None else inputs)
         properties = properties_of(model)
@@ -93,7 +90,7 @@ class OnnxReader:
         if not weights.issuperset(initials):
             raise damaged("the initial value of a state is missing")
         try:
-            decoder = Decoder(TensorStore(locate), model.functions, supplied)
+            decoder = Decoder(TensorStore(locate), model.functions, supplied())
             block = _decode(model, decoder, read, [*self._made, *initials])
             strings = _holding_strings(names, graph)
             self._block, self.edges = without_edges(block, strings)
@@ -107,7 +104,10 @@ class OnnxReader:
         inferred = cache(partial(_inferred_graph, model))
         self.inputs = {name: _input_fact(name, given.get(name), graph, inferred, metadata.dims) for name in names}
         if any(fact.shape is None for fact in self.inputs.values()):
-            self.inputs = implied_inputs(self._block, self.inputs)
+            with only_those_with_rules():
+                # Exporters leave stale shapes on outputs, so they count only where the user's rules may need them.
+                ends = {x.name: declared_fact(x) for x in graph.output if supplied() and _has_numbers(x)}
+                self.inputs = implied_inputs(self._block, self.inputs, {} if given else ends)
         self.defaults = {
             info.name: declared_fact(info)
             for info in default_inputs(model)
@@ -129,11 +129,6 @@ class OnnxReader:
         stored = {call.outputs[0]: x for call in literals if getattr(x := call.attributes.get("value", 0), "ndim", 0)}
         return {name: value for name, value in {**block.constants, **stored}.items() if name not in initials}
 
-    def with_operators(self, operators: Mapping[str, UserOperator]) -> OnnxReader:
-        reader = copy(self)
-        reader._operators = operators
-        return reader
-
     def build(self, facts: Mapping[str, Fact], values: Mapping[str, Array]) -> Graph:
         """`facts` may name weights too, which are then inputs."""
         with Scope():
@@ -147,9 +142,7 @@ class OnnxReader:
             block = sizes.restored(self._block)
             block = _with_inputs(block, [name for name in facts if name not in self.inputs])
             with explaining_failures(inputs):
-                results = translate_main(
-                    block, Frame(operators=self._operators), [read.get(name) for name in block.inputs]
-                )
+                results = translate_main(block, Frame(), [read.get(name) for name in block.inputs])
             outputs = {}
             for name, result in zip(self._made, results, strict=False):
                 if isinstance(result, MaybeSqueezed):

@@ -10,6 +10,7 @@ from contextlib import suppress
 from functools import partial
 
 from rillet.formats.common.solver import Facts, Solver
+from rillet.formats.common.supplied import SUPPLIED, state_supplied_rules
 from rillet.formats.onnx.blocks import Block, Call
 from rillet.formats.onnx.translation import Frame, translate
 from rillet.graph import PartialFact, scope
@@ -20,9 +21,12 @@ _KEEP_SHAPE = (
 )
 
 
-def implied_inputs(block: Block, inputs: Mapping[str, PartialFact]) -> dict[str, PartialFact]:
+def implied_inputs(
+    block: Block, inputs: Mapping[str, PartialFact], outputs_declared: Mapping[str, PartialFact]
+) -> dict[str, PartialFact]:
     solver = Solver()
     solver.declare({**inputs, **{name: PartialFact(x.dtype, x.shape) for name, x in block.constants.items()}})
+    solver.declare(outputs_declared)
     for name, array in block.constants.items():
         solver.equal(Facts(name).value, array)
     for call in block.calls:
@@ -33,7 +37,11 @@ def implied_inputs(block: Block, inputs: Mapping[str, PartialFact]) -> dict[str,
             outputs = [Facts(name, None if name else (call.name, slot)) for slot, name in enumerate(call.outputs)]
             alone = Block(tuple(call.reads), call.outputs, [call], {}, frozenset())
             solver.follow(list(map(Facts, call.reads)), outputs.__getitem__, partial(translate, alone, Frame()))
-            if not (call.domain or call.function):
+            if call.operator == SUPPLIED:
+                state_supplied_rules(
+                    solver, [Facts(name) if name else None for name in call.inputs], outputs, call.attributes
+                )
+            elif not (call.domain or call.function):
                 _state_rules(solver, call, [Facts(name) for name in call.inputs], outputs[0])
     return solver.completed(inputs)
 

@@ -10,9 +10,9 @@ from typing import Any
 from rillet.formats.common.importers import blaming_node, refuse_unread
 from rillet.formats.common.operands import Unsettled
 from rillet.formats.common.operators.shapes import AxisInDoubt
-from rillet.formats.common.reader import UserOperator
 from rillet.formats.common.refusals import malformed, unsupported
-from rillet.formats.onnx.blocks import SUPPLIED, Block, Call, Decoder, Reference, find_schema
+from rillet.formats.common.supplied import SUPPLIED, build_supplied
+from rillet.formats.onnx.blocks import Block, Call, Decoder, Reference, find_schema
 from rillet.formats.onnx.messages import FunctionProto, TypeProto
 from rillet.formats.onnx.ranks import either_rank, settled
 from rillet.formats.onnx.registry import IMPORTERS, AnySequence, FileSubgraph, Value, qualified
@@ -33,7 +33,6 @@ class Frame:
     caller: str = ""
     is_in_file: bool = True
     """False inside the standard's function bodies, whose node names would mean nothing to the user."""
-    operators: Mapping[str, UserOperator] = field(default_factory=dict)
 
     doubts: int = 0
     """How many enclosing Squeezes are being taken both ways."""
@@ -108,7 +107,9 @@ def _translate_call(call: Call, frame: Frame) -> Sequence[Value]:
         if call.function:
             results: Sequence[Value] = _inline(call.function, inputs, attributes, frame)
         elif call.operator == SUPPLIED:
-            results = _build_supplied(frame.operators, inputs, attributes, len(call.outputs))
+            results = build_supplied(inputs, attributes)
+            if len(results) < len(call.outputs):
+                raise unsupported(f"it has {len(call.outputs)} outputs, but its operator gives {len(results)}")
         elif importer := IMPORTERS.find(qualified(call.domain, call.operator), call.opset):
             results = importer(inputs, attributes, opset=call.opset, outputs=len(call.outputs))
         else:
@@ -206,15 +207,3 @@ def _type_of(value: Value | None) -> TypeProto:
         return TypeProto()
     shape = [dim if isinstance(dim, int) else None for dim in value.shape]
     return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(value.dtype), shape)
-
-
-def _build_supplied(
-    operators: Mapping[str, UserOperator], inputs: Sequence[Value | None], attributes: Mapping[str, Any], outputs: int
-) -> Sequence[Wire]:
-    own, wires = dict(attributes), [x for x in inputs if isinstance(x, Wire | None)]
-    if len(wires) < len(inputs) or any(map(callable, own.values())):
-        raise unsupported("an operator from ops= takes only tensors, and no graphs as attributes")
-    results = operators[own.pop(SUPPLIED)].build(wires, own)
-    if len(results) < outputs:
-        raise unsupported(f"it has {outputs} outputs, but its operator gives {len(results)}")
-    return results

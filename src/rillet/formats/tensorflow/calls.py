@@ -25,6 +25,17 @@ class Tensor(NamedTuple):
         return f"{self.node}:{self.slot}" if self.slot else self.node
 
 
+class Reading(NamedTuple):
+    """How the outputs of an operator from `ops=` are read. Its call holds this as the attribute `READ`."""
+
+    outputs: int
+    is_by_name: bool
+    """As in a function. Only TensorFlow's registry of operators knows the order of the names."""
+
+
+READ = "rillet.read"
+
+
 @dataclass(frozen=True)
 class Call:
     name: str

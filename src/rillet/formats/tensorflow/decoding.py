@@ -7,14 +7,25 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from rillet.formats.common.refusals import with_places
+from rillet.formats.common.refusals import unsupported, with_places
+from rillet.formats.common.supplied import SUPPLIED, supplied_for
 from rillet.formats.common.tf_dialect.attributes import FunctionName, attribute_of
 from rillet.formats.common.tf_dialect.registry import IMPORTERS
 from rillet.formats.tensorflow import operators  # noqa: F401  (fills the table of importers)
-from rillet.formats.tensorflow.calls import ASSIGNMENTS, Call, Calls, Function, Tensor, malformed_at, needed
+from rillet.formats.tensorflow.calls import (
+    ASSIGNMENTS,
+    READ,
+    Call,
+    Calls,
+    Function,
+    Reading,
+    Tensor,
+    malformed_at,
+    needed,
+)
 from rillet.formats.tensorflow.frames import ARITIES, structured
 from rillet.formats.tensorflow.messages import Message
-from rillet.graph import LoadError
+from rillet.graph import LoadError, scope
 
 CALLS = ("PartitionedCall", "StatefulPartitionedCall")
 _SELECTIVE = (*CALLS, "If", "StatelessIf", "Case", "StatelessCase")  # their functions' results are their own
@@ -80,6 +91,9 @@ class Decoder:
         return structured(decoded, parameters, results, effects)
 
     def _call(self, call: Call, slots: Collection[int]) -> Call:
+        with scope.origin(call.name):
+            if name := supplied_for(call.operator, is_built_in=call.operator in IMPORTERS or call.operator in ARITIES):
+                return self._supplied(call, name, slots)
         if call.operator in self.definitions and call.operator not in IMPORTERS:
             function = self._function(call.operator, frozenset(slots), call.name)
             return replace(call, operator=CALLS[0], attributes={"f": function})
@@ -94,6 +108,16 @@ class Decoder:
             return self._function(value.name, wanted, call.name) if isinstance(value, FunctionName) else value
 
         return replace(call, attributes={name: resolved(value) for name, value in attributes_of(call).items()})
+
+    def _supplied(self, call: Call, name: str, slots: Collection[int]) -> Call:
+        if call.operator in ARITIES or call.operator in ASSIGNMENTS:
+            raise unsupported(f"{call.operator} is part of the graph's structure, so ops= cannot replace it")
+        attributes = attributes_of(call)
+        if any(isinstance(value, FunctionName) for value in attributes.values()):
+            raise unsupported("an operator from ops= takes no functions as attributes")
+        is_by_name = bool(self._open) and call.operator not in IMPORTERS
+        marks = {SUPPLIED: name, READ: Reading(max(slots, default=0) + 1, is_by_name)}
+        return replace(call, operator=SUPPLIED, attributes=attributes | marks)
 
     def _function(self, name: str, wanted: frozenset[int] | None, caller: str) -> Function:
         if name not in self.definitions:

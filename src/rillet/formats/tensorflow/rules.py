@@ -11,8 +11,9 @@ from functools import partial
 from typing import Any, TypeAlias
 
 from rillet.formats.common.solver import Facts, Solver
+from rillet.formats.common.supplied import SUPPLIED, only_those_with_rules, state_supplied_rules
 from rillet.formats.common.tf_dialect.building import Declaration
-from rillet.formats.tensorflow.calls import Function, Tensor
+from rillet.formats.tensorflow.calls import READ, Function, Tensor
 from rillet.formats.tensorflow.translation import translate_call
 from rillet.graph import PartialFact, scope
 
@@ -26,8 +27,9 @@ def implied_inputs(
     function: Function, inputs: Mapping[str, PartialFact], variables: Iterable[Declaration]
 ) -> dict[str, PartialFact]:
     solver, stated = Solver(), {**inputs, **{x.name: PartialFact(x.initial.dtype, x.initial.shape) for x in variables}}
-    _state_function(solver, function, solver.declare(stated), ())
-    return solver.completed(inputs)
+    with only_those_with_rules():
+        _state_function(solver, function, solver.declare(stated), ())
+        return solver.completed(inputs)
 
 
 def _state_function(
@@ -50,7 +52,12 @@ def _state_function(
                 _state_loop(solver, body, inputs, list(map(outputs, range(len(inputs)))), inner)
             elif not any(isinstance(value, Function) for value in call.attributes.values()):
                 solver.follow(inputs, outputs, partial(translate_call, call))
-                if rule := _RULES.get(call.operator):
+                if call.operator == SUPPLIED:
+                    results = list(map(outputs, range(call.attributes[READ].outputs)))
+                    state_supplied_rules(
+                        solver, inputs, results, {n: x for n, x in call.attributes.items() if n != READ}
+                    )
+                elif rule := _RULES.get(call.operator):
                     rule(solver, inputs, outputs(0), call.attributes)
     return list(map(facts, function.results))
 

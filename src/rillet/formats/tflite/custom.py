@@ -46,6 +46,16 @@ def decoded(name: str, raw: bytes) -> tuple[str, dict[str, Any] | None]:
         return custom(name), None
 
 
+def attributes(name: str, raw: bytes) -> dict[str, Any]:
+    """For an operator from `ops=`. The format allows any bytes, which are then its `custom_options`."""
+    try:
+        if name in _STRUCTS:
+            return _from_struct(_STRUCTS[name].split(), raw)
+        return {} if not raw else _from_node(raw) if name.startswith("Flex") else _from_map(raw)
+    except _DAMAGE:
+        return {"custom_options": raw}
+
+
 def _from_struct(fields: list[str], raw: bytes) -> dict[str, Any]:
     values = zip(fields, struct.unpack_from(f"<{len(fields)}i", raw), strict=True)
     return {field: _ENUMS[field][value] if field in _ENUMS else value for field, value in values}

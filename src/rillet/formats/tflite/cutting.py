@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from rillet.formats.common.refusals import with_places
 from rillet.formats.tflite.contents import Operation, Subgraph, Tensor
-from rillet.formats.tflite.registry import IMPORTERS
+from rillet.formats.tflite.supplied import importer_of
 from rillet.formats.tflite.variables import handle_of
 from rillet.graph import LoadError
 
@@ -98,7 +98,7 @@ def refuse_unsupported(subgraphs: Sequence[Subgraph]) -> None:
 
 
 def _obstacles(operation: Operation) -> list[str]:
-    if (importer := IMPORTERS.find(operation.operator)) is None:
+    if (importer := importer_of(operation)) is None:
         return [operation.operator]
     unread = [f"the option {name} of {operation.operator}" for name in importer.unread(operation.options)]
     for position, tensor in enumerate(operation.inputs):

@@ -17,6 +17,7 @@ import numpy as np
 from rillet.formats.tflite import custom
 from rillet.formats.tflite.contents import Blocks, Contents, Operation, Quantization, Signature, Subgraph, Tensor
 from rillet.formats.tflite.sparsity import Compressed, flat_positions
+from rillet.formats.tflite.supplied import claimed
 from rillet.graph import F32, I64, Array, DType, Fact, LoadError, dtype_named, limits, missing_extra
 from rillet.ops import known
 
@@ -118,14 +119,15 @@ class _Decoder:
         )
         options, is_known = _options(table)
         obstacle = "" if is_known else f"{operator} with {_LATER}"
+        code, raw = "", b""
         if operator == "CUSTOM":
-            code = _text(self._codes[table.OpcodeIndex()].CustomCode())
-            operator, read = custom.decoded(code, _vector(table, "CustomOptions").tobytes())
+            code, raw = _text(self._codes[table.OpcodeIndex()].CustomCode()), _vector(table, "CustomOptions").tobytes()
+            operator, read = custom.decoded(code, raw)
             options, obstacle = read or {}, f"{operator} with options that cannot be read" if read is None else ""
         for option in [option for option in options if option.endswith("subgraph_index")]:
             options[option.removesuffix("_index")] = self._subgraph(options.pop(option))
         name = outputs[0].name if outputs else f"{operator} {position}"
-        return Operation(name, operator, inputs, outputs, options, obstacle, inner)
+        return claimed(Operation(name, operator, inputs, outputs, options, obstacle, inner), code, raw)
 
     def _tensor(self, table: Table, name: str) -> Tensor:
         kind = _name_in(tflite.TensorType, table.Type())

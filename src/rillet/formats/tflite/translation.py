@@ -10,7 +10,8 @@ from rillet.formats.common.refusals import choose, malformed
 from rillet.formats.common.tf_dialect.values import TensorList, Value, Variable, describe, stored
 from rillet.formats.tflite.contents import Operation, Subgraph, Tensor, on_one_scale
 from rillet.formats.tflite.quantized import Stored
-from rillet.formats.tflite.registry import ACTIVATION, IMPORTERS, Takes
+from rillet.formats.tflite.registry import ACTIVATION, Takes
+from rillet.formats.tflite.supplied import importer_of
 from rillet.formats.tflite.variables import Variables
 from rillet.graph import is_float, scope
 from rillet.ops import Wire, maximum, tanh
@@ -57,7 +58,8 @@ class Translation:
         return values[tensor]
 
     def _translated(self, operation: Operation, inputs: Sequence[Value | None]) -> list[Value]:
-        importer, outputs = IMPORTERS[operation.operator], operation.outputs
+        importer, outputs = importer_of(operation), operation.outputs
+        assert importer
         takes = importer.takes
         if takes is Takes.EITHER:
             takes = Takes.STEPS if _shares_quantization(operation) else Takes.REALS

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from rillet.formats.common.importers import Importer, ImporterTable
 from rillet.formats.common.refusals import unsupported
 from rillet.formats.common.tf_dialect.values import Complex, Value, current, describe
@@ -20,6 +22,12 @@ _HINTS = re.compile(
     "use_cudnn_on_gpu|use_locking|parallel_iterations|output_shapes|config(_proto)?|executor_type|grad_[abxy]|message|"
     "summarize|validate_(indices|shape)|tensor_array_name|clear_after_read|identical_element_shapes"
 )
+
+
+def is_implied(attribute: str, value: object) -> bool:
+    """For an operator that rillet does not know, whose attributes may have any names."""
+    is_type = isinstance(value[0] if isinstance(value, tuple) and value else value, np.dtype)
+    return bool(attribute == "N" or _HINTS.fullmatch(attribute) or (is_type and _IMPLIED.fullmatch(attribute)))
 
 
 @dataclass(frozen=True)
