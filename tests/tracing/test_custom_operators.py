@@ -71,10 +71,10 @@ def test_a_backward_of_its_own_is_used_and_summed_over_broadcast_axes():
 
 def test_a_faulty_backward_troubles_only_gradients():
     double = rillet.op("acme::Double")(lambda x: x * 2)
-    double.backward(lambda grad, x: np.sort(grad))
+    double.backward(lambda grad, x: np.unique(grad))
     model = rillet.load(one_node("Double"), ops=[double])
     assert_close(model(normal(2, 3))["y"], normal(2, 3) * 2)
-    with pytest.raises(rillet.Error, match=r"test_custom_operators.py:\d+: .*np.sort"):
+    with pytest.raises(rillet.Error, match=r"test_custom_operators.py:\d+: .*np.unique"):
         model.vjp(["x"])
 
 

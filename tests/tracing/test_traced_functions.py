@@ -141,7 +141,7 @@ REFUSED = {
     "np.arange(v.shape[0])": "like=x",
     "np.arange(9)[i]": r"np.asarray\(table, like=x\)",
     "np.prod(x.shape)": "size T.*math.prod",
-    "np.sort(x)": "np.sort.*opaque",
+    "np.unique(x)": "np.unique.*opaque",
     "x.tobytes()": "tobytes.*opaque",
     "np.nextafter(x, 1)": "np.nextafter",
     "x.sum(where=x > 0)": "np.sum with where=",
