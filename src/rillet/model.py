@@ -136,6 +136,12 @@ class Model:
         pulsing = self.recipe.signature.pulsing
         return {name: line.delay for name, line in pulsing.outputs.items()} if pulsing else {}
 
+    @property
+    def latency(self) -> int | None:
+        """How many frames late `Stream.process` gives each output. None if the model's frames have several rates."""
+        pulsing = self.recipe.signature.pulsing
+        return pulsing.latency if pulsing else None
+
     def __repr__(self) -> str:
         return display.as_text(self.recipe.signature)
 
@@ -161,16 +167,20 @@ class Model:
     def _program(self) -> Program:
         return self.compile()
 
-    def pulse(self, symbol: str, size: int | None = None, *, max_length: int | None = None) -> Model:
+    def pulse(
+        self, symbol: str, size: int | None = None, *, up_to: int | None = None, max_length: int | None = None
+    ) -> Model:
         """A model with state that takes `size` steps of `symbol` at a time; by default, the fewest that it can.
 
+        With `up_to`, one call takes any number of such pulses up to that many steps, and runs them together.
         `max_length` is the most steps in a clip. Attention to the whole past then streams, with a cache of that size.
         """
         if not isinstance(symbol, str) or not isinstance(size, numbers.Integral | None):
             raise StreamError(f'pulse takes a name and a whole number, as in pulse("T", 4), not {symbol!r}, {size!r}.')
-        if max_length is not None and not (isinstance(max_length, numbers.Integral) and 0 < max_length <= 1 << 30):
-            raise StreamError(f"max_length must be a whole number from 1 to 2^30, not {max_length!r}.")
-        return Model(Pulsed(self.recipe, symbol, size and int(size), max_length and int(max_length)))
+        for name, most in (("up_to", up_to), ("max_length", max_length)):
+            if most is not None and not (isinstance(most, numbers.Integral) and 0 < most <= 1 << 30):
+                raise StreamError(f"{name} must be a whole number from 1 to 2^30, not {most!r}.")
+        return Model(Pulsed(self.recipe, symbol, *(n and int(n) for n in (size, max_length, up_to))))
 
     def feedback(self, pairs: Mapping[str, str]) -> Model:
         """A model in which each output in `pairs` is kept, to be that input of the next step.
@@ -260,20 +270,24 @@ class Model:
         name: str = "model",
         target: str = "host",
         bounds: Mapping[str, int] | None = None,
+        settings: Sequence[str] = (),
         weights: str = "f32",
         sizes: Mapping[str, int] | None = None,
         precision: str = "f32",
     ) -> list[Path]:
         """Write a C library that needs no runtime: `name.o`, `name.h` and an example. It returns the paths.
 
-        `bounds` gives the most that each symbolic size may be. The last three are as for `compile`.
+        `bounds` gives the most that each symbolic size may be. `settings` are inputs that `name_set` takes, in place
+        of each run. The last three are as for `compile`.
         """
         from rillet.export import export
 
         _check_arithmetic(weights, precision)
         tuned = checked_sizes(self.recipe, sizes)
         graph = self.recipe.require_core_graph(CompileError, "export")
-        return export(graph, folder, name, target, {} if bounds is None else bounds, weights, tuned, precision)
+        return export(
+            graph, folder, name, target, {} if bounds is None else bounds, weights, tuned, precision, settings
+        )
 
 
 def _check_arithmetic(weights: str, precision: str) -> None:

@@ -11,7 +11,8 @@ from rillet.graph import Fact, Graph, Scope, dims
 from rillet.graph.facts import F32
 from rillet.graph.streaming import State
 from rillet.ops import placeholder
-from tests.streaming.stream_harness import parse
+from tests.streaming.stream_harness import joined, parse
+from tests.streaming.test_any_block_size import CLIP, KNOBS, NETWORKS, SIZES, blocks, network
 
 HOST = TOOLCHAINS["host"]
 RNG = np.random.default_rng(0)
@@ -206,3 +207,63 @@ def test_an_audio_front_end(tmp_path):
 
     pulsed = rillet.trace(features, {"x": "T,f32"}).pulse("T")
     play_clips(HOST, tmp_path, pulsed, [({"x": normal(3000)}, 3000)])
+
+
+def blocks_of(name, **options):
+    """A model of the streaming tests, its clip in blocks that one call takes, and a stream for the answers."""
+    pulsed = rillet.load(network(NETWORKS[name][0])).pulse("T", **options)
+    return pulsed, [x.copy() for x in blocks(CLIP, SIZES)], pulsed.compile().stream()
+
+
+@pytest.mark.parametrize(("name", "kind"), [("host", "causal"), ("valgrind", "in hops"), ("wasm", "in hops")])
+def test_process_takes_any_number_of_frames(name, kind, tmp_path):
+    toolchain, (pulsed, clip, stream) = TOOLCHAINS[name].require(), blocks_of(kind, up_to=20)
+    pulsed.export(tmp_path, target=toolchain.target)
+    clip = [x for x in clip if x.shape[-1] <= 20 or name != "wasm"] * 3
+    calls = [("process", x.shape[-1], x, Output((1, 5, x.shape[-1]), np.float32)) for x in clip]
+    wanted = [stream.process({"x": x}) for x in clip]
+    assert_outcomes(toolchain.play(tmp_path, "model", [("init",), *calls]), [{}, *wanted])
+    assert f"#define MODEL_LATENCY {pulsed.latency}\n" in (tmp_path / "model.h").read_text()
+
+
+def test_a_run_takes_whole_pulses_up_to_the_most(tmp_path):
+    pulsed, _, stream = blocks_of("in hops", up_to=20)
+    pulsed.export(tmp_path)
+    calls, wanted = [("init",)], [{}]
+    for steps in (20, 24, 4, 6, 0, 12):
+        calls.append(("run", steps, normal(1, 2, steps), Output((1, 5, steps), np.float32)))
+        refusal = Outcome.TOO_LARGE if steps > 20 else Outcome.BAD_SIZES if steps % 4 else None
+        wanted.append(refusal or stream.step({"x": normal(1, 2, steps)}))
+    tail = joined([stream.push({"x": normal(1, 2, 3)}), stream.flush()])
+    calls.append(("flush", 3, normal(1, 2, 3), Output((1, 5, 3), np.float32), Output((1,))))
+    assert_outcomes(HOST.play(tmp_path, "model", calls), [*wanted, tail | {"frames": [3]}])
+
+
+@pytest.mark.parametrize("name", ["host", "wasm"])
+def test_one_object_plays_the_weights_that_are_set(name, tmp_path):
+    toolchain, model = TOOLCHAINS[name].require(), rillet.load(network(KNOBS, ", float[1, 3] knobs"))
+    exposed = model.weights_as_inputs(["far", "w"]).pulse("T", up_to=64)
+    exposed.export(tmp_path, target=toolchain.target, settings=["w", "far"])
+    assert "#define MODEL_SETTING_W 75\n" in (tmp_path / "model.h").read_text()
+    x, room = CLIP[..., :60].copy(), Output((1, 5, 60), np.float32)
+    calls, wanted = [("init",), ("process", 60, x, normal(1, 3), room)], [{}, Outcome.UNSET]
+    for scale in (1, -0.5):
+        weights = {"far": normal(5, 5, 3) * scale, "w": normal(5, 2, 3) + scale}
+        stream = model.with_weights(weights).pulse("T").compile().stream()
+        calls += [("init",), ("set", np.concatenate([w.ravel() for w in weights.values()]))]
+        wanted += [{}, {}]
+        for knobs in (normal(1, 3), normal(1, 3), normal(1, 3) + 1):
+            calls.append(("process", 60, x, knobs, room))
+            wanted.append(stream.push({"x": x, "knobs": knobs}))
+    assert_outcomes(toolchain.play(tmp_path, "model", calls), wanted)
+
+
+def test_a_model_with_no_time_takes_settings_too(tmp_path):
+    model = rillet.trace(lambda x, w: {"y": x @ np.tanh(w)}, {"x": "N,9,f32", "w": "9,9,f32"})
+    model.export(tmp_path, bounds={"N": 5}, settings=["w"])
+    calls = [("init",), ("set", WEIGHTS), *(("run", n, normal(n, 9), Output((n, 9), np.float32)) for n in (5, 2))]
+    wanted = [{}, {}, *({"y": normal(n, 9) @ np.tanh(WEIGHTS)} for n in (5, 2))]
+    assert_outcomes(HOST.play(tmp_path, "model", calls), wanted)
+    for settings, cause in [("w", "a list"), (["v"], "no input"), (["x"], "fixed shape")]:
+        with pytest.raises(rillet.CompileError, match=cause):
+            model.export(tmp_path, bounds={"N": 5}, settings=settings)

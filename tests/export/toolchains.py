@@ -20,7 +20,7 @@ from rillet.target.host import runnable_targets
 
 DRIVERS = Path(__file__).parent / "drivers"
 STRICT = ["-Wall", "-Wextra", "-Werror"]
-FUNCTIONS = ["init", "run", "flush", "rewind"]
+FUNCTIONS = ["init", "run", "flush", "process", "set", "rewind"]
 _SECONDS = 300
 
 

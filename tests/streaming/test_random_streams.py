@@ -113,6 +113,15 @@ def test_random_network(seed):
     trial.check_delays()
 
 
+@pytest.mark.parametrize("seed", range(FIRST, FIRST + COUNT, 3))
+def test_bursts_of_pulses(seed):
+    trial = Trial(Network(seed))
+    pulsed = trial.model.pulse("T", trial.size, up_to=trial.size * trial.net.pick(2, 3, 4, 6))
+    assert pulsed.recipe.core_graph.bursts
+    trial.check_pushes(program := pulsed.compile())
+    trial.check_short_clip(program, trial.net.between(1, trial.steps // 2))
+
+
 @pytest.mark.parametrize("seed", range(FIRST, FIRST + COUNT // 2))
 def test_a_near_miss_is_refused_or_right(seed):
     """A few do stream, as when a crop removes the one frame that wraps round."""

@@ -22,6 +22,8 @@ class Options:
     """The values of symbols to tune for. The code still takes any other."""
     precision: str = "f32"
     """With "fast", products with weights take 16-bit operands, or fewer multiplications, where that pays."""
+    settings: tuple[str, ...] = ()
+    """Inputs that seldom change, besides those of a pulsed model that have no time axis."""
     shares_weights: bool = False
     """Whether large weights lie apart from the block of constants, so that other programs can read the same bytes."""
     is_wrapped: bool = False

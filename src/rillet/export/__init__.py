@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -18,7 +18,7 @@ from rillet.export.example import example
 from rillet.export.functions import define_functions
 from rillet.export.header import header
 from rillet.export.javascript import wrapper
-from rillet.export.signature import Bounds, Signature, symbols_in
+from rillet.export.signature import Bounds, Signature, checked_settings, symbols_in
 from rillet.graph import CompileError, Error, Graph
 from rillet.support.files import replacing
 from rillet.target.systems import levels_of, target_named
@@ -35,11 +35,12 @@ def export(
     weights: str,
     sizes: Sizes = (),
     precision: str = "f32",
+    settings: Sequence[str] = (),
 ) -> list[Path]:
     """Nothing is written unless all of it can be made."""
     if not isinstance(folder, str | os.PathLike):
         raise Error(f"export takes the path of a folder, not {folder!r}.")
-    files = files_of(build_library(graph, name, target, bounds, weights, sizes, precision))
+    files = files_of(build_library(graph, name, target, bounds, weights, sizes, precision, settings))
     try:
         Path(folder).mkdir(parents=True, exist_ok=True)
         with ExitStack() as drafts:  # so that a new header never stands beside an old object
@@ -60,14 +61,16 @@ def build_library(
     weights: str = "f32",
     sizes: Sizes = (),
     precision: str = "f32",
+    settings: Sequence[str] = (),
 ) -> Library:
     if not isinstance(name, str) or not re.fullmatch("[A-Za-z][A-Za-z0-9_]{0,63}", name):
         raise CompileError(
             f"cannot export as {name!r}: the name starts C identifiers. "
             "Use a letter and then up to 63 letters, digits and underscores, all in ASCII."
         )
+    settings = checked_settings(graph, settings)
     options = [
-        Options(target_named(level), weights=weights, sizes=sizes, precision=precision, is_wrapped=True)
+        Options(target_named(level), weights=weights, sizes=sizes, precision=precision, settings=settings, is_wrapped=True)
         for level in levels_of(target)
     ]
     symbols = symbols_in(graph)
@@ -79,7 +82,7 @@ def build_library(
             f"cannot export {nodes}: with no native form it runs in NumPy, which a C library does not have. "
             "Cut it off with inputs= or outputs=, or write it as an operator that can be traced."
         )
-    signature, constants = Signature(name, levels[0].interface, limits, symbols), Constants()
+    signature, constants = Signature(name, levels[0].interface, limits, symbols, settings), Constants()
     libraries = [Library(level, signature, Memory(level, signature, limits), constants) for level in levels]
     for library in libraries:
         _check_room(library, target)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from typing import NamedTuple
 
@@ -15,7 +15,7 @@ from rillet.driver.pipeline import Generated
 from rillet.export.constants import Block, Constants
 from rillet.export.signature import Bounds, Outcome, Signature
 from rillet.graph import I32, I64, U64, Dim, DType, Fact, Guard, dims
-from rillet.target.abi import ENTRY, PULSES, ROOM, SLACK, TICK, Frame, Layout, Status, next_size
+from rillet.target.abi import ENTRY, PULSES, ROOM, SETTER, SLACK, SLOT, TICK, Frame, Layout, Status, next_size
 from rillet.target.processors import Target
 
 _OUTCOMES = {Status.DONE: Outcome.OK, Status.GUARD_FAILED: Outcome.BAD_SIZES, Status.BAD_INDEX: Outcome.BAD_INDEX}
@@ -34,9 +34,14 @@ class Memory(Block):
         interface = generated.interface
         self.reserve((Frame.SYMBOLS + len(interface.tables.symbols)) * I64.itemsize)
         self.has_ended = self.reserve(I64.itemsize)
+        self.is_given, self.is_configured, self.is_processing, self.waiting = (self.reserve(8) for _ in range(4))
+        """Whether `set` has been called, the setter has seen the copies, and `process` has frames; and how many."""
         self.state = self.reserve(bounds.most(interface.state.bytes))
+        self.settings = self.reserve(bounds.most(interface.settings_bytes))
+        self.copies = {tensor.identifier: self.reserve(tensor.bytes) for tensor in signature.kept}
+        self.queues = {t.identifier: self.reserve(t.bytes_for(frames)) for t, frames in signature.queues}
         self.staging = {t.identifier: self.reserve(t.bytes) for t in signature.tensors if t.timeline}
-        """One pulse of each streamed tensor, for a flush."""
+        """One run's worth of each streamed tensor, for a flush and for `process`."""
         self.arena = self.size
         for slot in generated.slots:
             self.reserve(max(bounds.most(buffer.bytes) for buffer in slot.buffers) + SLACK)
@@ -63,16 +68,18 @@ class Place(NamedTuple):
 class Call:
     """The body of one function whose first arguments are the memory and the sizes."""
 
-    def __init__(self, k: Builder, library: Library) -> None:
+    def __init__(self, k: Builder, library: Library, *, has_sizes: bool = True) -> None:
         self.k, self._library, self._interface = k, library, library.generated.interface
         self._memory, *rest = k.arguments
-        sizes = library.signature.sizes
+        sizes = library.signature.sizes if has_sizes else []
         self.symbols: dict[str, Index] = {s.symbol: n.to(U64).to(I64) for s, n in zip(sizes, rest, strict=False)}
         self.arguments = rest[len(sizes) :]
         self.symbols[TICK] = self.tick = k.load(self.slot_of(TICK), I64)
         self.kept = {name: k.load(self.slot_of(name), I64) for name in self._interface.state.kept}
         """The lengths of the caches."""
         self.symbols = {ROOM: library.signature.room or 0} | self.kept | self.symbols
+        if SLOT in self._interface.tables.symbols:
+            self.symbols[SLOT] = k.load(self.slot_of(SLOT), I64)
 
     def at(self, offset: int) -> Value:
         return self.k.offset(self._memory, offset)
@@ -100,6 +107,9 @@ class Call:
     def finish(self, outcome: Outcome) -> None:
         self.k.finish(self.k.value(outcome, I32))
 
+    def is_processing(self) -> Value:
+        return self.k.load(self.at(self._library.memory.is_processing), I64) > 0
+
     def fail_if(self, condition: Value, outcome: Outcome) -> None:
         with self.k.when(condition):
             self.finish(outcome)
@@ -112,6 +122,8 @@ class Call:
         k, (_, signature, memory, _) = self.k, self._library
         if signature.pulsing:
             self.fail_if(k.load(self.at(memory.has_ended), I64) > 0, Outcome.ENDED)
+        if signature.settings:
+            self.fail_if(k.load(self.at(memory.is_given), I64).equal(0), Outcome.UNSET)
         for size in signature.sizes:
             self.fail_if(k.value(self.symbols[size.symbol]).to(U64) > size.bound, Outcome.TOO_LARGE)
         for guard in self._interface.guards:
@@ -123,9 +135,34 @@ class Call:
         for symbol in sorted(dims.symbols_of(*(dim for view in views for dim in view.shape))):
             has_changed = ~k.load(self.slot_of(symbol), I64).equal(self.symbols[symbol])
             self.fail_if(has_changed if symbol in self.kept else has_changed & (self.tick > 0), Outcome.BAD_SIZES)
+        for size in signature.sizes if signature.queues else ():
+            has_changed = ~k.load(self.slot_of(size.symbol), I64).equal(self.symbols[size.symbol])
+            self.fail_if(has_changed & self.is_processing(), Outcome.BAD_SIZES)
 
-    def begin(self) -> None:
-        """Fill in the frame. The first call also starts the state, since only it knows the sizes."""
+    def begin(self, arrays: Mapping[str, Value]) -> None:
+        """Fill in the frame, and run the setter if it is due. `arrays` are the call's, by identifier.
+
+        The first call also starts the state, since only it knows the sizes.
+        """
+        k, (_, signature, memory, _) = self.k, self._library
+        for tensor in (tensor for tensor in signature.kept if tensor.identifier in arrays):
+            count = self.size(tensor.fact.size * tensor.fact.dtype.itemsize)
+            with k.when(update(self.at(memory.copies[tensor.identifier]), arrays[tensor.identifier], count)):
+                k.store(self.at(memory.is_configured), k.value(0))
+        for size in signature.sizes:
+            if signature.kept:
+                with k.when(~k.load(self.slot_of(size.symbol), I64).equal(self.symbols[size.symbol])):
+                    k.store(self.at(memory.is_configured), k.value(0))
+            k.store(self.slot_of(size.symbol), k.value(self.symbols[size.symbol]))
+        self.fill_frame()
+        if signature.kept:
+            with k.when(k.load(self.at(memory.is_configured), I64).equal(0)):
+                self.configure()
+        if signature.has_state:
+            with k.when(self.tick.equal(0)):
+                self._start_state()
+
+    def fill_frame(self) -> None:
         k, (generated, signature, memory, constants) = self.k, self._library
         slots: dict[int, Index] = {
             Frame.WEIGHTS: constants.address(k, generated.weights),
@@ -133,18 +170,21 @@ class Call:
             Frame.CAPACITY: memory.size - memory.arena,
             Frame.USED: 0,
             Frame.STATE: self.at(memory.state),
+            Frame.SETTINGS: self.at(memory.settings),
             Frame.FAULT: 0,
         }
         for slot, value in slots.items():
             k.store(self._slot(slot), k.value(value))
-        for size in signature.sizes:
-            k.store(self.slot_of(size.symbol), k.value(self.symbols[size.symbol]))
-        k.store(self.slot_of(PULSES), k.value(1))
         if signature.room is not None:
             k.store(self.slot_of(ROOM), k.value(signature.room))
-        if signature.has_state:
-            with k.when(self.tick.equal(0)):
-                self._start_state()
+
+    def configure(self) -> None:
+        """It returns from the function if the setter fails."""
+        _, signature, memory, _ = self._library
+        status = self._enter(SETTER, [self.at(memory.copies[tensor.identifier]) for tensor in signature.kept])
+        with self.k.when(~status.equal(Status.DONE)):
+            self.k.finish(self._outcome(status))
+        self.k.store(self.at(memory.is_configured), self.k.value(1))
 
     def _start_state(self) -> None:
         block, (_, _, memory, constants) = self._interface.state, self._library
@@ -155,20 +195,28 @@ class Call:
             source = self.dense(constants.address(self.k, initial, view.dtype), Fact(view.dtype, sizes))
             copy(source, self.state(name), [*map(self.size, view.shape)])
 
-    def run_model(self, arrays: Sequence[Value]) -> None:
+    def run_model(self, arrays: Mapping[str, Value], pulses: Index = 1) -> None:
         """It returns from the function if the model fails."""
-        k = self.k
-        table = k.scratch(max(1, len(arrays)), I64)
-        for i, array in enumerate(arrays):
-            k.store(k.offset(table, i, POINTER), array)
-        status = k.call_for(I64, k.address_of(ENTRY), table, self._memory)
-        outcome = k.value(Outcome.TOO_LARGE, I32)
-        for cause, told in _OUTCOMES.items():
-            outcome = k.select(status.equal(cause), told, outcome)
-        self._table = table
+        k, signature = self.k, self._library.signature
+        k.store(self.slot_of(PULSES), k.value(pulses))
+        tensors = (tensor for tensor in signature.tensors if not tensor.is_late and tensor not in signature.kept)
+        status = self._enter(ENTRY, [arrays[tensor.identifier] for tensor in tensors])
         with k.when(~status.equal(Status.DONE)):
             self.undo()
-            k.finish(outcome)
+            k.finish(self._outcome(status))
+
+    def _enter(self, function: str, arrays: Sequence[Value]) -> Value:
+        k = self.k
+        self._table = k.scratch(max(1, len(arrays)), I64)
+        for i, array in enumerate(arrays):
+            k.store(k.offset(self._table, i, POINTER), array)
+        return k.call_for(I64, k.address_of(function), self._table, self._memory)
+
+    def _outcome(self, status: Value) -> Value:
+        outcome = self.k.value(Outcome.TOO_LARGE, I32)
+        for cause, told in _OUTCOMES.items():
+            outcome = self.k.select(status.equal(cause), told, outcome)
+        return outcome
 
     def undo(self) -> None:
         """Leave the stream as it was before the model last ran."""
@@ -187,6 +235,18 @@ def clear(k: Builder, address: Value, size: Index) -> None:
     lanes = k.target.lanes(I32)
     with k.loop(size, step=lanes * I32.itemsize) as offset:
         k.store(k.offset(address, offset), k.spread(k.value(0, I32), lanes))
+
+
+def update(target: Value, source: Value, size: Index) -> Value:
+    """Copy so many bytes, and tell whether that changed any."""
+    k, byte = target.k, np.dtype(np.uint8)
+    whole, changes = size // 8 * 8, k.variable(0)
+    for dtype, start, stop in ((I64, 0, whole), (byte, whole, size)):
+        with k.loop(stop, start, step=dtype.itemsize) as offset:
+            new = k.load(k.offset(source, offset), dtype)
+            changes.set(changes.get() | (new ^ k.load(k.offset(target, offset), dtype)).to(I64))
+            k.store(k.offset(target, offset), new)
+    return ~changes.get().equal(0)
 
 
 def copy(source: Place, target: Place, shape: Sequence[Index]) -> None:

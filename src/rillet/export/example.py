@@ -47,11 +47,16 @@ def _main(signature: Signature) -> Iterator[str]:
     yield "    return 1;"
     yield "}"
     yield f"{name}_init(memory);"
+    if signature.settings:
+        element = element_of(signature.settings[0].fact.dtype)[0]
+        yield f"static {element} settings[{macro(signature, 'SETTINGS_SIZE')} + 1];"
+        yield f"{name}_set(memory, settings);"
     yield ""
     yield "/* Fill the inputs here. They start as zeros. */"
     shapes = [f"shape_{tensor.word}" for tensor in signature.late]
     yield from (f"size_t {shape}[{t.fact.rank}];" for shape, t in zip(shapes, signature.late, strict=True))
-    yield f"int status = {call('run', [*(tensor.identifier for tensor in signature.tensors), *shapes])};"
+    steps = [macro(signature, "UP_TO")] * bool(signature.most)
+    yield f"int status = {call('run', [*steps, *(tensor.identifier for tensor in signature.tensors), *shapes])};"
     yield from _report("run")
     for tensor in signature.outputs:
         yield f'printf("{tensor.identifier}[0] = %g\\n", (double){tensor.identifier}[0]);'

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import reduce
 
-from rillet.codegen.llvm.builder import POINTER, Builder, Value
-from rillet.export.calls import Call, Library, Place, clear, copy, size_dtype
+from rillet.codegen.llvm.builder import POINTER, Builder, Index, Value
+from rillet.export.calls import Call, Library, Place, clear, copy, size_dtype, update
+from rillet.export.processing import process
 from rillet.export.signature import Outcome, Tensor
 from rillet.graph import BOOL, I32, I64, LENGTH, U64, Fact, Timeline, dims
 from rillet.target.abi import TICK, late_address
@@ -20,8 +21,15 @@ def define_functions(library: Library) -> None:
     with module.function(f"{name}_init", [POINTER], public=True) as k:
         clear(k, k.arguments[0], library.memory.size)  # all of it, so that no later call is the first to touch a page
     leading, arrays = [POINTER, *[size] * len(signature.sizes)], [POINTER] * len(signature.tensors)
-    with module.function(f"{name}_run", leading + arrays + [POINTER] * len(signature.late), I32, public=True) as k:
+    steps, shapes = [size] * bool(signature.most), [POINTER] * len(signature.late)
+    with module.function(f"{name}_run", leading + steps + arrays + shapes, I32, public=True) as k:
         _run(Call(k, library), library)
+    if signature.latency is not None:
+        with module.function(f"{name}_process", [*leading, size, *arrays], I32, public=True) as k:
+            process(Call(k, library), library)
+    if signature.settings:
+        with module.function(f"{name}_set", [POINTER, POINTER], I32, public=True) as k:
+            _set(Call(k, library, has_sizes=False), library)
     if signature.pulsing:
         with module.function(f"{name}_flush", [*leading, size, *arrays, POINTER], I32, public=True) as k:
             _flush(Call(k, library), library)
@@ -43,15 +51,35 @@ def _rewind(k: Builder, library: Library) -> None:
     k.finish(k.value(Outcome.OK, I32))
 
 
+def _set(call: Call, library: Library) -> None:
+    """The setter runs now if it needs nothing else, and otherwise in the next call."""
+    k, (_, signature, memory, _), start = call.k, library, 0
+    for tensor in signature.settings:
+        update(call.at(memory.copies[tensor.identifier]), k.offset(call.arguments[0], start), tensor.bytes)
+        start += tensor.bytes
+    k.store(call.at(memory.is_given), k.value(1))
+    k.store(call.at(memory.is_configured), k.value(0))
+    if signature.kept == signature.settings and not signature.sizes:
+        call.fill_frame()
+        call.configure()
+    call.finish(Outcome.OK)
+
+
 def _run(call: Call, library: Library) -> None:
-    k, signature = call.k, library.signature
-    arrays = list(zip(signature.tensors, call.arguments, strict=False))
+    k, signature, arguments = call.k, library.signature, call.arguments
     call.check_sizes()
-    call.begin()
-    call.run_model([array for tensor, array in arrays if not tensor.is_late])
+    pulses: Index = 1
+    if signature.pulsing and signature.most:
+        (steps, *arguments), size = arguments, signature.pulsing.size
+        call.fail_if(steps > signature.most * size, Outcome.TOO_LARGE)
+        pulses = steps.to(U64).to(I64) // size
+        call.fail_if(~steps.to(U64).to(I64).equal(pulses * size) | call.is_processing(), Outcome.BAD_SIZES)
+    arrays = list(zip(signature.tensors, arguments, strict=False))
+    call.begin(named := {tensor.identifier: array for tensor, array in arrays})
+    call.run_model(named, pulses)
     late = [(tensor, array) for tensor, array in arrays if tensor.is_late]
     views = library.generated.interface.late.items()
-    for (tensor, array), (position, view), told in zip(late, views, call.arguments[len(arrays) :], strict=True):
+    for (tensor, array), (position, view), told in zip(late, views, arguments[len(arrays) :], strict=True):
         for symbol in sorted(dims.symbols_of(*view.shape, *view.strides) - call.symbols.keys()):
             call.symbols[symbol] = k.load(call.slot_of(symbol), I64)
         with k.when(call.size(Fact(view.dtype, view.shape).size).to(U64) > tensor.room):
@@ -80,6 +108,7 @@ def _flush(call: Call, library: Library) -> None:
     assert pulsing
     call.check_sizes()
     call.fail_if(steps > signature.most_steps, Outcome.TOO_LARGE)
+    call.fail_if(call.is_processing(), Outcome.BAD_SIZES)
     call.symbols[pulsing.symbol] = total = call.tick * pulsing.size + steps.to(U64).to(I64)
     ends = [
         _End(call, tensor, tensor.timeline, array, call.at(memory.staging[tensor.identifier]))
@@ -96,15 +125,15 @@ def _flush(call: Call, library: Library) -> None:
     _tell(told, [k.select(is_broken, 0, end.frames) for end in outputs])
     call.fail_if(is_broken, Outcome.OK)  # an empty clip that the model cannot take has no frames
 
-    call.begin()
+    call.begin({tensor.identifier: array for tensor, array in zip(signature.tensors, arrays, strict=True)})
     k.store(call.state(LENGTH).address, total + 1)
     staged = {end.tensor.identifier: end.pulse.address for end in ends}
     unchecked = (call.size(dims.ceil_divide(x.length + x.delay, x.frames)) - call.tick for x in pulsing.checked)
     with k.loop(reduce(k.larger, (*(end.pulses for end in outputs), *unchecked))) as pulse:
         for end in inputs:
-            clear(k, end.pulse.address, end.tensor.bytes)
+            clear(k, end.pulse.address, end.tensor.bytes // (signature.most or 1))
             end.transfer(k.value(pulse))
-        call.run_model([staged.get(t.identifier, array) for t, array in zip(signature.tensors, arrays, strict=True)])
+        call.run_model(staged)
         for end in outputs:
             end.transfer(k.value(pulse))
     call.finish(Outcome.OK)

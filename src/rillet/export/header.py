@@ -49,7 +49,9 @@ def header(signature: Signature, target: Target, memory: int) -> str:
         f"size_t {name}_memory_size(void);",
         _comment("Call this first" + (", and again to start a new stream." if signature.has_state else "."))
         + f"\nvoid {name}_init(void *memory);",
+        *(["\n".join(_set(signature))] if signature.settings else []),
         "\n".join(_run(signature)),
+        *(["\n".join(_process(signature))] if signature.most else []),
         *(["\n".join(_flush(signature))] if signature.pulsing else []),
         *[
             _comment("Drops the last positions from the caches. It gives BAD_SIZES if they hold fewer.")
@@ -76,6 +78,12 @@ def _sizes(signature: Signature) -> Iterator[str]:
     if pulsing := signature.pulsing:
         comment = _comment(f"The steps of {quoted(pulsing.symbol)} in one pulse. N stands for those of a whole clip.")
         yield f"{comment}\n#define {macro(signature, 'PULSE')} {pulsing.size}"
+        if signature.most:
+            comment = _comment("The most steps in a run.")
+            yield f"{comment}\n#define {macro(signature, 'UP_TO')} {signature.most * pulsing.size}"
+        if signature.latency is not None:
+            comment = _comment(f"The frames by which the outputs of {signature.name}_process are late.")
+            yield f"{comment}\n#define {macro(signature, 'LATENCY')} {signature.latency}"
         if limit := pulsing.limit:
             comment = _comment(f"The most steps that {quoted(limit.origin)} takes. A call past them gives BAD_SIZES.")
             yield f"{comment}\n#define {macro(signature, 'MAX_STEPS')} {limit.left}"
@@ -94,7 +102,7 @@ def _tensor(signature: Signature, tensor: Tensor) -> Iterator[str]:
         return f"#define {macro(signature, tensor.identifier, suffix)} {value} /* {meaning} */"
 
     parts, shape = element_of(tensor.fact.dtype)[1], tensor.fact.shape
-    is_fixed = all(isinstance(dim, int) for dim in shape)
+    is_fixed = all(isinstance(dim, int) for dim in shape) and not (signature.most and tensor.timeline)
     yield _comment(describe(signature, tensor))
     if line := tensor.timeline:
         yield define("FRAMES", line.frames, "in one pulse")
@@ -131,11 +139,42 @@ def _prototype(signature: Signature, function: str, before: Sequence[str], after
 
 def _run(signature: Signature) -> Iterator[str]:
     what = "one pulse" if signature.pulsing else "one step" if signature.has_state else "the model"
+    what = "as many pulses as make `steps`, which lie along each time axis" if signature.most else what
     notes = [f"Runs {what}. Arrays are dense and row-major, and no output may overlap another array."]
-    notes += ["A call that fails leaves the stream as it was."] * signature.has_state
+    limit = f" of up to {signature.undoable_steps} steps" if signature.most else ""
+    notes += [f"A call{limit} that fails leaves the stream as it was."] * signature.has_state
     notes += [f"shape_{t.word} gets the shape of {t.identifier}, which the data decides." for t in signature.late]
     yield _comment(" ".join(notes))
-    yield _prototype(signature, "run", [], [f"size_t shape_{t.word}[{t.fact.rank}]" for t in signature.late])
+    shapes = [f"size_t shape_{t.word}[{t.fact.rank}]" for t in signature.late]
+    yield _prototype(signature, "run", ["size_t steps"] * bool(signature.most), shapes)
+
+
+def _process(signature: Signature) -> Iterator[str]:
+    assert signature.pulsing
+    if reason := signature.pulsing.why_no_latency(quoted):
+        yield _comment(f"There is no {signature.name}_process, since {reason}.")
+        return
+    yield _comment(
+        f"Takes any `n` frames of each streamed input, and gives `n` of each output, {macro(signature, 'LATENCY')} "
+        "frames late. After a failure, call init."
+        + " A stream that has been processed takes no run or flush."
+        * bool(signature.queues)
+    )
+    yield _prototype(signature, "process", ["size_t n"], [])
+
+
+def _set(signature: Signature) -> Iterator[str]:
+    element, parts = element_of(signature.settings[0].fact.dtype)
+    start = 0
+    for tensor in signature.settings:
+        yield _comment(
+            f"Setting {quoted(tensor.name)}: [{', '.join(map(str, tensor.fact.shape))}], from this value on."
+        )
+        yield f"#define {macro(signature, 'SETTING', tensor.word)} {start}"
+        start += tensor.room * parts
+    yield f"#define {macro(signature, 'SETTINGS_SIZE')} {start} /* values in all */"
+    yield _comment("Copies the settings, which hold until the next call of this or of init. Call it after init.")
+    yield f"int {signature.name}_set(void *memory, const {element} *values);"
 
 
 def _flush(signature: Signature) -> Iterator[str]:

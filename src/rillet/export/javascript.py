@@ -8,12 +8,13 @@ from __future__ import annotations
 import json
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from importlib import resources
 from string import Template
 
 from rillet.export.constants import Block
 from rillet.export.header import describe, element_of
-from rillet.export.signature import MEANINGS, Signature, Tensor
+from rillet.export.signature import MEANINGS, Outcome, Signature, Tensor
 
 _STACK_BYTES = 1 << 18
 _SIZE_BYTES = 4
@@ -53,7 +54,19 @@ def wrapper(signature: Signature, object_bytes: int, memory: int) -> str:
     arrays = [layout.tensor(f"{tensor.side}puts", tensor, tensor.room) for tensor in signature.tensors]
     shapes = layout.sizes("shapes", {tensor.word: tensor.fact.rank for tensor in signature.late})
     note = "Runs once, and allocates nothing." + " `shapes` gets those that the data decides." * bool(shapes)
-    methods = _method(signature, "run", note, [], arrays + shapes)
+    methods = _method(signature, "run", note, ["steps"] * bool(signature.most), arrays + shapes)
+    if signature.latency is not None:
+        line = next(tensor.timeline for tensor in signature.tensors if tensor.timeline)
+        most, note = (signature.most or 1) * line.frames, "Takes `n` frames from `inputs`, and gives `n` in `outputs`."
+        methods += _method(signature, "process", f"{note} Up to {most}.", ["n"], arrays, f"n > {most}")
+    if signature.settings:
+        flat = replace(signature.settings[0], word="values")
+        address = layout.tensor("settings", flat, sum(tensor.room for tensor in signature.settings))
+        methods += (
+            "\n  /** Takes the settings from `settings.values`, or from a copy of `values`. Call it after `reset`. */\n"
+            "  set(values) {\n    if (values) this.settings.values.set(values);\n"
+            f"    check(this.#exports.{name}_set(LAYOUT.memory, {address}));\n  }}\n"
+        )
     if signature.pulsing:
         tails = [
             layout.tensor(f"last{tensor.side.capitalize()}puts", tensor, tensor.tail) if tensor.timeline else array
@@ -78,6 +91,7 @@ def wrapper(signature: Signature, object_bytes: int, memory: int) -> str:
         *(f" * {tensor.side}puts.{tensor.word} - {describe(signature, tensor)}" for tensor in signature.tensors),
         " */",
         f"export const PULSE = {signature.pulsing.size if signature.pulsing else 'null'};",
+        f"export const LATENCY = {json.dumps(signature.latency)};",
         f"export const DELAYS = {json.dumps(delays)};",
         f"export const BOUNDS = {json.dumps({size.word: size.bound for size in signature.sizes})};",
         "",
@@ -90,10 +104,19 @@ def wrapper(signature: Signature, object_bytes: int, memory: int) -> str:
     return "\n".join(lines)
 
 
-def _method(signature: Signature, function: str, note: str, further: Sequence[str], addresses: Sequence[int]) -> str:
+def _method(
+    signature: Signature,
+    function: str,
+    note: str,
+    further: Sequence[str],
+    addresses: Sequence[int],
+    overflows: str = "",
+) -> str:
+    """`overflows` is a condition under which the arrays are too short."""
     parameters = [*(size.identifier for size in signature.sizes), *further]
     arguments = ", ".join(["LAYOUT.memory", *(f"whole({name})" for name in parameters), *map(str, addresses)])
     return (
         f"\n  /** {note} */\n  {function}({', '.join(parameters)}) {{\n"
-        f"    check(this.#exports.{signature.name}_{function}({arguments}));\n  }}\n"
+        + f"    if ({overflows}) check({Outcome.TOO_LARGE});\n" * bool(overflows)
+        + f"    check(this.#exports.{signature.name}_{function}({arguments}));\n  }}\n"
     )

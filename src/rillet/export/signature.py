@@ -6,7 +6,7 @@ import itertools
 import math
 import numbers
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import Literal
@@ -90,6 +90,7 @@ class Outcome(IntEnum):
     BAD_SIZES = 2
     BAD_INDEX = 3
     ENDED = 4
+    UNSET = 5
 
 
 MEANINGS = {
@@ -98,6 +99,7 @@ MEANINGS = {
     Outcome.BAD_SIZES: "the sizes do not suit the model or the stream so far, or scores outweigh a finite mask",
     Outcome.BAD_INDEX: "an index in the data is out of range",
     Outcome.ENDED: "the stream has been flushed",
+    Outcome.UNSET: "the settings have not been given",
 }
 
 
@@ -128,6 +130,8 @@ class Tensor:
     """The most elements in a flush."""
     is_late: bool
     """Whether the data decides its shape."""
+    frame: int
+    """The most elements in one frame."""
 
     @property
     def identifier(self) -> str:
@@ -137,9 +141,14 @@ class Tensor:
     def bytes(self) -> int:
         return self.room * self.fact.dtype.itemsize
 
+    def bytes_for(self, frames: int) -> int:
+        return self.frame * frames * self.fact.dtype.itemsize
+
 
 class Signature:
-    def __init__(self, name: str, interface: Interface, bounds: Bounds, symbols: list[str]) -> None:
+    def __init__(
+        self, name: str, interface: Interface, bounds: Bounds, symbols: list[str], settings: Sequence[str]
+    ) -> None:
         self.name, self.pulsing, self.has_state = name, interface.pulsing, bool(interface.state.layouts)
         self.sizes = [Size(symbol, word, bounds.limits[symbol]) for symbol, word in _words(symbols).items()]
         self.most_steps = _most_steps(self.pulsing, bounds.limits) if self.pulsing else 0
@@ -149,10 +158,29 @@ class Signature:
         self.can_rewind = bool(interface.state.growing) and not interface.state.replaced
         self._bounds = bounds
         late = {name for i, name in enumerate(interface.outputs) if i in interface.late}
-        self.inputs = self._tensors("in", interface.inputs, self.pulsing.inputs if self.pulsing else {}, set())
+        self.most = self.pulsing.most if self.pulsing else None
+        """The most pulses in a run, if that takes any number."""
+        self.undoable_steps = interface.state.undoable * self.pulsing.size if self.pulsing else 0
+        self.latency = self.pulsing.latency if self.pulsing and self.most else None
+        """Of `process`, if the library has that."""
+        fed = self._tensors("in", interface.inputs, self.pulsing.inputs if self.pulsing else {}, set())
+        self.inputs = [tensor for tensor in fed if tensor.name not in settings]
+        self.settings = [tensor for tensor in fed if tensor.name in settings]
+        """The inputs of `set`, in the order of its array."""
+        self.kept = [tensor for tensor in fed if tensor.name in interface.settings]
+        """Those, and the inputs without time. The memory has a copy of each, for the setter."""
         self.outputs = self._tensors("out", interface.outputs, self.pulsing.outputs if self.pulsing else {}, late)
         self.tensors = self.inputs + self.outputs
         self.late = [tensor for tensor in self.outputs if tensor.is_late]
+
+    @property
+    def queues(self) -> list[tuple[Tensor, int]]:
+        """The most frames of each tensor that `process` holds. There are none if it only has to run the pulses."""
+        lines = [(tensor, tensor.timeline) for tensor in self.tensors if tensor.timeline]
+        if self.latency is None or all(x.frames == 1 and x.delay == self.latency for t, x in lines if t.side == "out"):
+            return []
+        most, latency = self.most or 1, self.latency
+        return [(t, x.frames if t.side == "in" else latency - x.delay + most * x.frames) for t, x in lines]
 
     def _tensors(
         self, side: Literal["in", "out"], facts: Mapping[str, Fact], lines: Mapping[str, Timeline], late: set[str]
@@ -160,9 +188,11 @@ class Signature:
         tensors = []
         for name, word in _words(facts).items():
             fact, line = facts[name], lines.get(name)
-            room = self._bounds.most_elements(fact.shape)
-            tail = room // line.frames * self._most_frames_left(line) if line else room
-            tensors.append(Tensor(side, name, word, fact, room, line, tail, name in late))
+            room = tail = frame = self._bounds.most_elements(fact.shape)
+            if line:
+                frame //= line.frames
+                room, tail = room * (self.most or 1), frame * self._most_frames_left(line)
+            tensors.append(Tensor(side, name, word, fact, room, line, tail, name in late, frame))
         return tensors
 
     def _most_frames_left(self, line: Timeline) -> int:
@@ -178,6 +208,22 @@ class Signature:
         if dims.symbols_of(dim) - names.keys():
             return "?"
         return str(dims.substitute(dim, {symbol: dims.symbol(name) for symbol, name in names.items()}))
+
+
+def checked_settings(graph: Graph, names: Sequence[str]) -> tuple[str, ...]:
+    """The user's `settings`, in the model's order."""
+    if isinstance(names, str) or not isinstance(names, Collection) or not all(isinstance(n, str) for n in names):
+        raise CompileError(f'settings must be a list of input names, as in ["knobs"], not {names!r}.')
+    for name in names:
+        if name not in graph.fed:
+            raise CompileError(f'the setting "{name}" is no input. To make weights inputs, use weights_as_inputs.')
+        if graph.pulsing and name in graph.pulsing.inputs:
+            raise CompileError(f'"{name}" cannot be a setting: it has a time axis.')
+        if dims.symbols_of(*(fact := graph.fed[name].fact).shape):
+            raise CompileError(f'the setting "{name}" [{fact}] needs a fixed shape. Give it one with inputs={{...}}.')
+    if len(dtypes := sorted({graph.fed[name].dtype.name for name in names})) > 1:
+        raise CompileError(f"settings lie in one array, so they cannot be both {dtypes[0]} and {dtypes[1]}.")
+    return tuple(name for name in graph.fed if name in names)
 
 
 def symbols_in(graph: Graph) -> list[str]:

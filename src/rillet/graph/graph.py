@@ -259,6 +259,8 @@ class Graph:
     states: tuple[State, ...] = ()
     """The last inputs, whose next values are the last outputs, in this order."""
     pulsing: Pulsing | None = None
+    bursts: Mapping[int, Graph] = field(default_factory=dict, repr=False)
+    """Of a pulsed graph, versions that take so many pulses at once, with the same states."""
 
     @classmethod
     def close(cls, inputs: Sequence[Wire], outputs: Sequence[Wire] | Mapping[str, Wire]) -> Graph:

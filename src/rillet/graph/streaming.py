@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 
 from rillet.graph.dims import Dim, symbol
@@ -71,6 +71,26 @@ class Pulsing:
     """What the clip's length must satisfy. But for the `limit`, only the end of the stream can check that."""
     checked: tuple[Timeline, ...] = field(default=(), repr=False)
     """Inner tensors whose every frame a check must see, even if no output reads the last ones."""
+    most: int | None = field(default=None, repr=False)
+    """The most pulses in a step, if it takes any number. Arrays then hold them all along their time axes."""
+    settling: int = field(default=0, repr=False)
+    """How many pulses at the start of a clip must run one at a time, since they differ from the rest."""
+
+    def why_no_latency(self, quoted: Callable[[str], str] = '"{}"'.format) -> str | None:
+        """Why the stream cannot give one frame out for each frame in."""
+        (first, rate), *others = (
+            (name, x.frames) for lines in (self.inputs, self.outputs) for name, x in lines.items()
+        )
+        for name, frames in others:
+            if frames != rate:
+                return f"{quoted(name)} has {frames} frames for every {rate} of {quoted(first)}"
+        return None
+
+    @property
+    def latency(self) -> int | None:
+        """The frames by which outputs are late, when they come one for each frame in: a pulse must fill first."""
+        late = (line.frames - 1 + line.delay for line in self.outputs.values())
+        return None if self.why_no_latency() else max(late)
 
     @property
     def awaited(self) -> list[Timeline]:

@@ -12,7 +12,7 @@ from rillet.driver.compiler import bridge, executable_of
 from rillet.graph import I64, LENGTH, Array, Graph, InputError, Pulsing, dims, solve_sizes
 from rillet.graph.graph import initial_state
 from rillet.runtime.program import Program
-from rillet.runtime.pulses import cut
+from rillet.runtime.timelines import cut
 
 Tensors: TypeAlias = Mapping[str, Array]
 

@@ -64,6 +64,7 @@ def profile(graph: Graph, options: Options, inputs: Sequence[Array], seconds: fl
     context, outputs = Context(executable), [np.empty(shape, dtype) for shape, dtype in sizing.outputs]
     slots = np.array([[tables.symbols[name] for name in timer_of(i)] for i in range(len(timed))], int)
     context.start(sizing)
+    inputs = context.without_settings(inputs, sizing)
     context.call(sizing, *inputs, *outputs)
     readings: list[Array] = []
     deadline = time.perf_counter() + seconds

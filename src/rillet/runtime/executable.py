@@ -22,6 +22,8 @@ from rillet.target.abi import (
     OVERLAP,
     PULSES,
     ROOM,
+    SETTER,
+    SLOT,
     SLOT_BYTES,
     TICK,
     WRITTEN,
@@ -91,8 +93,8 @@ class Executable:
         facts = (outputs[name] for name in self.early_outputs)
         return Sizing(symbols, [(_shape_at(f.shape, f.dtype, symbols), f.dtype) for f in facts])
 
-    def run(self, inputs: Sequence[Array], sizing: Sizing) -> dict[str, Array]:
-        """The inputs must be contiguous, and of the dtypes and shapes that `sizing` is for.
+    def run(self, feeds: Sequence[Array], sizing: Sizing) -> dict[str, Array]:
+        """The feeds must be contiguous, and of the dtypes and shapes that `sizing` is for.
 
         Only a run that succeeds hands its context on, so no run meets one that an exception left half changed.
         """
@@ -106,6 +108,7 @@ class Executable:
             if self.interface.state.layouts:
                 context.start(sizing)
             outputs = [np.empty(shape, dtype) for shape, dtype in sizing.outputs]
+            inputs = context.without_settings(feeds, sizing) if self.interface.settings else feeds
             context.set_sizes(sizing)
             context.invoke([*inputs, *outputs], 0)
             results = dict(zip(self.early_outputs, outputs, strict=False))
@@ -113,7 +116,7 @@ class Executable:
                 results |= context.late_outputs()
                 results = {name: results[name] for name in self.interface.outputs}
         except NeedsRoom as need:
-            return self.run(inputs, sizing.with_room_for(need.positions))
+            return self.run(feeds, sizing.with_room_for(need.positions))
         except MemoryError as error:
             raise InputError(f"these inputs need more memory than there is: {error}.") from None
         usage = context.take_usage() if context.is_large or self.reclaimer.largest else None
@@ -129,7 +132,7 @@ class Executable:
 class Context:
     """The frame, the arena and the memory for state of one run at a time."""
 
-    def __init__(self, executable: Executable) -> None:
+    def __init__(self, executable: Executable, entry: str = ENTRY) -> None:
         self._interface, self._threads = executable.interface, executable.interface.threads
         self._tables = executable.interface.tables
         self._keep_alive = executable.library, executable.weights, executable.shared
@@ -139,16 +142,33 @@ class Context:
         self._sizing: Sizing | None = None
         self._laid_out_for: Sizing | None = None
         self._initial: list[tuple[Array, Array]] = []
-        self.arena = self.memory = self._cleared = aligned_empty(0)
+        self.arena = self.memory = self._cleared = self._settings = aligned_empty(0)
         self.frame = np.zeros(Frame.SYMBOLS + len(self._tables.symbols), np.int64)
         self.words = self.frame.data
         """The frame again. A memoryview is quicker than an array to index and to hand over."""
-        self.frame[Frame.FUNCTION] = executable.library.address(ENTRY)
+        self.frame[Frame.FUNCTION] = executable.library.address(entry)
         self.frame[Frame.WEIGHTS] = executable.weights.ctypes.data
         self.frame[Frame.POLL] = self._bridge.poll
         self.frame[Frame.ENTROPY] = entropy.next_seed()
         self._host = _host(self._interface, self.frame)
         self.frame[Frame.HOST], self.frame[Frame.HOST_DATA] = self._bridge.host, id(self._host)
+        self._setter = Context(executable, SETTER) if self._interface.settings and entry == ENTRY else None
+        self._clocks = {name: slot for name in (TICK, SLOT) if (slot := self._tables.symbols.get(name))}
+
+    def configure(self, settings: Sequence[Array], sizing: Sizing) -> None:
+        """Do the work that depends only on these, for the calls that follow."""
+        assert self._setter
+        if (size := dims.value_of(self._interface.settings_bytes, sizing.symbols)) != self._settings.size:
+            self._settings = aligned_empty(size)
+        self.frame[Frame.SETTINGS] = self._setter.frame[Frame.SETTINGS] = self._settings.ctypes.data
+        self._setter.call(sizing, *settings)
+
+    def without_settings(self, feeds: Sequence[Array], sizing: Sizing) -> list[Array]:
+        """The arrays for a call, after configuring for the others."""
+        arrays = dict(zip(self._interface.inputs, feeds, strict=True))
+        if self._setter:
+            self.configure([arrays.pop(name) for name in self._interface.settings], sizing)
+        return list(arrays.values())
 
     def take_usage(self) -> tuple[int, int]:
         """The bytes that it holds, and the most that a call has needed since this was last asked."""
@@ -168,7 +188,7 @@ class Context:
 
     def start(self, sizing: Sizing) -> None:
         """Put the state at its initial value."""
-        self.frame[self._tables.symbols[TICK]], self.frame[self._tables.symbols[PULSES]] = 0, 1
+        self.frame[list(self._clocks.values())], self.frame[self._tables.symbols[PULSES]] = 0, 1
         if sizing is not self._laid_out_for:
             self._lay_out(sizing)
         self._cleared.fill(0)
@@ -188,7 +208,7 @@ class Context:
     def state(self, name: str, sizing: Sizing) -> Array:
         """Its very memory, until the next call."""
         view = self._interface.state.layouts[name]
-        sizes = sizing.symbols | {TICK: int(self.frame[self._tables.symbols[TICK]])}
+        sizes = sizing.symbols | {name: self.words[slot] for name, slot in self._clocks.items()}
         start = dims.value_of(view.start, sizes) // view.dtype.itemsize
         shape, strides = ([dims.value_of(dim, sizes) for dim in group] for group in (view.shape, view.strides))
         return strided(self.memory.view(view.dtype), start, shape, strides)
@@ -219,8 +239,7 @@ class Context:
         symbols, words = self._tables.symbols, self.words
         if self._interface.state.is_journalled and words[symbols[WRITTEN]]:
             pulses, words[symbols[PULSES]], words[Frame.FAULT], words[Frame.POOL] = words[symbols[PULSES]], 0, 0, 0
-            arrays = len(self._interface.inputs) + len(self._interface.outputs) - len(self._interface.late)
-            self._call(words, [self.memory] * arrays, 0)
+            self._call(words, [self.memory] * self._interface.arrays, 0)
             words[symbols[WRITTEN]], words[symbols[PULSES]] = 0, pulses
 
     def _recover(self, status: Status) -> None:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any
 
-from numpy import empty  # a step saves the look-up, which is slow in a module with `__getattr__`
+# A step saves the look-up, which is slow in a module with `__getattr__`.
+from numpy import ascontiguousarray, concatenate, empty, moveaxis
 
 from rillet.graph import F32, Array, InputError, is_float
 from rillet.graph.streaming import PEAKS
@@ -13,14 +14,15 @@ from rillet.runtime.bridge import WRITABLE
 from rillet.runtime.executable import Context, Executable, Sizing
 from rillet.runtime.feeds import deliver, destinations
 from rillet.runtime.reclaiming import LARGE_BYTES, Reclaimer
-from rillet.target.abi import PULSES, TICK, WRITTEN, Frame, next_size
+from rillet.runtime.timelines import cut, lengthened
+from rillet.target.abi import PULSES, SLOT, TICK, WRITTEN, Frame, next_size
 
 
 class Instance:
     """Its state and arena are allocated and touched here, so that a step needs no more.
 
-    `roll_back` undoes all since `begin`. A pulse keeps the state that it started from, or a journal of it, so for one
-    pulse it is enough to turn back the tick and undo that. Whatever does more calls `back_up` first.
+    `roll_back` undoes all since `begin`. A call of a few pulses keeps the state that it started from, or a journal of
+    it, so it is enough to turn back the clock and undo that. Whatever does more calls `back_up` first.
     """
 
     def __init__(self, executable: Executable, sizing: Sizing) -> None:
@@ -28,17 +30,20 @@ class Instance:
         self._context = Context(executable)
         self._frame, tables = self._context.words, self.interface.tables
         self._tick, self._pulses = tables.symbols[TICK], tables.symbols[PULSES]
+        self._slot = tables.symbols.get(SLOT, self._tick)
+        self._settings: Mapping[str, Array] | None = None
+        """Those that the setter last ran on."""
         self._written = tables.symbols.get(WRITTEN)
         self.may_fail = bool(tables.guards or tables.indexing_origins or tables.host_calls)
         self._match, self._reclaimer = executable.bridge.match, Reclaimer()
         self._was_loaded = False
-        self._began = 0, sizing, False
+        self._began = 0, 0, sizing, False
         self._backups: tuple[tuple[Array, Array], ...] = ()
         try:
             self._context.start(sizing)
             self.resize(sizing)
             if self.interface.pulsing:  # a call of no pulses lays out the arena
-                self.run(0, [self._context.memory] * len(self.interface.inputs))
+                self._call(0, [self._context.memory] * self.interface.arrays)
                 self._context.arena.fill(0)
         except (MemoryError, ValueError) as error:
             raise InputError(f"this stream needs more memory than there is: {error}.") from None
@@ -52,10 +57,24 @@ class Instance:
     def resize(self, sizing: Sizing) -> None:
         """Take other sizes that it `suits`."""
         pairs = zip(self.executable.early_outputs, sizing.outputs, strict=True)
-        self.sizing, self._output_specs = sizing, tuple((name, dtype, shape) for name, (shape, dtype) in pairs)
+        self.sizing, self._pulse_specs = sizing, tuple((name, dtype, shape) for name, (shape, dtype) in pairs)
+        self._context.set_sizes(sizing)
+        self.pace(1)
+
+    def pace(self, pulses: int) -> None:
+        """Have each `step` take so many."""
+        pulsing, specs = self.interface.pulsing, self._pulse_specs
+        self._output_specs = lengthened(specs, pulsing.outputs, pulses) if pulsing else specs
+        self._frame[self._pulses] = pulses
         self._staging: dict[str, Array] = {}
         """Where outputs go first when the caller's arrays cannot be written directly, as when they overlap a feed."""
-        self._context.set_sizes(sizing)
+
+    def configure(self, settings: Mapping[str, Array]) -> None:
+        """They must never change, so that the very same mapping needs no more work."""
+        if settings and settings is not self._settings:
+            self._settings = None
+            self._context.configure(list(settings.values()), self.sizing)
+            self._settings = settings
 
     @property
     def kept_sizes(self) -> dict[str, int]:
@@ -74,7 +93,8 @@ class Instance:
         if self._written:
             self._frame[self._written] = 0
             self._reclaim()
-        self._began, self._backups = (self._frame[self._tick], self.sizing, self._was_loaded), ()
+        frame = self._frame
+        self._began, self._backups = (frame[self._tick], frame[self._slot], self.sizing, self._was_loaded), ()
 
     def back_up(self, place: Array | None = None) -> None:
         """By default, all of the state."""
@@ -87,8 +107,8 @@ class Instance:
         self._context.undo()
         for place, value in reversed(self._backups):
             place[...] = value
-        self._frame[self._tick], sizing, self._was_loaded = self._began
-        self._frame[self._pulses], self._frame[Frame.FAULT] = 1, 0
+        self._frame[self._tick], self._frame[self._slot], sizing, self._was_loaded = self._began
+        self._frame[Frame.FAULT] = 0
         self.resize(sizing)
 
     def reset(self) -> None:
@@ -123,7 +143,7 @@ class Instance:
         self._was_loaded = True
 
     def step(self, arrays: list[Array], out: Any) -> dict[str, Array]:
-        """One pulse, into the arrays of `out`, or into new ones if that is None."""
+        """One call, into the arrays of `out`, or into new ones if that is None."""
         context, results = self._context, out
         if out is None:
             results, arguments = {}, arrays.copy()
@@ -151,22 +171,50 @@ class Instance:
         if self._context.arena.size >= LARGE_BYTES:
             self._reclaimer.note_run(self._context, *self._context.take_usage())
 
-    def run(self, pulses: int, arrays: Sequence[Array]) -> dict[str, Array]:
-        """Many pulses in one native call. What is streamed has them as an extra first axis."""
-        results = {name: empty((pulses, *shape), dtype) for name, dtype, shape in self._output_specs}
-        if pulses > 1:
+    def run(self, pulses: int, arrays: Mapping[str, Array]) -> dict[str, Array]:
+        """Any number of pulses, from the start of each streamed input."""
+        pulsing, block = self.interface.pulsing, self.interface.state
+        assert pulsing
+        if pulses > block.undoable:
             self.back_up()
-        if pulses and self._written:  # any pulse may need a larger arena, and must then start again by itself
-            streamed = self.interface.pulsing.inputs if self.interface.pulsing else {}
-            for i in range(pulses):
-                fed = (x[i] if name in streamed else x for name, x in zip(self.interface.inputs, arrays, strict=True))
-                self._context.call(self.sizing, *fed, *(y[i] for y in results.values()))
-            return results
-        self._frame[self._pulses] = pulses
-        self._context.call(self.sizing, *arrays, *results.values())
-        self._frame[self._pulses] = 1
-        return results
+        # A call that starts again must not have passed what it can undo.
+        most = block.undoable if self.interface.may_restart or block.is_journalled else max(pulses, 1)
+        parts = [self._run_from(first, min(most, pulses - first), arrays) for first in range(0, pulses or 1, most)]
+        if len(parts) == 1:
+            return parts[0]
+        return {name: concatenate([part[name] for part in parts], line.axis) for name, line in pulsing.outputs.items()}
 
-    def undo_pulse(self) -> None:
+    def _run_from(self, first: int, pulses: int, arrays: Mapping[str, Array]) -> dict[str, Array]:
+        """In one call. Code for a fixed pulse takes the pulses along an extra first axis."""
+        pulsing = self.interface.pulsing
+        assert pulsing
+        fed = []
+        for name, line in pulsing.inputs.items():
+            x = cut(arrays[name], line.axis, first * line.frames, (first + pulses) * line.frames)
+            if not pulsing.most:
+                x = moveaxis(
+                    x.reshape(*x.shape[: line.axis], pulses, line.frames, *x.shape[line.axis + 1 :]), line.axis, 0
+                )
+            fed.append(ascontiguousarray(x))
+        whole = lengthened(self._pulse_specs, pulsing.outputs, pulses)
+        if pulsing.most:
+            self._call(pulses, fed + (results := [empty(shape, dtype) for _, dtype, shape in whole]))
+        else:
+            self._call(
+                pulses, fed + (rows := [empty((pulses, *shape), dtype) for _, dtype, shape in self._pulse_specs])
+            )
+            pairs = zip(rows, whole, strict=True)
+            results = [moveaxis(y, 0, pulsing.outputs[name].axis).reshape(shape) for y, (name, _, shape) in pairs]
+        return dict(zip(pulsing.outputs, results, strict=True))
+
+    def _call(self, pulses: int, arrays: list[Array]) -> None:
+        self._frame[self._pulses] = pulses
+        self._context.invoke(arrays, 0)
+        self.pace(1)
+
+    def rehearse(self, pulse: Callable[[], object]) -> None:
+        """Run one pulse, and then forget it."""
+        clock = self._frame[self._tick], self._frame[self._slot]
+        pulse()
         self._context.undo()
-        self._frame[self._tick] -= 1
+        self._frame[self._tick], self._frame[self._slot] = clock

@@ -7,45 +7,52 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from rillet.graph import LENGTH, POSITION, Array, InputError, Pulsing, dims, solve_sizes
-from rillet.runtime.executable import Shapes
+from rillet.graph import LENGTH, POSITION, Array, InputError, Pulsing, StreamError, dims, solve_sizes
+from rillet.runtime.feeds import specs_of
 from rillet.runtime.instance import Instance
+from rillet.runtime.timelines import cut, lengthened, with_zeros
 
 
 @dataclass(frozen=True)
 class Backlog:
-    """The frames of each streamed input that have yet to run, and the latest value of each other input."""
+    """The frames of each streamed input that have yet to run, and what else a stream keeps beside its state."""
 
     pulsing: Pulsing
     arrays: dict[str, Array]
+    settings: dict[str, Array]
+    """The latest value of each other input. Neither the dict nor its arrays are ever changed."""
+    queued: dict[str, Array] | None = None
+    """After a `process`, the frames of each output that it has yet to give."""
 
     @property
     def frames(self) -> dict[str, int]:
         return {name: self.arrays[name].shape[line.axis] for name, line in self.pulsing.inputs.items()}
 
     @property
-    def pulse_shapes(self) -> Shapes:
-        def shape(name: str, x: Array) -> tuple[int, ...]:
-            line = self.pulsing.inputs.get(name)
-            return (*x.shape[: line.axis], line.frames, *x.shape[line.axis + 1 :]) if line else x.shape
+    def pulses(self) -> int:
+        """The whole ones that it has."""
+        return min(frames // self.pulsing.inputs[name].frames for name, frames in self.frames.items())
 
-        return tuple(shape(name, x) for name, x in self.arrays.items())
+    @property
+    def pulse_shapes(self) -> dict[str, tuple[int, ...]]:
+        specs = lengthened(specs_of((self.arrays | self.settings).items()), self.pulsing.inputs, 1)
+        return {name: shape for name, _, shape in specs}
 
     def followed_by(self, later: Backlog) -> Backlog:
         arrays = dict(later.arrays)
         for name, frames in self.frames.items():
             if frames:
                 arrays[name] = np.concatenate([self.arrays[name], arrays[name]], self.pulsing.inputs[name].axis)
-        return replace(self, arrays=arrays)
+        return replace(self, arrays=arrays, settings=later.settings)
 
     def without(self, pulses: int) -> Backlog:
         """What is left after them, in arrays of its own."""
         rest = {n: cut(self.arrays[n], line.axis, pulses * line.frames) for n, line in self.pulsing.inputs.items()}
-        return replace(self, arrays={name: x.copy() for name, x in (self.arrays | rest).items()})
+        return replace(self, arrays={name: x.copy() for name, x in rest.items()})
 
-    def advance(self, instance: Instance) -> tuple[dict[str, Array], Backlog]:
-        """Run the whole pulses. Gives their results and what is left over."""
-        pulses = min(frames // self.pulsing.inputs[name].frames for name, frames in self.frames.items())
+    def advance(self, instance: Instance, *, trims: bool = True) -> tuple[dict[str, Array], Backlog]:
+        """Run the whole pulses. Gives their results, with the warm-up unless it `trims` that, and what is left over."""
+        pulses = self.pulses
         self._require_within_limit(instance)
         rest = self.without(pulses)
         # A bad index that waited for the rest of its pulse would make every later push fail.
@@ -54,7 +61,7 @@ class Backlog:
         rehearses = has_indices_waiting and instance.may_fail and not instance.interface.tables.host_calls
         if rehearses:
             instance.back_up()
-        results = self._run(instance, pulses, {})
+        results = self._run(instance, pulses, {}) if trims else instance.run(pulses, self.arrays)
         if rehearses:
             rest._rehearse(instance)
         return results, rest
@@ -76,7 +83,41 @@ class Backlog:
         needed = max(-(-(dims.value_of(x.length, sizes) + x.delay) // x.frames) for x in self.pulsing.awaited)
         pulses = max(needed - _position(instance), 0)
         instance.back_up()
-        return self._run_past_end(instance, pulses, sizes[self.pulsing.symbol], lengths)
+        queued, results = (
+            self._still_owed(instance),
+            self._run_past_end(instance, pulses, sizes[self.pulsing.symbol], lengths),
+        )
+        return {
+            name: np.concatenate([queued[name], y], outputs[name].axis) if queued else y for name, y in results.items()
+        }
+
+    def process(self, fed: Backlog, instance: Instance) -> tuple[dict[str, Array], Backlog]:
+        """As many frames of each output as `fed` brings. A queue makes up for those that wait to fill a pulse."""
+        (count,), waiting, latency = set(fed.frames.values()), set(self.frames.values()), self.pulsing.latency
+        assert latency is not None
+        if len(waiting) > 1 or max(waiting) > latency:
+            raise StreamError("a push has left more frames of some inputs than of others. Push the rest first.")
+        results, rest = self.followed_by(fed).advance(instance, trims=False)
+        queued = {}
+        for name, line in self.pulsing.outputs.items():
+            y = results[name]
+            if self.queued is None:
+                y = with_zeros(y, line.axis, latency - line.delay - max(waiting), 0)
+            else:
+                y = np.concatenate([self.queued[name], y], line.axis)
+            results[name], queued[name] = (
+                np.ascontiguousarray(cut(y, line.axis, 0, count)),
+                cut(y, line.axis, count).copy(),
+            )
+        return results, replace(rest, queued=queued)
+
+    def _still_owed(self, instance: Instance) -> dict[str, Array]:
+        """What `process` would give before the frames that have yet to run: its queue, and the rest of the warm-up."""
+        lines, done = self.pulsing.outputs, _position(instance)
+        return {
+            name: with_zeros(y, lines[name].axis, 0, max(lines[name].delay - done * lines[name].frames, 0))
+            for name, y in (self.queued or {}).items()
+        }
 
     def _require_within_limit(self, instance: Instance) -> None:
         """Each pulse checks this too, but frames left waiting past the limit would keep the clip from ending."""
@@ -91,8 +132,7 @@ class Backlog:
         """Run the frames that are waiting, as if the clip ended with them, and then forget it."""
         size, lines = self.pulsing.size, self.pulsing.inputs
         if steps := min(frames * size // lines[name].frames for name, frames in self.frames.items()):
-            self._run_past_end(instance, 1, _position(instance) * size + steps, {})
-            instance.undo_pulse()
+            instance.rehearse(lambda: self._run_past_end(instance, 1, _position(instance) * size + steps, {}))
 
     def _run_past_end(
         self, instance: Instance, pulses: int, steps: int, lengths: Mapping[str, int]
@@ -100,8 +140,7 @@ class Backlog:
         arrays = dict(self.arrays)
         for name, frames in self.frames.items():
             x, line = arrays[name], self.pulsing.inputs[name]
-            missing = max(pulses * line.frames - frames, 0)
-            arrays[name] = np.pad(x, [(0, missing * (axis == line.axis)) for axis in range(x.ndim)])
+            arrays[name] = with_zeros(x, line.axis, 0, max(pulses * line.frames - frames, 0))
         instance.state(LENGTH)[...] = steps + 1
         results = replace(self, arrays=arrays)._run(instance, pulses, lengths)
         instance.state(LENGTH)[...] = 0
@@ -109,15 +148,9 @@ class Backlog:
 
     def _run(self, instance: Instance, pulses: int, lengths: Mapping[str, int]) -> dict[str, Array]:
         """The frames of these pulses that lie within the clip, whose `lengths` may be known."""
-        done, inputs = _position(instance), dict(self.arrays)
-        for name, line in self.pulsing.inputs.items():
-            x = cut(inputs[name], line.axis, 0, pulses * line.frames)
-            x = x.reshape(*x.shape[: line.axis], pulses, line.frames, *x.shape[line.axis + 1 :])
-            inputs[name] = np.ascontiguousarray(np.moveaxis(x, line.axis, 0))
-        results = instance.run(pulses, list(inputs.values()))
+        done, results = _position(instance), instance.run(pulses, self.arrays)
         for name, line in self.pulsing.outputs.items():
-            y, first = np.moveaxis(results[name], 0, line.axis), done * line.frames - line.delay
-            y = y.reshape(*y.shape[: line.axis], pulses * line.frames, *y.shape[line.axis + 2 :])
+            y, first = results[name], done * line.frames - line.delay
             stop = max(lengths[name] - first, 0) if lengths else None
             results[name] = np.ascontiguousarray(cut(y, line.axis, max(-first, 0), stop))
         return results
@@ -125,7 +158,3 @@ class Backlog:
 
 def _position(instance: Instance) -> int:
     return int(instance.state(POSITION))
-
-
-def cut(x: Array, axis: int, start: int, stop: int | None = None) -> Array:
-    return x[(*[slice(None)] * axis, slice(start, stop))]

@@ -10,15 +10,17 @@ from functools import wraps
 from typing import Any, NoReturn, TypeVar, cast
 
 import numpy as np
+from numpy import ndarray
 
 from rillet.graph import LENGTH, POSITION, Array, Error, Fact, InputError, PartialFact, Pulsing, StreamError, dims
 from rillet.runtime import caches
 from rillet.runtime.bridge import READABLE, ArraySpecs, Bridge
 from rillet.runtime.executable import Executable, NeedsRoom, Shapes, Sizing
-from rillet.runtime.feeds import conform, specs_of
+from rillet.runtime.feeds import conform, deliver, destinations, specs_of
 from rillet.runtime.instance import Instance
 from rillet.runtime.pulses import Backlog
 from rillet.runtime.snapshots import Snapshot
+from rillet.runtime.timelines import lengthened
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
@@ -34,6 +36,8 @@ class _State:
     has_ended: bool = False
     specs: ArraySpecs | None = None
     """The shapes and dtypes of the feeds, if the last call was a step. Feeds that match them skip validation."""
+    fed_settings: tuple[bytes, ...] = ()
+    """The contents of the last of those feeds, which are the inputs without time that the step was given."""
 
 
 def _transaction(method: Method) -> Method:
@@ -89,13 +93,10 @@ class Stream:
         self._older, self._initial = older, initial or {}
         self._has_caches = bool(general and general.interface.state.kept)
         self._inputs, self._general, self._choose, self._fingerprint = inputs, general, choose, fingerprint
-        self._names = tuple(inputs)
         pulsing = general.interface.pulsing if general else None
-        self._unstreamed = [name for name in inputs if pulsing and name not in pulsing.inputs]
+        self._has_bursts = bool(pulsing and pulsing.most)
         self._match = bridge.match
         self._state = self._start()
-        self._spare = _State(None)
-        """After a step, a second `_state` with a backlog of its own, which takes the next step's unstreamed feeds."""
         self._unfinished: _State | None = None
         """The state before the call that is under way, or before one that failed."""
         self._callers: dict[object, None] = {}
@@ -121,41 +122,91 @@ class Stream:
 
     @_transaction
     def step(self, feeds: Mapping[str, Any], out: Mapping[str, Array] | None = None) -> dict[str, Array]:
-        """One pulse in, one pulse out, for real time.
+        """One pulse in, one pulse out, for real time. If the model was pulsed with `up_to`, any number up to that.
 
         The outputs are new arrays, unless `out` gives an array for each. Then the step allocates none.
         """
         state = self._state
-        if state.specs is None or (arrays := self._match(feeds, state.specs, READABLE)) is None:
+        arrays = self._match(feeds, state.specs, READABLE) if state.specs and not state.fed_settings else None
+        if arrays is None and (arrays := self._familiar(feeds)) is None:
             return self._careful_step(feeds, out)
-        if self._unstreamed:
-            spare = self._spare
-            assert spare.backlog
-            for name in self._unstreamed:
-                spare.backlog.arrays[name][...] = feeds[name]
-            self._state, self._spare = spare, state
         assert state.instance
         return state.instance.step(arrays, out)
 
+    @_transaction
+    def process(self, feeds: Mapping[str, Any], out: Mapping[str, Array] | None = None) -> dict[str, Array]:
+        """Any number of frames in and as many out, always `Model.latency` frames late. `out` is as for `step`."""
+        state = self._state
+        if state.backlog and state.backlog.queued and (arrays := self._familiar(feeds)) is not None:
+            assert state.instance
+            return state.instance.step(arrays, out)
+        pulsing = self._require_pulsed("process")
+        if reason := pulsing.why_no_latency():
+            raise StreamError(f"cannot process: {reason}, so frames do not come out as they go in. Use push().")
+        fed = self._fed(pulsing, feeds)
+        if len(set(fed.frames.values())) > 1:
+            raise InputError(f"process takes the same number of frames of each input, but has {fed.frames}.")
+        instance = self._pulsed_instance(fed)
+        results, rest = (state.backlog or fed.without(max(fed.frames.values()))).process(fed, instance)
+        self._state = _State(instance, rest)
+        if all(line.frames == 1 and line.delay == pulsing.latency for line in pulsing.outputs.values()):
+            self._expect_more(instance, rest, feeds, 1)  # with no queue, it is a step
+        return _delivered(results, out, instance)
+
+    def _familiar(self, feeds: Mapping[str, Any]) -> list[Array] | None:
+        """The arrays for a native call, if the feeds differ from the last step's only in length and in settings."""
+        instance, backlog, specs = self._state.instance, self._state.backlog, self._state.specs
+        if not (instance and backlog and specs):
+            return None
+        if (arrays := self._match(feeds, specs, READABLE)) is None:
+            if not self._has_bursts or type(feeds) is not dict or type(x := feeds.get(specs[0][0])) is not ndarray:
+                return None
+            line = backlog.pulsing.inputs[specs[0][0]]
+            pulses = x.shape[line.axis] // line.frames if x.ndim > line.axis else 0
+            specs = lengthened(specs, backlog.pulsing.inputs, pulses)
+            if pulses > instance.interface.state.undoable or (arrays := self._match(feeds, specs, READABLE)) is None:
+                return None
+            instance.pace(pulses)
+            self._state = _State(instance, backlog, specs=specs, fed_settings=self._state.fed_settings)
+        if self._state.fed_settings:
+            streamed = len(backlog.arrays)
+            if (contents := tuple([x.tobytes() for x in arrays[streamed:]])) != self._state.fed_settings:
+                settings = backlog.settings | {name: feeds[name].copy() for name, _, _ in specs[streamed:]}
+                self._state = _State(instance, replace(backlog, settings=settings), specs=specs, fed_settings=contents)
+                instance.configure(settings)
+            del arrays[streamed:]
+        return arrays
+
+    def _expect_more(self, instance: Instance, backlog: Backlog, feeds: Mapping[str, Any], pulses: int) -> None:
+        """Let feeds like these, of so many pulses, skip validation."""
+        settings = {name: x for name, x in backlog.settings.items() if name in feeds}
+        specs = lengthened(specs_of((backlog.arrays | settings).items()), backlog.pulsing.inputs, pulses)
+        self._state = _State(instance, backlog, specs=specs, fed_settings=tuple(x.tobytes() for x in settings.values()))
+        instance.pace(pulses)
+
     def _careful_step(self, feeds: Mapping[str, Any], out: Mapping[str, Array] | None) -> dict[str, Array]:
         self._require_open()
-        if self._backlog and any(self._backlog.frames.values()):
-            raise StreamError("a push has left part of a pulse waiting. Push the rest of it before you step.")
-        arrays, backlog = self._conform(feeds), None
-        if self._has_caches:
-            return self._growing_step(list(arrays.values()), out)
         if self._pulsing:
-            backlog = self._checked(self._pulsing, arrays, self._backlog)
-            _require_one_pulse(backlog)
-            instance, backlog = self._pulsed_instance(backlog), backlog.without(1)
-        else:
-            instance = self._carried_over(*self._choose(list(arrays.values())))
-        is_general = (
-            bool(self._pulsing) or instance.executable is self._general
-        )  # other code may depend on the values fed
-        self._state = _State(instance, backlog, specs=specs_of(arrays.items()) if is_general else None)
-        self._spare = replace(self._state, backlog=backlog.without(0)) if backlog and self._unstreamed else _State(None)
-        return instance.step(list(arrays.values()), out)
+            return self._pulsed_step(self._pulsing, feeds, out)
+        arrays = conform(feeds, self._inputs)
+        if self._has_caches:
+            return self._growing_step(arrays, out)
+        instance = self._carried_over(*self._choose(arrays))
+        is_general = instance.executable is self._general  # other code may depend on the values fed
+        self._state = _State(instance, specs=specs_of(zip(self._inputs, arrays, strict=True)) if is_general else None)
+        return instance.step(arrays, out)
+
+    def _pulsed_step(
+        self, pulsing: Pulsing, feeds: Mapping[str, Any], out: Mapping[str, Array] | None
+    ) -> dict[str, Array]:
+        self._require_nothing_waiting("step")
+        fed = self._fed(pulsing, feeds)
+        pulses, instance = _pulses_in_step(fed), self._pulsed_instance(fed)
+        if pulses > instance.interface.state.undoable:
+            self._state = _State(instance, fed.without(pulses))
+            return _delivered(instance.run(pulses, fed.arrays), out, instance)
+        self._expect_more(instance, fed.without(pulses), feeds, pulses)
+        return instance.step(list(fed.arrays.values()), out)
 
     def _growing_step(self, arrays: list[Array], out: Mapping[str, Array] | None) -> dict[str, Array]:
         assert self._general
@@ -184,8 +235,7 @@ class Stream:
             raise StreamError(f"rewind takes a whole number of positions from 0 up, not {positions!r}.")
         self._require_open()
         interface, positions = caches.require_rewindable(self._code and self._code.interface), int(positions)
-        if self._backlog and any(self._backlog.frames.values()):
-            raise StreamError("a push has left part of a pulse waiting. Push the rest of it before you rewind.")
+        self._require_nothing_waiting("rewind")
         if interface.pulsing:
             caches.rewind_pulses(self._instance, interface, positions)
             return
@@ -198,9 +248,10 @@ class Stream:
     @_transaction
     def push(self, feeds: Mapping[str, Any]) -> dict[str, Array]:
         """Take any number of frames, and return those of each output that are now final."""
-        fed = self._checked(self._require_pulsed("push"), self._conform(feeds), self._backlog)
-        instance = self._pulsed_instance(fed)
-        results, rest = (self._backlog.followed_by(fed) if self._backlog else fed).advance(instance)
+        fed = self._fed(self._require_pulsed("push"), feeds)
+        self._require_nothing_queued("push")
+        instance, whole = self._pulsed_instance(fed), self._backlog.followed_by(fed) if self._backlog else fed
+        results, rest = replace(whole, queued=None).advance(instance)
         self._state = _State(instance, rest)
         return results
 
@@ -209,6 +260,7 @@ class Stream:
         """End the clip, and return the rest of each output. After this the stream needs a `reset`."""
         pulsing = self._require_pulsed("flush")
         if self._instance and self._backlog:
+            self._instance.configure(self._backlog.settings)
             sizes = self._backlog.sizes_at_end(self._instance)
             broken = [guard for guard in pulsing.guards if not guard.holds(sizes)]
             if broken and sizes[pulsing.symbol]:
@@ -222,8 +274,8 @@ class Stream:
     @_transaction
     def snapshot(self) -> dict[str, Array]:
         """All that the stream holds, as plain arrays with a fingerprint of the model."""
-        pending = self._backlog.arrays if self._backlog else {}
-        return Snapshot(self._fingerprint, self._state.has_ended, self._states(), pending).as_arrays()
+        pending, queued = (held.arrays | held.settings, held.queued or {}) if (held := self._backlog) else ({}, {})
+        return Snapshot(self._fingerprint, self._state.has_ended, self._states(), pending, queued).as_arrays()
 
     @_transaction
     def restore(self, snapshot: Mapping[str, Any]) -> None:
@@ -240,7 +292,7 @@ class Stream:
     def _roll_back(self, before: _State) -> None:
         if before.instance:
             before.instance.roll_back()
-        self._state = replace(before, specs=None)  # `_spare` may be the failed call's
+        self._state = replace(before, specs=None)  # the instance has lost their pace
         self._unfinished = None
 
     @property
@@ -272,9 +324,11 @@ class Stream:
     def _revived_in(self, code: Executable | None, saved: Snapshot) -> tuple[Instance | None, Backlog | None]:
         instance: Instance | None
         if code and code.interface.pulsing and (saved.pending or saved.states):
-            arrays = dict(zip(self._names, conform(saved.pending, self._inputs), strict=True))
-            backlog = self._checked(code.interface.pulsing, arrays, None)
-            instance = Instance(code, code.sizing(backlog.pulse_shapes))
+            backlog = self._checked(code.interface.pulsing, saved.pending, None)
+            instance = Instance(code, self._sizing(code, backlog))
+            backlog = replace(
+                backlog, queued=_checked_queues(saved.queued, backlog, instance) if saved.queued else None
+            )
         else:
             instance, backlog = self._fixed_instance(), None
             if code and self._has_caches:
@@ -299,14 +353,35 @@ class Stream:
         self._require_open()
         return self._pulsing
 
-    def _conform(self, feeds: Mapping[str, Any]) -> dict[str, Array]:
-        """An input that is not streamed keeps its last value if it is left out."""
-        if isinstance(feeds, Mapping) and self._backlog:
-            feeds = {name: self._backlog.arrays[name] for name in self._unstreamed} | dict(feeds)
-        return dict(zip(self._names, conform(feeds, self._inputs), strict=True))
+    def _require_nothing_queued(self, action: str) -> None:
+        queued, lines = self._backlog and self._backlog.queued, self._pulsing.outputs if self._pulsing else {}
+        if queued and any(y.shape[lines[name].axis] for name, y in queued.items()):
+            raise StreamError(f"cannot {action}: process() has frames queued. Go on with that, or flush() or reset().")
 
-    def _checked(self, pulsing: Pulsing, arrays: dict[str, Array], earlier: Backlog | None) -> Backlog:
-        """But for its length, each streamed input must be shaped as the model says, and as it was before."""
+    def _require_nothing_waiting(self, action: str) -> None:
+        self._require_nothing_queued(action)
+        if self._backlog and any(self._backlog.frames.values()):
+            raise StreamError(f"a push has left part of a pulse waiting. Push the rest of it before you {action}.")
+
+    def _fed(self, pulsing: Pulsing, feeds: Mapping[str, Any]) -> Backlog:
+        return self._checked(pulsing, feeds, self._backlog)
+
+    def _checked(self, pulsing: Pulsing, feeds: Mapping[str, Any], earlier: Backlog | None) -> Backlog:
+        """But for its length, each streamed input must be shaped as the model says, and as it was before.
+
+        An input that is not streamed keeps its last value if it is left out.
+        """
+        settings = earlier.settings if earlier else {}
+        if settings and isinstance(feeds, Mapping) and feeds.keys() == pulsing.inputs.keys():
+            arrays = dict(
+                zip(pulsing.inputs, conform(feeds, {n: self._inputs[n] for n in pulsing.inputs}), strict=True)
+            )
+        else:
+            feeds = settings | dict(feeds) if settings and isinstance(feeds, Mapping) else feeds
+            arrays = dict(zip(self._inputs, conform(feeds, self._inputs), strict=True))
+            given = {name: arrays.pop(name) for name in self._inputs if name not in pulsing.inputs}
+            if not (settings and all(_is_same(x, settings[name]) for name, x in given.items())):
+                settings = {name: x.copy() for name, x in given.items()}
         for name, line in pulsing.inputs.items():
             actual, shape = arrays[name].shape, earlier.arrays[name].shape if earlier else self._inputs[name].shape
             expected = ["any" if axis == line.axis else dim for axis, dim in enumerate(shape or ())]
@@ -314,7 +389,7 @@ class Stream:
             if len(actual) != len(expected) or any(isinstance(dim, int) and dim != size for dim, size in pairs):
                 listed = ", ".join(map(str, expected))
                 raise InputError(f'"{name}" has shape {list(actual)}, but the stream expects [{listed}].')
-        return Backlog(pulsing, arrays)
+        return Backlog(pulsing, arrays, settings)
 
     def _fixed_instance(self) -> Instance | None:
         """If the shapes are known before any feed."""
@@ -326,9 +401,14 @@ class Stream:
 
     def _pulsed_instance(self, fed: Backlog) -> Instance:
         assert self._code
-        if self._instance and self._backlog and self._backlog.pulse_shapes == fed.pulse_shapes:
-            return self._instance
-        return self._carried_over(self._code, self._code.sizing(fed.pulse_shapes))
+        instance, held = self._instance, self._backlog
+        if not (instance and held and (held.settings is fed.settings or held.pulse_shapes == fed.pulse_shapes)):
+            instance = self._carried_over(self._code, self._sizing(self._code, fed))
+        instance.configure(fed.settings)
+        return instance
+
+    def _sizing(self, code: Executable, fed: Backlog) -> Sizing:
+        return code.sizing(tuple(map(fed.pulse_shapes.__getitem__, self._inputs)))
 
     def _carried_over(self, executable: Executable, sizing: Sizing) -> Instance:
         """The present instance, or one for new shapes that goes on from it."""
@@ -354,10 +434,35 @@ class Stream:
         return results
 
 
-def _require_one_pulse(fed: Backlog) -> None:
+def _pulses_in_step(fed: Backlog) -> int:
+    pulsing, pulses = fed.pulsing, min(fed.pulses, fed.pulsing.most) if fed.pulsing.most else 1
     for name, frames in fed.frames.items():
-        if frames != (line := fed.pulsing.inputs[name]).frames:
+        if frames != pulses * (line := pulsing.inputs[name]).frames:
+            taken = f"a multiple of {line.frames} up to {line.frames * pulsing.most}" if pulsing.most else line.frames
+            alike = ", as many pulses of each input" * (len(pulsing.inputs) > 1 and bool(pulsing.most))
             raise InputError(
-                f'"{name}" has {frames} frames on axis {line.axis}, but a step takes {line.frames}. '
+                f'"{name}" has {frames} frames on axis {line.axis}, but a step takes {taken}{alike}. '
                 "push() takes any length."
             )
+    return pulses
+
+
+def _is_same(x: Array, y: Array) -> bool:
+    return x is y or (x.shape == y.shape and x.tobytes() == y.tobytes())
+
+
+def _delivered(results: dict[str, Array], out: Mapping[str, Array] | None, instance: Instance) -> dict[str, Array]:
+    if out is None:
+        return results
+    deliver(results, arrays := destinations(out, instance.interface.outputs))
+    return arrays
+
+
+def _checked_queues(queued: Mapping[str, Array], backlog: Backlog, instance: Instance) -> dict[str, Array]:
+    pulsing, waiting = backlog.pulsing, max(backlog.frames.values())
+    arrays = dict(zip(pulsing.outputs, conform(queued, instance.interface.outputs), strict=True))
+    for (name, line), (shape, _) in zip(pulsing.outputs.items(), instance.sizing.outputs, strict=True):
+        frames = (pulsing.latency or 0) - line.delay - waiting
+        if arrays[name].shape != (*shape[: line.axis], frames, *shape[line.axis + 1 :]):
+            raise InputError(f'the queue of "{name}" has shape {list(arrays[name].shape)}, but needs {frames} frames.')
+    return arrays

@@ -10,13 +10,17 @@ from typing import Any
 from rillet.graph import Array, Dim, DType, Fact, Guard, Node, Pulsing, Shape, dims
 
 ENTRY = "run"
+SETTER = "set"
+"""A second function of that form. Its arrays are the settings, and it does the work that depends on those alone."""
 SLOT_BYTES = 8
 SLACK = 64
 """Bytes that may be read past the end of a temporary, a state or a constant, so that a last vector needs no mask."""
 TICK = "#tick"
 """The symbol that counts a stream's pulses. It says where in its ring, or in which of its two slots, a state is."""
 PULSES = "#pulses"
-"""The symbol for how many pulses one call runs. The caller's arrays have that as an extra first axis."""
+"""The symbol for how many pulses one call runs. The caller's arrays hold them all."""
+SLOT = "#slot"
+"""The symbol for which of its three slots a state is in, if a step takes any number of pulses."""
 ROOM = "#room"
 """The symbol for how many positions each growing cache has memory for."""
 WRITTEN = "#written"
@@ -36,6 +40,8 @@ class Frame(IntEnum):
     USED = auto()
     """The most of the arena that any run has needed since the caller zeroed this."""
     STATE = auto()
+    SETTINGS = auto()
+    """The memory that the setter fills."""
     POOL = auto()
     HOST = auto()
     """`int64 host(int64 step, void **arrays, void *data)`, which returns non-zero on failure."""
@@ -108,6 +114,8 @@ class StateBlock:
     """The states whose earlier values a call does not keep, so that the stream cannot go back to those."""
     is_journalled: bool
     """Whether a call overwrites parts of a state, which only a call of no pulses puts back."""
+    undoable: int
+    """The most pulses that a call can run and still keep the state that it began with."""
 
     @property
     def own_symbols(self) -> tuple[str, ...]:
@@ -145,7 +153,7 @@ class Tables:
 
 @dataclass(frozen=True)
 class Interface:
-    """All that a caller must know. The arrays of a call are the inputs, then the outputs that are not `late`."""
+    """All that a caller must know. A call's arrays are the inputs but `settings`, then the outputs but `late` ones."""
 
     inputs: dict[str, Fact]
     outputs: dict[str, Fact]
@@ -158,6 +166,15 @@ class Interface:
     """How many can share a run. 1 if no kernel is worth cutting."""
     state: StateBlock
     pulsing: Pulsing | None
+    settings: tuple[str, ...]
+    """The inputs that go to the setter."""
+    settings_bytes: Dim
+    may_restart: bool
+    """Whether a call can find the arena too small after it has begun its work."""
+
+    @property
+    def arrays(self) -> int:
+        return len(self.inputs) - len(self.settings) + len(self.outputs) - len(self.late)
 
     @property
     def host_nodes(self) -> list[Node[Any]]:

@@ -1,7 +1,7 @@
 /* Plays a script of calls. Each is its function, its number of arguments, and then a kind and a number for each. */
 #include "driver.h"
 
-enum { INIT, RUN, FLUSH, REWIND, MOST_ARGUMENTS = 256 };
+enum { INIT, RUN, FLUSH, PROCESS, SET, REWIND, MOST_ARGUMENTS = 256 };
 enum { SIZE, INPUT, OUTPUT };
 
 static size_t next_number(void) {

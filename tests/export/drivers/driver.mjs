@@ -2,7 +2,7 @@
 import { readFileSync, writeFileSync } from "node:fs";
 import { pathToFileURL } from "node:url";
 
-const [RUN, FLUSH] = [1, 2];
+const [RUN, FLUSH, PROCESS, SET] = [1, 2, 3, 4];
 const [SIZE, INPUT] = [0, 1];
 const name = process.argv[2];
 const { default: Model } = await import(pathToFileURL(`${name}.mjs`));
@@ -16,7 +16,8 @@ const nextNumber = () => Number(take(8).readBigUInt64LE());
 const bytesOf = (array) => new Uint8Array(array.buffer, array.byteOffset, array.byteLength);
 
 function arraysFor(call) {
-  if (call === RUN) return [model.inputs, model.outputs, model.shapes].flatMap((group) => Object.values(group ?? {}));
+  if (call === SET) return [model.settings.values];
+  if (call === RUN || call === PROCESS) return [model.inputs, model.outputs, model.shapes].flatMap((group) => Object.values(group ?? {}));
   if (call !== FLUSH) return [];
   const frames = Object.values(model.lastFrames);
   const all = new Uint32Array(frames[0].buffer, frames[0].byteOffset, frames.length);
@@ -34,7 +35,7 @@ while (position < script.length) {
   }
   let status = 0;
   try {
-    model[["reset", "run", "flush", "rewind"][call]](...sizes);
+    model[["reset", "run", "flush", "process", "set", "rewind"][call]](...sizes);
   } catch (error) {
     if (!error.status) throw error;
     status = error.status;

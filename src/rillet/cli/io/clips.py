@@ -16,7 +16,7 @@ from rillet.cli.io.audio import AudioFile
 from rillet.cli.io.pcm import Encoding, StandardInput
 from rillet.cli.io.resampling import Resampled
 from rillet.graph import Array, Fact, InputError, PartialFact, dims, is_float
-from rillet.runtime.pulses import cut
+from rillet.runtime.timelines import cut
 
 Sound: TypeAlias = AudioFile | StandardInput | Resampled
 

@@ -10,7 +10,7 @@ from rillet.graph import Array, Fact, InputError, PartialFact, Pulsing
 from rillet.model import Model
 from rillet.runtime.feeds import conform
 from rillet.runtime.program import Program
-from rillet.runtime.pulses import cut
+from rillet.runtime.timelines import cut
 
 
 class Track(NamedTuple):

@@ -7,6 +7,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial, reduce
+from typing import TypeAlias
 
 from rillet.codegen.cpu import parallel, processor
 from rillet.codegen.cpu.bands import SharedBands
@@ -32,25 +33,39 @@ _LARGEST_STORAGE = 1 << 48  # bytes
 _STEPS_PER_POLL = 256  # of a counted loop, between looks at the clock
 
 
+Arena: TypeAlias = Mapping[ir.Bind | None, list[Slot]]
+
+
 def emit_program(
-    program: ir.LoweredProgram,
-    arena: Mapping[ir.Bind | None, list[Slot]],
-    weights: Constants,
-    options: Options,
+    programs: Sequence[tuple[ir.LoweredProgram, Arena]], weights: Constants, options: Options
 ) -> tuple[Module, abi.Interface]:
-    entry = _Entry(replace(options, target=program.target), arena, weights)
-    arrays = len(program.inputs) + len(program.outputs) - len(program.late)
-    entry.define(program.steps, arrays, [*sorted(program.symbols), abi.TICK, abi.PULSES], program.late)
-    late, threads = {i: view.layout for i, view in program.late.items()}, options.threads if entry.is_parallel else 1
+    """A model's program, and then its setter if it has one."""
+    program, setter = programs[0][0], programs[-1][0]
+    block = setter.settings or ir.SettingsBlock(0, {})
+    entry = _Entry(replace(options, target=program.target), weights, block.packed)
+    for name, (each, arena) in zip((abi.ENTRY, abi.SETTER), programs, strict=False):
+        entry.define(name, each, arena)
+    if entry.is_parallel:
+        parallel.define_fork(entry.module)
     return entry.module, abi.Interface(
-        program.inputs, program.outputs, late, program.guards, entry.tables, threads, program.state, program.pulsing
+        program.inputs,
+        program.outputs,
+        {i: view.layout for i, view in program.late.items()},
+        program.guards,
+        entry.tables,
+        options.threads if entry.is_parallel else 1,
+        program.state,
+        program.pulsing,
+        tuple(setter.inputs) if setter.settings else (),
+        block.bytes,
+        any(programs[0][1]) or any(isinstance(step, ir.Reserve) for step in ir.walk(program.steps)),
     )
 
 
 class _Entry:
-    def __init__(self, options: Options, slots: Mapping[ir.Bind | None, list[Slot]], weights: Constants) -> None:
+    def __init__(self, options: Options, weights: Constants, settings: Mapping[Weights, Persistent]) -> None:
         self.module, self.tables = Module(options.target), abi.Tables()
-        self._options, self._slots, self._weights = options, slots, weights
+        self._options, self._weights, self._settings = options, weights, settings
         self._functions: dict[tuple[Kernel, bool], str] = {}
         self._symbols: dict[str, Index] = {}
         self._bases: dict[Buffer, Value] = {}
@@ -62,16 +77,19 @@ class _Entry:
         self._timers = itertools.count()
         self.is_parallel = False
 
-    def define(self, steps: Sequence[ir.Step], arrays: int, symbols: Sequence[str], late: Mapping[int, View]) -> None:
-        with self.module.function("body", [POINTER, POINTER], I64) as k:
+    def define(self, name: str, program: ir.LoweredProgram, arena: Arena) -> None:
+        steps, late, symbols = program.steps, program.late, [*sorted(program.symbols), abi.TICK, abi.PULSES]
+        self._slots, self._top, self._passed = arena, 0, set()
+        with self.module.function(f"{name}_body", [POINTER, POINTER], I64) as k:
             self.k, (table, self._frame) = k, k.arguments
-            self._arrays = [k.load(k.offset(table, i, POINTER), POINTER) for i in range(arrays)]
+            self._arrays = [k.load(k.offset(table, i, POINTER), POINTER) for i in range(program.arrays)]
             self._arena, self._weights_base = self._get(abi.Frame.ARENA, POINTER), self._get(abi.Frame.WEIGHTS, POINTER)
             self._state = self._get(abi.Frame.STATE, POINTER)
-            self._symbols = {name: self._get(self.tables.slot_of(name)) for name in symbols}
             storages = dict.fromkeys(step.storage for step in ir.walk(steps) if isinstance(step, ir.Reserve))
             capacity, self._entropy = self._get(abi.Frame.CAPACITY), self._get(abi.Frame.ENTROPY)
             self._growing = GrowingStorage(k, self._arena, capacity, storages) if storages else None
+            self._settings_base = self._get(abi.Frame.SETTINGS, POINTER)
+            self._symbols = {symbol: self._get(self.tables.slot_of(symbol)) for symbol in symbols}
             # Sizes that break a guard could be nonsense, so the first guards come before any memory.
             opening = steps[:1] if steps and isinstance(steps[0], ir.Bind) and not steps[0].symbols else []
             self._block(opening)
@@ -80,13 +98,11 @@ class _Entry:
             for output, view in late.items():
                 self._set(self.tables.slot_of(abi.late_address(output)), self._address(view))
             k.finish(k.value(abi.Status.DONE))
-        with self.module.function(abi.ENTRY, [POINTER, POINTER], I64, public=not self._options.is_wrapped) as k:
+        with self.module.function(name, [POINTER, POINTER], I64, public=not self._options.is_wrapped) as k:
             mode = processor.enter_float_mode(k)
-            status = k.call_for(I64, k.address_of("body"), *k.arguments)
+            status = k.call_for(I64, k.address_of(f"{name}_body"), *k.arguments)
             processor.set_float_mode(k, mode)
             k.finish(status)
-        if self.is_parallel:
-            parallel.define_fork(self.module)
 
     def _get(self, slot: int, dtype: DType = I64) -> Value:
         return self.k.load(self.k.offset(self._frame, slot, I64), dtype)
@@ -111,14 +127,16 @@ class _Entry:
         match buffer:
             case Argument(index):
                 return self._arrays[index]
+            case Weights(is_setting=True):
+                return self._base(self._settings[buffer])
             case Weights() if buffer in self._weights.shared:
                 return self.k.load(self.k.offset(self._weights_base, self._weights.shared[buffer]), POINTER)
             case Weights():
                 return self.k.offset(self._weights_base, self._weights.offsets[buffer])
-            case Persistent(start):
-                return self.k.offset(self._state, self._size(start))
             case Growing() if self._growing:
                 return self._growing.base(buffer)
+            case Persistent(start, is_setting):
+                return self.k.offset(self._settings_base if is_setting else self._state, self._size(start))
         return self.k.spilled(self._bases[buffer])
 
     def _reserve(self, segment: ir.Bind | None) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
 import numpy as np
@@ -48,9 +48,10 @@ class Either:
 
 @dataclass(frozen=True, eq=False)
 class Persistent:
-    """A stretch of a stream's state, from this byte on."""
+    """A stretch of a stream's state, from this byte on, or else of the memory that its setter fills."""
 
     start: Dim
+    is_setting: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,6 +60,8 @@ class Weights:
 
     bytes: int
     content: Callable[[], Array]
+    is_setting: bool = field(default=False, kw_only=True)
+    """Then each element of the content is a ticket: the number of the setter's result that belongs in its place."""
 
 
 @dataclass(frozen=True)

@@ -108,7 +108,9 @@ class KernelBuilder:
 
     def read(self, view: View) -> int:
         """Like `load`, but a constant that is the same everywhere becomes a scalar."""
-        if not isinstance(view.buffer, Weights) or any(view.strides) or not isinstance(view.offset, int):
+        if not isinstance(view.buffer, Weights) or view.buffer.is_setting:
+            return self.load(view)
+        if any(view.strides) or not isinstance(view.offset, int):
             return self.load(view)
         if 0 in view.shape or not view.buffer.bytes:
             return self.add(Immediate(0, view.dtype))

@@ -82,8 +82,8 @@ class _Printer:
         match view.buffer:
             case Argument(index):
                 name = f"arg{index}"
-            case Persistent(start):
-                name = f"state@{start}"
+            case Persistent(start, is_setting):
+                name = f"{'settings' if is_setting else 'state'}@{start}"
             case Positions():
                 name = "positions"
             case buffer:

@@ -8,9 +8,9 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
-from rillet.codegen.ir.buffers import Buffer, Either, Growing, Temporary, View
+from rillet.codegen.ir.buffers import Buffer, Either, Growing, Persistent, Temporary, View, Weights
 from rillet.codegen.ir.hints import SizeHints
 from rillet.codegen.ir.kernel import Kernel
 from rillet.codegen.ir.nests import LoopNest
@@ -150,9 +150,15 @@ Step: TypeAlias = (
 )
 
 
+class SettingsBlock(NamedTuple):
+    bytes: Dim
+    packed: dict[Weights, Persistent]
+    """Where the weights lie that stand for settings."""
+
+
 @dataclass(frozen=True)
 class LoweredProgram:
-    """One call of a model. Its arguments are the inputs, then the outputs that are not `late`."""
+    """One call of a model. Its arguments are the inputs that are no settings, then the outputs that are not `late`."""
 
     steps: list[Step]
     target: Target
@@ -171,6 +177,10 @@ class LoweredProgram:
     """Buffers that cross the edge of the program or of a body, and so must exist whole."""
     journal: tuple[View, ...]
     """What undoing the call takes. Like the late outputs, it outlives the call."""
+    arrays: int
+    """How many the caller gives."""
+    settings: SettingsBlock | None = None
+    """If this is a setter, what it fills."""
 
     def with_blocks(self, rewrite: Callable[[list[Step]], list[Step]]) -> LoweredProgram:
         """With each straight run of steps rewritten, inner ones first."""

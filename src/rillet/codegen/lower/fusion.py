@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
+from rillet.codegen.passes.settings import Setting
 from rillet.graph import Dim, Graph, Node, Shape
 from rillet.ops import Constant, Contraction, Elementwise, Gather, Reduce, ViewOp, Wire
 
@@ -136,7 +137,7 @@ class _Fusion:
 
     def join_producer(self, group: Group, groups: dict[Node[Any], Group]) -> None:
         """Make a pointwise group a further output of the kernel that computes its latest input."""
-        computed = [wire for wire in group.inputs if not isinstance(wire.producer.op, Constant)]
+        computed = [wire for wire in group.inputs if not isinstance(wire.producer.op, Constant | Setting)]
         if group.rows or group.contraction or not computed:
             return
 

@@ -14,7 +14,8 @@ from rillet.codegen.ir.buffers import Argument, Order, Positions, View, Weights
 from rillet.codegen.ir.hints import SizeHints
 from rillet.codegen.lower.filters import filtered_channels
 from rillet.codegen.lower.overwriting import Overwriting
-from rillet.codegen.lower.state import Ring, StateLayout
+from rillet.codegen.lower.rings import Ring
+from rillet.codegen.lower.state import StateAccess
 from rillet.graph import Dim, Fact, Graph, Node, Shape, dims
 from rillet.ops import Concat, Delay, Gather, Reshape, Scatter, Transpose, Wire, known, reshape_groups, with_dim
 
@@ -151,7 +152,7 @@ class Placement:
         destinations: Mapping[Wire, View],
         unbound: set[str],
         hint: SizeHints,
-        state: StateLayout | None,
+        state: StateAccess | None,
         overwriting: Overwriting,
     ) -> None:
         self._overwriting = overwriting

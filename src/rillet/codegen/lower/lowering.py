@@ -21,10 +21,12 @@ from rillet.codegen.lower.fusion import Group, fuse
 from rillet.codegen.lower.layout import as_words, weights_as_words
 from rillet.codegen.lower.overwriting import Overwriting, Places
 from rillet.codegen.lower.recurrence import is_recurrence, recurrence
-from rillet.codegen.lower.state import StateLayout
+from rillet.codegen.lower.settings import SettingsLayout
+from rillet.codegen.lower.state import StateAccess
 from rillet.codegen.passes.blocks import SumInBlocks
 from rillet.codegen.passes.forests import Descend
 from rillet.codegen.passes.layers import SumByWords, SumInFloats
+from rillet.codegen.passes.settings import Setting
 from rillet.graph import F32, I32, I64, CompileError, Dim, DType, Fact, Graph, Guard, Node, Op, Shape, dims
 from rillet.ops import Contraction, Wire, working_dtype
 from rillet.target.processors import Target
@@ -59,6 +61,7 @@ class LoweringContext:
         self.pinned: set[Buffer] = set()
         self.scans = itertools.count()
         self._constants: dict[ops.Constant, View] = {}
+        self.settings = SettingsLayout()
         self.groups = cache(partial(fuse, is_native=computes_natively))
 
     def overwriting(self, graph: Graph) -> Overwriting:
@@ -79,7 +82,7 @@ class Lowering:
         inputs: Sequence[View],
         outputs: Sequence[View | None],
         context: LoweringContext,
-        state: StateLayout | None = None,
+        state: StateAccess | None = None,
         trip: Dim = 0,
         places: Places | None = None,
     ) -> None:
@@ -248,6 +251,10 @@ class Lowering:
         return [self.context.constant(op)]
 
     @_lower.register
+    def _setting(self, op: Setting, node: Node[Any]) -> list[View]:
+        return [self.context.settings.view(op)]
+
+    @_lower.register
     def _iota(self, op: ops.Iota, node: Node[Any]) -> list[View]:
         return [View.counting((op.count,))]
 
@@ -309,7 +316,7 @@ class Lowering:
         data, indices, updates = map(self._view, node.inputs)
         order = layout.pointwise_order(data.shape, [data], self.hint)
         result = self._copy(data, self._placement.allocate(node.output, order), node.output)
-        if self._state and node.output in self._state.places:
+        if self._state and node in self._state.journalled:
             self.steps += self._state.journal.record(result, op.axis, indices, updates.shape, order, node.origin)
         if result.is_same_place(data):
             self.steps.append(Fence())

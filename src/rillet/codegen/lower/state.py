@@ -5,146 +5,153 @@ So a call writes each state beside the one that it started from, or past its end
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 from rillet.codegen.ir.buffers import Order, Persistent, View
 from rillet.codegen.ir.kernel import storage_dtype
+from rillet.codegen.lower import rings
 from rillet.codegen.lower.journal import Journal
-from rillet.codegen.lower.overwriting import Overwriting
+from rillet.codegen.lower.overwriting import Overwriting, Places
+from rillet.codegen.lower.rings import Clock, History, Ring, Rings
 from rillet.graph import Dim, Fact, Graph, Guard, Node, State, dims
 from rillet.graph.graph import kept_sizes
 from rillet.graph.streaming import PAST, Cache
-from rillet.ops import Delay, Scatter, Wire, with_dim
+from rillet.ops import Delay, Scatter, Wire, known
 from rillet.support.memory import ALIGNMENT
-from rillet.target.abi import ROOM, SLACK, TICK, StateBlock
+from rillet.target.abi import ROOM, SLACK, SLOT, TICK, StateBlock
 
-_LONG_PULSE = 16  # frames enough to fill the lanes
-
-
-@dataclass(frozen=True)
-class Ring:
-    """A `Delay` whose cost follows its chunk, however long its history is."""
-
-    joined: View
-    chunk: View
-    """Where in `joined` the new frames go."""
-    upkeep: tuple[View, View]
-    """The source and the destination of the one copy that follows the writing of the chunk."""
+_UNDOABLE_BURSTS = 8
+"""Of the longest, in one call. More would make the rings too large for the cache."""
 
 
 class StateLayout:
-    def __init__(self, graph: Graph, tick: Dim, overwriting: Overwriting) -> None:
-        self._graph, self._tick, self._overwriting = graph, tick, overwriting
+    """For the graphs of one model, by how many pulses each takes at once."""
+
+    def __init__(self, graphs: Mapping[int, Graph], overwriting: Callable[[Graph], Overwriting]) -> None:
+        self._graphs, self._overwriting, graph = graphs, overwriting, graphs[1]
+        most = graph.pulsing.most if graph.pulsing else None
+        self.slots = 3 if most else 2
+        """With a third, the pulses of a call take turns in two and leave the one that it began with."""
+        self.undoable = min(most, _UNDOABLE_BURSTS * max(graphs)) if most else 1
+        slot = dims.symbol(SLOT) if most else dims.symbol(TICK) % 2
+        self.at_rest = Clock(dims.symbol(TICK), slot, slot)
         self.growing = {name: size for name, size in kept_sizes(graph).items() if size != dims.symbol(name)}
         """The lengths of the caches that grow, each with its next value."""
-        self.places: dict[Wire, View] = {}
-        """Of the wires that are a state part of the way through its update in place."""
         self.journal = Journal()
+        self.memory: dict[State, View] = {}
+        """The slots of each state that is no history."""
+        self._rings: dict[State, Rings] = {}
         self._bytes: Dim = 0
-        self._histories = {
-            new.producer: state.name for state, old, new in graph.carried if _is_history(graph, old, new)
-        }
-        self._rings: dict[Node[Any], Ring] = {}
-        self._views: dict[str, View] = {}
-        self._replaced = list(self._histories.values())
-        caches = {old: self._lay_out(state, old, new) for state, old, new in graph.carried if isinstance(state, Cache)}
-        self._unset = self._bytes
-        ends = [caches.get(old) or self._lay_out(state, old, new) for state, old, new in graph.carried]
-        self.inputs, self.outputs = [before for before, _ in ends], [after for _, after in ends]
+        self._replaced: list[str] = []
+        self._unset: Dim = 0
+        for i, state in sorted(enumerate(graph.states), key=lambda pair: not isinstance(pair[1], Cache)):
+            self._lay_out(state, i)
+            self._unset = self._bytes if isinstance(state, Cache) else self._unset
 
-    @property
-    def guards(self) -> tuple[Guard, ...]:
-        """That the caches have room for what the call adds."""
-        return tuple(Guard(dims.symbol(ROOM), size, False, "", "") for size in dict.fromkeys(self.growing.values()))
-
-    def _lay_out(self, state: State, old: Wire, new: Wire) -> tuple[View, View | None]:
-        """Where a call finds the state, and where it leaves it."""
-        if self._histories.get(new.producer) == state.name:
-            return View.dense(Persistent(0), old.fact), None  # only its ring ever looks at it
-        room = tuple(dims.symbol(ROOM) if str(dim) in self.growing else dim for dim in old.shape)
-        whole = View.dense(Persistent(self._bytes), Fact(old.dtype, room))
-        places = self._overwriting.places(old, new, replace(whole, shape=old.shape), replace(whole, shape=new.shape))
-        is_in_place = places is not None and all(map(self._can_undo, places))
-        if not (is_in_place and (new is old or room != old.shape or state.name.startswith(PAST))):
+    def _lay_out(self, state: State, index: int) -> None:
+        ends = [(graph, *graph.carried[index][1:]) for graph in self._graphs.values()]
+        if all(_is_history(*each) for each in ends):
             self._replaced.append(state.name)
-        slots = 1 if is_in_place else 2
-        both = self._reserve(Fact(old.dtype, (slots, *room)))
-        if places and is_in_place:
-            self.places |= {wire: replace(view, buffer=both.buffer) for wire, view in places.items()}
+            return
+        old = ends[0][1]
+        room = Fact(old.dtype, tuple(dims.symbol(ROOM) if str(dim) in self.growing else dim for dim in old.shape))
+        is_in_place = all(self._fits_in_place(state, room, *each) for each in ends)
+        keeps_rows = room != old.fact or state.name.startswith(PAST) or all(new is old for _, old, new in ends)
+        if not (is_in_place and keeps_rows):
+            self._replaced.append(state.name)
+        self.memory[state] = self._reserve(Fact(room.dtype, (1 if is_in_place else self.slots, *room.shape)))
 
-        def at(tick: Dim, wire: Wire) -> View:
-            return replace(both.pick(tick % slots), shape=wire.shape)
+    def places(self, graph: Graph, old: Wire, new: Wire, room: View) -> Places | None:
+        return self._overwriting(graph).places(old, new, replace(room, shape=old.shape), replace(room, shape=new.shape))
 
-        self._views[state.name] = at(dims.symbol(TICK), old)
-        return at(self._tick, old), at(self._tick + 1, new)
-
-    def _can_undo(self, wire: Wire) -> bool:
-        """A journal is laid out before the call has found any size in the data."""
-        node = wire.producer
-        if not isinstance(node.op, Scatter):
-            return True
-        sizes = dims.symbols_of(*node.inputs[1].shape, *node.inputs[2].shape)
-        return storage_dtype(wire.dtype) is not None and sizes.isdisjoint(self._graph.bound_symbols)
+    def _fits_in_place(self, state: State, room: Fact, graph: Graph, old: Wire, new: Wire) -> bool:
+        """A journal is for one pulse, and is laid out before the call has found any size in the data."""
+        if (places := self.places(graph, old, new, View.dense(Persistent(0), room))) is None:
+            return False
+        return all(
+            self.undoable == 1
+            and storage_dtype(old.dtype) is not None
+            and graph.bound_symbols.isdisjoint(dims.symbols_of(*node.inputs[1].shape, *node.inputs[2].shape))
+            for node in _overwrites(state, places)
+        )
 
     def _reserve(self, fact: Fact, order: Order | None = None) -> View:
         view = View.dense(Persistent(self._bytes), fact, order)
         self._bytes += dims.ceil_divide(fact.size * fact.dtype.itemsize, ALIGNMENT) * ALIGNMENT
         return view
 
-    def ring(self, node: Node[Delay], order: Order) -> Ring | None:
-        """None unless the node's history is a state. The first to ask chooses the order of its axes."""
-        if node in self._histories and node not in self._rings:
-            axis, (history, chunk) = node.op.axis, node.inputs
-            past, frames = history.shape[axis], chunk.shape[axis]
-            assert isinstance(past, int) and isinstance(frames, int)
-            if frames < _LONG_PULSE:
-                order = (axis, *(other for other in order if other != axis))
-            lay_out = self._mirrored if past > frames else self._alternating
-            self._rings[node], at_rest = lay_out(chunk.fact, axis, past, frames, order)
-            self._views[self._histories[node]] = at_rest.narrow(axis, 0, past)
-        return self._rings.get(node)
+    def ring(self, state: State, node: Node[Delay], order: Order, count: int, clock: Clock) -> Ring:
+        """The first to ask, which must be the longest burst, chooses the order of its axes."""
+        axis, (history, chunk) = node.op.axis, node.inputs
+        past, frames = known([history.shape[axis], chunk.shape[axis]])
+        if state not in self._rings:
+            wanted = History(chunk.fact, axis, past, frames, frames // count, frames // count * self.undoable)
+            self._rings[state] = rings.lay_out(wanted, order, self.slots, self._reserve)
+        return self._rings[state](clock, frames)
 
-    def _mirrored(self, chunk: Fact, axis: int, past: int, frames: int, order: Order) -> tuple[Ring, View]:
-        """Each chunk is written twice, a lap apart, so that the last lap is always in one piece."""
-        chunks = -(-past // frames) + 1
-        lap = chunks * frames
-        spare = _line_along(chunk, axis, order)  # or rows a power of two apart would crowd into few sets of the cache
-        memory = self._reserve(Fact(chunk.dtype, with_dim(chunk.shape, axis, 2 * lap + spare)), order)
+    def views(self) -> dict[str, View]:
+        """Where each state is between calls."""
 
-        def joined(tick: Dim) -> View:
-            return memory.narrow(axis, tick % chunks * frames + lap - past, past + frames)
+        def view(state: State, old: Wire, new: Wire) -> View:
+            if state in self.memory:
+                return replace(self.memory[state].pick(self.at_rest.now), shape=old.shape)
+            op = new.producer.op
+            assert isinstance(op, Delay)
+            return self._rings[state](self.at_rest, 1).joined.narrow(op.axis, 0, old.shape[op.axis])
 
-        newest = joined(self._tick).narrow(axis, past, frames)
-        mirror = memory.narrow(axis, self._tick % chunks * frames, frames)
-        return Ring(joined(self._tick), newest, (newest, mirror)), joined(dims.symbol(TICK))
-
-    def _alternating(self, chunk: Fact, axis: int, past: int, frames: int, order: Order) -> tuple[Ring, View]:
-        """A short history is copied to the front of the other of two buffers."""
-        lead = -past % (_line_along(chunk, axis, order) or 1)  # so that the chunk and the copy are whole cache lines
-        kept = lead + past
-        fact = Fact(chunk.dtype, (2, *with_dim(chunk.shape, axis, kept + frames)))
-        both = self._reserve(fact, (0, *(other + 1 for other in order)))
-        now, then, at_rest = (both.pick(tick % 2) for tick in (self._tick, self._tick + 1, dims.symbol(TICK)))
-        upkeep = now.narrow(axis, frames, kept), then.narrow(axis, 0, kept)
-        ring = Ring(now.narrow(axis, lead, past + frames), now.narrow(axis, kept, frames), upkeep)
-        return ring, at_rest.narrow(axis, lead, past)
+        return {state.name: view(state, old, new) for state, old, new in self._graphs[1].carried}
 
     def block(self) -> StateBlock:
-        states = self._graph.states
-        initial = {state.name: state.initial for state in states if state.initial is not None}
-        layouts = {state.name: self._views[state.name].layout for state in states}
-        sizes = tuple(kept_sizes(self._graph)), tuple(self.growing)
-        is_journalled = bool(self.journal.views)
+        graph = self._graphs[1]
         return StateBlock(
-            self._bytes + SLACK, layouts, initial, *sizes, self._unset, tuple(self._replaced), is_journalled
+            self._bytes + SLACK,
+            {name: view.layout for name, view in self.views().items()},
+            initial={state.name: state.initial for state in graph.states if state.initial is not None},
+            kept=tuple(kept_sizes(graph)),
+            growing=tuple(self.growing),
+            unset=self._unset,
+            replaced=tuple(self._replaced),
+            is_journalled=bool(self.journal.views),
+            undoable=self.undoable,
         )
 
 
-def _line_along(chunk: Fact, axis: int, order: Order) -> int:
-    """The frames in a cache line, if each channel's frames lie together and fill several whole lines. Otherwise 0."""
-    line, frames = ALIGNMENT // chunk.dtype.itemsize, chunk.shape[axis]
-    return line if order[-1] == axis and frames % line == 0 and frames != line else 0
+class StateAccess:
+    """The states as one graph sees them, at one time."""
+
+    def __init__(self, layout: StateLayout, graph: Graph, count: int, clock: Clock) -> None:
+        self._layout, self._count, self._clock, self.journal = layout, count, clock, layout.journal
+        self._histories = {new.producer: state for state, _, new in graph.carried if state not in layout.memory}
+        self.inputs: list[View] = []
+        self.outputs: list[View | None] = []
+        self.places: dict[Wire, View] = {}
+        """Of the wires that are a state part of the way through its update in place."""
+        self.journalled: set[Node[Any]] = set()
+        self.guards = tuple(Guard(dims.symbol(ROOM), n, False, "", "") for n in dict.fromkeys(layout.growing.values()))
+        """That the caches have room for what the call adds."""
+        for state, old, new in graph.carried:
+            if (slots := layout.memory.get(state)) is None:
+                self.inputs.append(View.dense(Persistent(0), old.fact))  # only its ring ever looks at it
+                self.outputs.append(None)
+                continue
+            self.inputs.append(replace(slots.pick(clock.now), shape=old.shape))
+            self.outputs.append(replace(slots.pick(clock.then), shape=new.shape))
+            if slots.shape[0] == 1 and (places := layout.places(graph, old, new, slots.pick(0))):
+                self.places |= places
+                self.journalled.update(_overwrites(state, places))
+
+    def ring(self, node: Node[Delay], order: Order) -> Ring | None:
+        """None unless the node's history is a state."""
+        state = self._histories.get(node)
+        return self._layout.ring(state, node, order, self._count, self._clock) if state else None
+
+
+def _overwrites(state: State, places: Places) -> list[Node[Any]]:
+    """The updates that replace rows which matter. A pulse writes its past only at positions that are yet to come."""
+    nodes = [] if state.name.startswith(PAST) else [wire.producer for wire in places]
+    return [node for node in nodes if isinstance(node.op, Scatter)]
 
 
 def _is_history(graph: Graph, old: Wire, new: Wire) -> bool:

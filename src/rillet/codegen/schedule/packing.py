@@ -88,14 +88,19 @@ def _pack(access: Access, view: View, call: Call, packed: dict[Hashable, Weights
         return table.reshape(-1, depth, panels, panel).transpose(0, 2, 1, 3)
 
     key = view, source_axes, depth, length, panel, gap and (run, gap)
-    buffer = packed.setdefault(key, Weights(step * view.dtype.itemsize, content))
+    assert isinstance(view.buffer, Weights)
+    buffer = packed.setdefault(key, Weights(step * view.dtype.itemsize, content, is_setting=view.buffer.is_setting))
     return replace(access, strides=strides, panel=panel if panels > 1 else 0), View(buffer, view.dtype, (), ())
 
 
-def gather_weights(program: LoweredProgram, *, shares: bool) -> Constants:
+def weights_in(program: LoweredProgram) -> list[Weights]:
     """In the order in which they are read."""
     views = *(view for step in walk(program.steps) for view in views_of(step)), *program.late.values()
-    buffers = dict.fromkeys(view.buffer for view in views if isinstance(view.buffer, Weights))
+    return list(dict.fromkeys(view.buffer for view in views if isinstance(view.buffer, Weights)))
+
+
+def gather_weights(programs: Sequence[LoweredProgram], *, shares: bool) -> Constants:
+    buffers = dict.fromkeys(buffer for program in programs for buffer in weights_in(program) if not buffer.is_setting)
     large = [buffer for buffer in buffers if shares and buffer.bytes >= LEAST_SHARED]
     is_heavy = sum(buffer.bytes for buffer in large) >= FEWEST_SHARED
     shared = {buffer: i * SLOT_BYTES for i, buffer in enumerate(large) if is_heavy}

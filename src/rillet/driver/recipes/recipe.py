@@ -218,7 +218,7 @@ def decluttered(graph: Graph) -> Graph:
 def _expanded(graph: Graph) -> Graph:
     from rillet.driver import pipeline  # a warm start does without it
 
-    return pipeline.EXPAND.run(graph)
+    return pipeline.run([pipeline.EXPAND], graph)
 
 
 def symbols_in(facts: Facts) -> frozenset[str]:

@@ -22,8 +22,10 @@ class _Stateful(Recipe):
 
 
 class Pulsed(_Stateful):
-    def __init__(self, base: Recipe, symbol: str, size: int | None, max_length: int | None = None) -> None:
-        self._base, self._how = base, (symbol, size, max_length)
+    def __init__(
+        self, base: Recipe, symbol: str, size: int | None, max_length: int | None = None, up_to: int | None = None
+    ) -> None:
+        self._base, self._how = base, (symbol, size, max_length, up_to)
         self._inherit(base)
         self._set_key(base.key, "pulse", *self._how)
         assert self.signature.pulsing

@@ -3,47 +3,41 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from rillet.graph import Fact, Graph, Node, Scope, StreamError, dims, scope
-from rillet.graph.facts import I64
-from rillet.graph.graph import ancestry
-from rillet.graph.streaming import LENGTH, POSITION, Pulsing, State, Timeline
-from rillet.ops import Wire, placeholder
-from rillet.ops.functions import measure, where
+from rillet.graph import Graph, Node, StreamError, dims, scope
+from rillet.ops import Wire
 from rillet.ops.positions import Positions
 from rillet.ops.positions.rounding import Rounding
 from rillet.transforms.declutter import declutter
 from rillet.transforms.pulse import edges, recurrences, reindexing
 from rillet.transforms.pulse.attention import blockwise, involves_grid
-from rillet.transforms.pulse.frames import FAR, HistoryAnalysis, Running
+from rillet.transforms.pulse.building import Builder
 from rillet.transforms.pulse.framewise import framewise
 from rillet.transforms.pulse.growth import slope
-from rillet.transforms.pulse.limits import as_limits, excess, unmet_guards, within_limits
-from rillet.transforms.pulse.masks import OUTWEIGHED
-from rillet.transforms.pulse.obstacles import Analysis, Obstacle, Obstructed, obstructed
+from rillet.transforms.pulse.limits import unmet_guards, within_limits
+from rillet.transforms.pulse.obstacles import Analysis, obstructed
 from rillet.transforms.pulse.positional import indexing
 from rillet.transforms.pulse.positional.formulas import by_formula
 from rillet.transforms.pulse.positional.measures import with_measures_resolved
 from rillet.transforms.pulse.positional.rearranging import rearranged
 from rillet.transforms.pulse.pulser import RULES, Pulser, StreamValue
 from rillet.transforms.pulse.scales import scales_after_windows
-from rillet.transforms.pulse.tracks import Carried, Pulse, Refusal, TimeInvariant, Track, earliest
+from rillet.transforms.pulse.tracks import Refusal, TimeInvariant, Track, earliest
 
 __all__ = ["FAMILIES", "pulse"]
 
 FAMILIES = edges, indexing, recurrences, reindexing
 """Importing a family registers its rules."""
 
-_MOST_ELEMENTS = 1 << 31
-"""Of an input in one pulse, or of one history."""
 
-
-def pulse(graph: Graph, symbol: str, size: int | None = None, max_length: int | None = None) -> Graph:
-    """With no `size`, the smallest legal one. `max_length` limits the clip. The result is not decluttered."""
+def pulse(
+    graph: Graph, symbol: str, size: int | None = None, max_length: int | None = None, up_to: int | None = None
+) -> Graph:
+    """With no `size`, the smallest legal one. The others are as for `Model.pulse`. The result is not decluttered."""
     positions = Positions(rounding := Rounding())
     if (resolved := with_measures_resolved(graph, positions)) is not graph:
         graph = declutter(resolved)
@@ -55,6 +49,8 @@ def pulse(graph: Graph, symbol: str, size: int | None = None, max_length: int | 
             f"cannot stream along {symbol} in pulses of {size}: every layer must get a whole number of frames. "
             f"Legal sizes are the multiples of {smallest}: {smallest}, {2 * smallest}, {3 * smallest} and so on."
         )
+    if up_to is not None and up_to < (size or smallest):
+        raise StreamError(f"cannot stream along {symbol} in steps of up to {up_to}: one pulse is {size or smallest}.")
     pulser = Pulser(symbol, size or smallest, graph.guards, positions, caches=bool(max_length))
     limits = unmet_guards(graph, symbol)
     outputs = None
@@ -64,9 +60,8 @@ def pulse(graph: Graph, symbol: str, size: int | None = None, max_length: int | 
         with graph.scope():
             again = Pulser(symbol, pulser.size, graph.guards, positions, caches=pulser.caches)
             raise obstructed(again, graph, Analysis(_entering, _courses, _leaving), limits)
-    with Scope(guard for guard in graph.guards if symbol not in guard.symbols) as building:
-        building.avoid(name for node in graph.walk() for name in node.op.binds)
-        return _build(pulser, graph, outputs, rounding)
+    builder = Builder(pulser, graph, outputs, rounding)
+    return builder.graph(1) if up_to is None else builder.with_bursts(up_to // pulser.size)
 
 
 def _check_streamable(graph: Graph, symbol: str) -> None:
@@ -147,71 +142,6 @@ def _as_a_whole(pulser: Pulser, wire: Wire) -> StreamValue | None:
             if course := rule(pulser, wire):
                 return course
     return None
-
-
-def _build(pulser: Pulser, graph: Graph, outputs: Mapping[str, Track], rounding: Rounding) -> Graph:
-    symbol = pulser.symbol
-    streamed = {name: track for name, wire in graph.fed.items() if isinstance(track := pulser[wire], Track)}
-    fed = {
-        wire: placeholder(
-            name, Fact(wire.dtype, streamed[name].shape(streamed[name].rate)) if name in streamed else wire.fact
-        )
-        for name, wire in graph.fed.items()
-    }
-    with Scope(nested=True):
-        _compute(survey := HistoryAnalysis(symbol, fed), pulser, outputs)
-    _check_sizes(symbol, {track: track.rate for track in streamed.values()} | survey.depths)
-
-    position, length = (placeholder(State(name).input_name, Fact(I64, ())) for name in (POSITION, LENGTH))
-    steps = where(length > 0, length - 1, position * pulser.size + FAR)
-    running = Running(symbol, position, measure(steps), fed, survey.depths)
-    results = _compute(running, pulser, outputs)
-    checks = running.checks(OUTWEIGHED)
-    guards = tuple(dict.fromkeys(pulser.guards + rounding.guards + as_limits(rounding.positional, symbol)))
-    over = excess(guards, symbol, where(length > 0, length - 1, (position + 1) * pulser.size))
-    carried = [
-        Carried(State(POSITION), position, position, position + 1 + over if over else position + 1),
-        Carried(State(LENGTH), length, length, length),
-        *_needed(running.carried, [*results.values(), *(state.following for state in checks)]),
-        *checks,
-    ]
-    closed = Graph.close(
-        [*fed.values(), *(state.input for state in carried)],
-        results | {state.state.output_name: state.following for state in carried},
-    )
-    checked = dict.fromkeys(Timeline(0, x.rate, max(-x.newest.start, 0), x.length) for x in pulser.checked)
-    pulsing = Pulsing(symbol, pulser.size, _timelines(streamed), _timelines(outputs), guards, tuple(checked))
-    return replace(closed, states=tuple(state.state for state in carried), pulsing=pulsing)
-
-
-def _needed(carried: Sequence[Carried], results: Iterable[Wire]) -> list[Carried]:
-    """The states that some result comes to depend on."""
-    reached: set[Node[Any]] = set()
-    while fresh := ancestry(results, lambda node: node not in reached):
-        reached.update(fresh)
-        results = [state.following for state in carried if state.input.producer in reached]
-    return [state for state in carried if state.input.producer in reached]
-
-
-def _compute(pulse: Pulse, pulser: Pulser, outputs: Mapping[str, Track]) -> dict[str, Wire]:
-    for item in pulser.schedule:  # in order, so that no fetch recurses far
-        pulse.held(item) if isinstance(item, TimeInvariant) else pulse.compute(item)
-    return {
-        name: pulse.masked(track, track.newest, pulse.fetch(track, track.newest), 0, end=False)
-        for name, track in outputs.items()
-    }
-
-
-def _timelines(tracks: Mapping[str, Track]) -> dict[str, Timeline]:
-    return {name: Timeline(x.axis, x.rate, -x.newest.start, x.length) for name, x in tracks.items()}
-
-
-def _check_sizes(symbol: str, frames: Mapping[Track, int]) -> None:
-    for track, count in frames.items():
-        if dims.lower_bound(dims.product(track.shape(count))) > _MOST_ELEMENTS:
-            cause = f"it would hold {count} frames, which is over the limit of {_MOST_ELEMENTS} elements"
-            way_out = "Use a smaller pulse, or a shorter window."
-            raise Obstructed(symbol, [Obstacle(track.wire.producer.origin, cause, way_out)])
 
 
 def _example_inputs(graph: Graph, symbol: str) -> str:

@@ -253,7 +253,7 @@ class _Band:
         """Have the pulse check the demands that large scores would break."""
         keys = recent = self.keys_of(pulse, queries)
         if self.is_cached:  # earlier pulses have seen the rest
-            recent = Span(start := min(keys.end - self._keys, 0), keys.end - start)
+            recent = Span(start := min(keys.end - self._keys * pulse.count, 0), keys.end - start)
         unseen = Unseen(self._pulser, pulse, (queries, recent), self._regions)
         for demand in self.unproved:
             wire, roles = demand.wire, {demand.query: 0, demand.key: 1}
@@ -301,7 +301,8 @@ class _Band:
         if self.is_cached:
             scores = self._demands[0]
             last_pulse = (self._pulser.longest(scores.wire.shape[scores.query]) - 1 - queries.start) // self._queries
-            return pulse.past(self._keys, end, max(last_pulse * self._keys + end, end, 1))
+            single = end - (pulse.count - 1) * self._keys
+            return pulse.past(self._keys, end, max(last_pulse, 0) * self._keys + max(single, 1))
         start = min(
             phase + ((queries.start - last) // self._queries + 1) * self._keys
             for phase, last in enumerate(self._query_ends)

@@ -46,12 +46,12 @@ class Prelude(Pulse):
 class HistoryAnalysis(Pulse):
     """A dry run, which finds how many past frames each kept track must remember."""
 
-    def __init__(self, symbol: str, fed: Mapping[Wire, Wire]) -> None:
-        super().__init__(symbol, placeholder("", Fact(I64, ())), dims.symbol("#steps"), fed)
+    def __init__(self, symbol: str, fed: Mapping[Wire, Wire], count: int) -> None:
+        super().__init__(symbol, placeholder("", Fact(I64, ())), dims.symbol("#steps"), fed, count)
         self.depths: dict[Track, int] = {}
 
     def _recall(self, track: Track, span: Span) -> Wire:
-        assert span.end <= track.newest.end, f"{track.wire} is not ready"
+        assert span.end <= self.newest(track).end, f"{track.wire} is not ready"
         self.depths[track] = max(self.depths.get(track, 0), track.newest.start - span.start)
         return placeholder("", Fact(track.wire.dtype, track.shape(span.frames)))
 
@@ -60,9 +60,9 @@ class Running(Pulse):
     """Any pulse of the stream."""
 
     def __init__(
-        self, symbol: str, counter: Wire, steps: Dim, fed: Mapping[Wire, Wire], depths: Mapping[Track, int]
+        self, symbol: str, counter: Wire, steps: Dim, fed: Mapping[Wire, Wire], depths: Mapping[Track, int], count: int
     ) -> None:
-        super().__init__(symbol, counter, steps, fed)
+        super().__init__(symbol, counter, steps, fed, count)
         self._prelude = Prelude(symbol, fed)
         self._prelude.watch = self.watch
         self.carried: list[Carried] = []
@@ -71,7 +71,7 @@ class Running(Pulse):
 
     def _recall(self, track: Track, span: Span) -> Wire:
         depth = self._depths.get(track, 0)
-        remembered = Span(track.newest.start - depth, depth + track.rate)
+        remembered = Span(track.newest.start - depth, depth + track.rate * self.count)
         return track.narrow(self.once(track, lambda: self._remember(track, depth)), remembered, span)
 
     def _remember(self, track: Track, depth: int) -> Wire:
@@ -80,14 +80,14 @@ class Running(Pulse):
             self._prelude.fetch(track, Span(track.rate, 1))
         if not depth:
             return chunk
-        chunk, axis = track.split(chunk, track.rate)
+        chunk, axis = track.split(chunk, frames := track.rate * self.count)
 
         def initial(prelude: Pulse) -> Wire:
             return track.split(prelude.fetch(track, Span(track.newest.end - depth, depth)), depth)[0]
 
         history = self.carry(Fact(chunk.dtype, with_dim(chunk.shape, axis, depth)), initial)
         joined, history.following = emit_all(Delay(axis), history.value, chunk)
-        return joined.reshape(track.shape(depth + track.rate))
+        return joined.reshape(track.shape(depth + frames))
 
     def carry(self, fact: Fact, initial: Callable[[Pulse], Wire] | None = None, prefix: str = "") -> Carried:
         origin = scope.current_origin()
@@ -97,7 +97,7 @@ class Running(Pulse):
         known = _known_value(start) if start else None
         state = State(name, known if known is not None and known.any() else None)
         last = placeholder(state.input_name, fact)
-        value = where(self.is_number(0), start, last) if start and known is None else last
+        value = where(self.is_number(0), start, last) if start and known is None and self.count == 1 else last
         self.carried.append(Carried(state, last, value, value))
         return self.carried[-1]
 

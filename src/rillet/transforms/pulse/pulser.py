@@ -216,9 +216,9 @@ class Pulser:
 
 def _with_surplus(kept: Track, track: Track) -> Track:
     """`track`, read from `kept` as far as that goes. The frames after it cost something only if they are asked for."""
-    newest = Span(kept.newest.end, track.surplus)
 
     def compute(pulse: Pulse, span: Span) -> Wire:
+        newest = Span(pulse.newest(kept).end, track.surplus)
         middle = min(max(newest.start, span.start), span.end)
         old, new, parts = Span(span.start, middle - span.start), Span(middle, span.end - middle), {}
         if old.frames:

@@ -46,7 +46,7 @@ class _Steps:
         self.results = [pulser.new_track(wire, ready, partial(self.stacked, i), first, lead) for i, wire in stacked]
 
     def stacked(self, slot: int, pulse: Pulse, span: Span) -> Wire:
-        newest = self.results[slot].newest
+        newest = pulse.newest(self.results[slot])
         if isinstance(pulse, Prelude) or span == newest:
             return self._outputs(pulse, span)[1][slot]
         last = self._outputs(pulse, newest)[0]  # a surplus goes on from there, and leaves no state

@@ -169,7 +169,8 @@ def _in_turn(made: int, turn: int, rounds: int) -> int:
 
 def _as_far_as_ready(pulse: Pulse, x: Track, span: Span) -> Wire:
     """With zeros for the rest."""
-    frames = span.frames if x.ready is None else min(span.frames, x.ready - span.start)
+    ready = pulse.ready(x.ready, x.rate)
+    frames = span.frames if ready is None else min(span.frames, ready - span.start)
     if frames <= 0:
         return full(x.shape(span.frames), 0, x.wire.dtype)
     return pad(pulse.fetch(x, Span(span.start, frames)), x.axis, 0, span.frames - frames)

@@ -177,10 +177,16 @@ class Watch:
 
 
 class Pulse(ABC):
-    """The wires of the pulse whose number is in `counter`, in a clip of `steps`."""
+    """The wires of the pulse whose number is in `counter`, in a clip of `steps`.
 
-    def __init__(self, symbol: str, counter: Wire, steps: Dim, fed: Mapping[Wire, Wire]) -> None:
-        self.symbol, self.number, self.steps, self.fed = symbol, measure(counter), steps, fed
+    With a `count` over 1 it is a burst: that pulse and the next ones as one. The analysis holds for each of them, so
+    a burst may start at any pulse that comes after the `settling` ones.
+    """
+
+    def __init__(self, symbol: str, counter: Wire, steps: Dim, fed: Mapping[Wire, Wire], count: int = 1) -> None:
+        self.symbol, self.number, self.steps, self.fed, self.count = symbol, measure(counter), steps, fed, count
+        self.settling = 0
+        """Past the last pulse that is told from the others by its number."""
         self._counter = counter
         self._built: dict[Hashable, Any] = {}
         self._pasts: dict[Span, int] = {}
@@ -192,6 +198,13 @@ class Pulse(ABC):
             self._built[key] = build()
         built: T = self._built[key]
         return built
+
+    def newest(self, track: Track) -> Span:
+        return Span(track.newest.start, track.rate * self.count)
+
+    def ready(self, ready: int | None, rate: int) -> int | None:
+        """Where the positions end that this pulse has, if a single one has them up to `ready`."""
+        return None if ready is None else ready + (self.count - 1) * rate
 
     def held(self, held: TimeInvariant) -> Wire:
         return self.once(held, lambda: held.compute(self))
@@ -210,8 +223,8 @@ class Pulse(ABC):
 
         def build() -> Wire:
             with scope.origin(kept.wire.producer.origin):
-                x = kept.compute(self, kept.newest)
-                return x if kept.fill is None else self.masked(kept, kept.newest, x, kept.fill, end=kept.fills_end)
+                x = kept.compute(self, newest := self.newest(kept))
+                return x if kept.fill is None else self.masked(kept, newest, x, kept.fill, end=kept.fills_end)
 
         return self.once((kept, "newest"), build)
 
@@ -233,8 +246,8 @@ class Pulse(ABC):
 
     def _all_frames(self, track: Track, past: Span, most: int) -> Wire:
         """A state keeps each frame at its position in the clip. Frames outside that land in one spare row."""
-        newest = Span(past.end - track.rate, track.rate)
-        chunk, axis = track.split(self.fetch(track, newest), track.rate)
+        newest = Span(past.end - track.rate * self.count, track.rate * self.count)
+        chunk, axis = track.split(self.fetch(track, newest), newest.frames)
 
         def initial(prelude: Pulse) -> Wire:
             early = track.split(prelude.fetch(track, Span(track.rate, newest.start)), newest.start)[0]
@@ -272,6 +285,7 @@ class Pulse(ABC):
         return arange(span.frames) < from_sizes([self.size(position) - self.number * rate - span.start])
 
     def is_number(self, number: int) -> Wire:
+        self.settling = max(self.settling, number + 1)
         return from_sizes([self.number - number]).equal(0).reshape(())
 
     def inside(self, rate: int, length: Dim, span: Span, *, front: bool = True, end: bool = True) -> Wire:
@@ -291,9 +305,9 @@ class Pulse(ABC):
 
     def gather(self, track: Track, positions: Wire, reach: Span) -> Wire:
         """The frames at these positions of the clip. Those that matter lie within `reach`."""
-        if track.ready is not None:
-            start = min(reach.start, track.ready - 1)
-            reach = Span(start, min(reach.end, track.ready) - start)
+        if (ready := self.ready(track.ready, track.rate)) is not None:
+            start = min(reach.start, ready - 1)
+            reach = Span(start, min(reach.end, ready) - start)
         relative = positions - from_sizes([self.number * track.rate + reach.start])
         return self.fetch(track, reach).take(clip(relative, 0, reach.frames - 1), track.axis)
 

@@ -39,7 +39,7 @@ def gathering(pulser: Pulser, node: Node[Gather]) -> Track | None:
     x_ready = x.ready if is_in_range else earliest([x.ready, pulser.certain(x.length)])
 
     def compute(pulse: Pulse, span: Span) -> Wire:
-        positions, held = pulse.fetch(index, span), reach.source_of(span, x.ready)
+        positions, held = pulse.fetch(index, span), reach.source_of(span, pulse.ready(x.ready, x.rate))
         local = clip(positions - from_sizes(pulse.number * x.rate + held.start), 0, held.frames - 1)
         if not is_in_range:  # the whole clip would fail, so the pulse must
             is_past_end = pulse.masked(index, span, positions >= from_sizes(pulse.size(x.length)), 0)
@@ -66,7 +66,7 @@ def scattering(pulser: Pulser, node: Node[Scatter]) -> Track | None:
     updates_ready = earliest([updates.ready, pulser.certain(updates.length), *known])
 
     def compute(pulse: Pulse, span: Span) -> Wire:
-        held = reach.source_of(span, updates_ready)
+        held = reach.source_of(span, pulse.ready(updates_ready, updates.rate))
         build, start = coordinates.builder(pulser, pulse, {axis + 1: held}), pulse.number * x.rate + span.start
         frame = build.tree(mapped(targets, lambda at: at[1] - start), I64)
         is_real = along(pulse.inside(updates.rate, updates.length, held), axis + 1, len(coordinates.shape))

@@ -155,7 +155,7 @@ class _Sources:
         reach = Reach(((region, own[axis], at) for region, at in read), self._coordinates.rates[axis], x.rate)
 
         def fetch(pulse: Pulse, block: Block) -> tuple[Wire, Mapping[int, Dim]]:
-            held = reach.source_of(block[axis], x.ready)
+            held = reach.source_of(block[axis], pulse.ready(x.ready, x.rate))
             return pulse.fetch(x, held), {x.axis: pulse.number * x.rate + held.start}
 
         return _Source(fetch, {axis: reach.served(x.ready)}, x.first)
