@@ -59,7 +59,7 @@ def _chooses_start(node: Node[Any], state: Wire, numbers: set[str]) -> bool:
     return any(
         dims.symbols_of(flag) == {name}
         and dims.value_of(flag, {name: 0}) == 1
-        and periodic.extent(flag, frozenset([dims.symbol(name, signed=True) - 1])) == (0, 0)
+        and periodic.extent(dims.substitute(flag, {name: dims.symbol("#later") + 1})) == (0, 0)
         for name in numbers
     )
 
