@@ -50,8 +50,8 @@ def test_a_stream_that_was_never_fed_flushes_no_frames(stream):
 
 def test_a_long_push_is_one_native_call(stream, monkeypatch):
     stream.push(part(0, 1))
-    calls, call = [], Context.call
-    monkeypatch.setattr(Context, "call", lambda *arguments: calls.append(call(*arguments)))
+    calls, call = [], Context.invoke
+    monkeypatch.setattr(Context, "invoke", lambda *arguments: calls.append(call(*arguments)))
     assert stream.push({"x": noise(1, 2, 1001)})["y"].shape == (1, 2, 999)
     assert len(calls) == 1
 
@@ -111,13 +111,13 @@ def test_a_push_of_bad_feeds_leaves_the_stream_as_it_was(stream, bad):
 
 @pytest.mark.parametrize("frames", [1, 12])
 def test_an_interrupted_push_leaves_the_stream_as_it_was(stream, monkeypatch, frames):
-    def interrupted(*arguments, call=Context.call):
+    def interrupted(*arguments, call=Context.invoke):
         call(*arguments)
         raise KeyboardInterrupt
 
     first = stream.push(part(0, 7))
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Context, "call", interrupted)
+        patch.setattr(Context, "invoke", interrupted)
         stream.push({"x": noise(1, 2, frames)})
     assert_close(joined([first, stream.push(part(7)), stream.flush()]), WANTED)
 

@@ -138,23 +138,29 @@ def file_of(loaded: Model) -> FromFile:
 
 
 def with_state(
-    model: Model, along: str | None, size: int | None, max_length: int | None, feedback: Sequence[str] | None
+    model: Model,
+    along: str | None,
+    size: int | None,
+    max_length: int | None,
+    feedback: Sequence[str] | None,
+    up_to: int | None = None,
 ) -> Model:
     """The model as `--along` or `--feedback` makes it. One that is pulsed already must agree with them."""
     pairs, pulsing = assignments(feedback, "--feedback", "cache_out=cache"), model.recipe.signature.pulsing
     if pairs and along is not None:
         raise InputError("--along streams a whole-clip model, and --feedback one streamed by hand. Keep one.")
-    if pulsing and (along not in (None, pulsing.symbol) or size not in (None, pulsing.size) or max_length):
+    if pulsing and (along not in (None, pulsing.symbol) or size not in (None, pulsing.size) or max_length or up_to):
         raise StreamError(
             f"this model is pulsed already, along {pulsing.symbol} in pulses of {pulsing.size}. "
-            "Leave out --along, --pulse and --max-length, or start from the whole-clip model."
+            "Leave out the options for pulsing, or start from the whole-clip model."
         )
-    if (size or max_length) and along is None and not pulsing:
-        raise InputError(f"{'--pulse' if size else '--max-length'} needs --along, to say which size is time.")
+    for flag, value in (("--pulse", size), ("--max-length", max_length), ("--up-to", up_to)):
+        if value and along is None and not pulsing:
+            raise InputError(f"{flag} needs --along, to say which size is time.")
     with terminal.progress("Preparing the stream"):
         if pairs:
             return model.feedback(pairs)
-        return model if pulsing or along is None else model.pulse(along, size, max_length=max_length)
+        return model if pulsing or along is None else model.pulse(along, size, up_to=up_to, max_length=max_length)
 
 
 def compile_model(

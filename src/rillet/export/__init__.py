@@ -70,7 +70,9 @@ def build_library(
         )
     settings = checked_settings(graph, settings)
     options = [
-        Options(target_named(level), weights=weights, sizes=sizes, precision=precision, settings=settings, is_wrapped=True)
+        Options(
+            target_named(level), weights=weights, sizes=sizes, precision=precision, settings=settings, is_wrapped=True
+        )
         for level in levels_of(target)
     ]
     symbols = symbols_in(graph)

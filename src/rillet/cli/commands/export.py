@@ -26,8 +26,15 @@ def export(
         list[str] | None,
         typer.Option("--bound", metavar="SIZE=N", help="The most that a symbolic size may be. Repeatable."),
     ] = None,
+    settings: Annotated[
+        list[str] | None,
+        typer.Option("--setting", metavar="INPUT", help="An input for NAME_set to take, and not each run. Repeatable."),
+    ] = None,
     along: options.Along = None,
     size: options.PulseSize = None,
+    up_to: Annotated[
+        int | None, typer.Option("--up-to", metavar="N", min=1, help="The most steps in a call, for any block size.")
+    ] = None,
     max_length: options.MaxLength = None,
     feedback: options.FeedbackPairs = None,
     weights: options.Weights = options.Storage.f32,
@@ -41,13 +48,14 @@ def export(
     limits = {symbol: _whole(symbol, text) for symbol, text in options.assignments(bounds, "--bound", "T=1000").items()}
     tuned = options.symbol_values(sizes)
     loaded = options.load_model(source, facts, outputs, ops, writes=[folder / (name + end) for end in _ENDINGS])
-    model = options.with_state(loaded, along, size, max_length, feedback)
+    model = options.with_state(loaded, along, size, max_length, feedback, up_to)
     with terminal.progress("Compiling"):
         paths = model.export(
             folder,
             name=name,
             target=target,
             bounds=limits,
+            settings=settings or (),
             weights=weights.value,
             sizes=tuned,
             precision=precision.value,
