@@ -285,9 +285,8 @@ class Model:
         _check_arithmetic(weights, precision)
         tuned = checked_sizes(self.recipe, sizes)
         graph = self.recipe.require_core_graph(CompileError, "export")
-        return export(
-            graph, folder, name, target, {} if bounds is None else bounds, weights, tuned, precision, settings
-        )
+        limits, edges = {} if bounds is None else bounds, self.recipe.signature.edges
+        return export(graph, folder, name, target, limits, weights, tuned, precision, settings, edges)
 
 
 def _check_arithmetic(weights: str, precision: str) -> None:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from onnx import TensorProto
+from onnx import TensorProto, parser
 
 X = np.arange(6, dtype=np.float32).reshape(2, 3) + 1
 
@@ -146,3 +146,22 @@ def test_saving_through_a_link_keeps_the_link(cli, negation):
     Path("link.npy").symlink_to("y.npy")
     assert cli("run", "m.onnx", "x.npy", "--save", "link.npy").status == 0
     np.testing.assert_array_equal(np.load("y.npy"), -X)
+
+
+def test_strings_and_dicts(cli):
+    model = parser.parse_model("""
+        <ir_version: 10, opset_import: ["ai.onnx.ml" : 3]>
+        fruit (string[N] colour) => (string[N] label, seq(map(string, float)) chances) {
+            hot = ai.onnx.ml.OneHotEncoder <cats_strings = ["red", "green"]> (colour)
+            label, scores = ai.onnx.ml.LinearClassifier <
+                classlabels_strings = ["pear", "apple"], coefficients = [0.0, 2.0, 3.0, 0.0], intercepts = [1.0, 0.0]
+            > (hot)
+            chances = ai.onnx.ml.ZipMap <classlabels_strings = ["pear", "apple"]> (scores)
+        }
+    """)
+    Path("m.onnx").write_bytes(model.SerializeToString())
+    np.save("x.npy", ["red", "blue", "green"])
+    assert cli("run", "m.onnx", "x.npy", "--save", "y.npz").status == 0
+    saved = {name: x.tolist() for name, x in np.load("y.npz").items()}
+    assert saved == {"label": ["apple", "pear", "pear"], "chances": [[1, 3], [1, 0], [3, 0]]}
+    assert cli("compare", "m.onnx", "x.npy", "--against", "onnxruntime").out.count("agrees") == 3

@@ -9,6 +9,7 @@ import pytest
 from onnx_harness import by_onnxruntime, check_fed, compare, evaluate, fed, ints, noise
 
 import rillet
+from rillet import onnx_backend, ort
 
 X = noise(40, 4)
 HOLES = np.where(X > 1, np.nan, np.where(X < -1, 0, X)) * (np.arange(40) > 0)[:, None].astype(np.float32)
@@ -129,6 +130,8 @@ def test_strings_and_dicts(tmp_path):
     program = model.compile()
     for words in WORDS, WORDS.astype(str), WORDS.tolist():
         assert_same(program.run({"words": words}).values(), wanted)
+    many = {"words": np.tile(WORDS, (9, 1))}
+    assert_same(program.run(many).values(), by_onnxruntime(PIPELINE, many))
     assert_same(pickle.loads(pickle.dumps(program)).run({"words": WORDS}).values(), wanted)
     model.save(tmp_path / "saved.onnx")
     onnx.checker.check_model(tmp_path / "saved.onnx", full_check=True)
@@ -160,3 +163,9 @@ def test_strings_that_the_model_does_not_know_stay_apart(tmp_path):
 def test_codes_never_pass_for_numbers(node):
     with pytest.raises(rillet.LoadError, match="strings"):
         rillet.load(parse(f"leak (string[N] a) => (int64[N] y) {{ y = {node} }}"))
+
+
+def test_strings_and_dicts_through_the_other_interfaces():
+    wanted = by_onnxruntime(PIPELINE, {"words": WORDS})
+    assert_same(onnx_backend.prepare(PIPELINE).run([WORDS]), wanted)
+    assert_same(ort.InferenceSession(PIPELINE.SerializeToString()).run(None, {"words": WORDS}), wanted)

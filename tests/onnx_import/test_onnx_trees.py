@@ -132,14 +132,14 @@ def test_sets_of_members(dtype):
 
     check_fed(
         "ai.onnx.ml.TreeEnsemble",
-        np.random.default_rng(0).choice(np.array([0, 1, 2, 3, 5, 7, np.nan], dtype), (300, FEATURES)),
+        np.random.default_rng(0).choice(np.array([*range(11), 1.5, np.nan], dtype), (300, FEATURES)),
         n_targets=2,
         tree_roots=[0, 3],
         nodes_modes=tensor([6, 1, 6, 6], np.uint8),
         nodes_featureids=[0, 1, 2, 3],
         nodes_splits=tensor([0, 0.1, 0, 0]),
         nodes_missing_value_tracks_true=[0, 1, 1, 0],
-        membership_values=tensor([2, 7, 1, np.nan, 1, 5, np.nan, 2, np.nan]),
+        membership_values=tensor([2, 7, 1, 9, 4, np.nan, 1, 5, np.nan, 2, np.nan]),
         nodes_truenodeids=[1, 0, 2, 4],
         nodes_trueleafs=[0, 1, 1, 1],
         nodes_falsenodeids=[2, 1, 3, 5],

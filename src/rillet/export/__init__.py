@@ -20,6 +20,7 @@ from rillet.export.header import header
 from rillet.export.javascript import wrapper
 from rillet.export.signature import Bounds, Signature, checked_settings, symbols_in
 from rillet.graph import CompileError, Error, Graph
+from rillet.graph.edges import NO_EDGES, Edges
 from rillet.support.files import replacing
 from rillet.target.systems import levels_of, target_named
 
@@ -36,11 +37,12 @@ def export(
     sizes: Sizes = (),
     precision: str = "f32",
     settings: Sequence[str] = (),
+    edges: Edges = NO_EDGES,
 ) -> list[Path]:
     """Nothing is written unless all of it can be made."""
     if not isinstance(folder, str | os.PathLike):
         raise Error(f"export takes the path of a folder, not {folder!r}.")
-    files = files_of(build_library(graph, name, target, bounds, weights, sizes, precision, settings))
+    files = files_of(build_library(graph, name, target, bounds, weights, sizes, precision, settings), edges)
     try:
         Path(folder).mkdir(parents=True, exist_ok=True)
         with ExitStack() as drafts:  # so that a new header never stands beside an old object
@@ -108,12 +110,12 @@ def _check_room(library: Library, target: str) -> None:
         )
 
 
-def files_of(library: Library) -> dict[str, bytes | bytearray]:
+def files_of(library: Library, edges: Edges) -> dict[str, bytes | bytearray]:
     module, signature, memory = library.generated.module, library.signature, library.memory.size
     name, code = signature.name, library.constants.compile(module)
     files: dict[str, bytes | bytearray] = {
         f"{name}.o": code,
-        f"{name}.h": header(signature, module.target, memory).encode("ascii"),
+        f"{name}.h": header(signature, module.target, memory, edges).encode("ascii"),
         f"{name}_example.c": example(signature).encode("ascii"),
     }
     if module.target.architecture.name == "wasm32":

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import string
 import textwrap
 from collections.abc import Iterator, Sequence
 
 from rillet.export.cpp import instance_class
 from rillet.export.signature import MEANINGS, Signature, Tensor, quoted
 from rillet.graph import DType
+from rillet.graph.edges import Edges
 from rillet.target.processors import Target
 
 _WIDTH = 100
+_PLAIN = string.ascii_letters + string.digits + " _-.,:"
 _C_TYPES = {"float32": "float", "float64": "double", "complex64": "float", "complex128": "double"}
 _ARM_DOT_PRODUCTS = 20  # the bit of HWCAP_ASIMDDP
 
@@ -25,7 +28,7 @@ def macro(signature: Signature, *parts: str) -> str:
     return "_".join([signature.name, *parts]).upper()
 
 
-def header(signature: Signature, target: Target, memory: int) -> str:
+def header(signature: Signature, target: Target, memory: int, edges: Edges) -> str:
     name, guard = signature.name, macro(signature, "H_INCLUDED")
     system = target.triple.replace("windows-gnu", "windows")  # MSVC links it too
     outcomes = (
@@ -41,6 +44,7 @@ def header(signature: Signature, target: Target, memory: int) -> str:
         "#include <stddef.h>\n#include <stdint.h>",
         *_sizes(signature),
         *("\n".join(_tensor(signature, tensor)) for tensor in signature.tensors),
+        *_edges(signature, edges),
         _comment("The bytes that one instance needs. Align them to 64.")
         + f"\n#define {macro(signature, 'MEMORY_SIZE')} {memory}",
         "\n".join(["enum {", *outcomes, "};"]),
@@ -113,6 +117,27 @@ def _tensor(signature: Signature, tensor: Tensor) -> Iterator[str]:
     if is_fixed and shape:
         yield f"#define {macro(signature, tensor.identifier, 'SHAPE')} {{{', '.join(map(str, shape))}}}"
     yield f"#define {macro(signature, tensor.identifier, 'RANK')} {len(shape)}"
+
+
+def _edges(signature: Signature, edges: Edges) -> Iterator[str]:
+    """What the numbers mean that Python would turn into strings and dicts."""
+    if coded := [*edges.string_inputs, *edges.string_outputs]:
+        meaning = f"The elements of {', '.join(map(quoted, coded))} are positions in this list of UTF-8 strings."
+        comment = _comment(meaning, "For any other string, feed the length of the list.")
+        yield f"{comment}\n#define {macro(signature, 'STRINGS')} {_initializer(edges.vocabulary)}"
+    for tensor in signature.tensors:
+        if tensor.side == "out" and (keys := edges.maps.get(tensor.name)):
+            comment = _comment(f"The class of each column of {quoted(tensor.name)}.")
+            yield f"{comment}\n#define {macro(signature, tensor.identifier, 'KEYS')} {_initializer(keys)}"
+
+
+def _initializer(items: Sequence[int | str]) -> str:
+    """Octal escapes have a fixed length, so no text can end its literal or form a trigraph."""
+
+    def literal(text: str) -> str:
+        return '"' + "".join(chr(x) if chr(x) in _PLAIN else f"\\{x:03o}" for x in text.encode()) + '"'
+
+    return "{" + ", ".join(literal(item) if isinstance(item, str) else str(item) for item in items) + "}"
 
 
 def _support(name: str, target: Target) -> str:

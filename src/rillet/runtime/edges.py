@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from itertools import repeat
 from typing import Any, NoReturn
 
 import numpy as np
 
-from rillet.graph import I64, Array, InputError, StreamError
+from rillet.graph import F32, I64, Array, InputError, StreamError
 from rillet.graph.edges import Edges
 from rillet.runtime.program import Program
+
+_MANY_ROWS = 16  # from which filling copies of one dict, a column at a time, is quicker
 
 
 class Translator:
@@ -24,17 +27,14 @@ class Translator:
         if not self.edges.string_inputs or not isinstance(feeds, Mapping):
             return feeds, self._words
         feeds, known, unknown = dict(feeds), self._codes, dict[str, int]()
-
-        def new_code(name: str, item: object) -> int:
-            if not isinstance(word := item.decode(errors="replace") if isinstance(item, bytes) else item, str):
-                raise InputError(f'"{name}" holds {item!r}, but the model expects strings. Use astype(str).')
-            return known[word] if word in known else unknown.setdefault(word, len(known) + len(unknown))
-
         for name in filter(feeds.__contains__, self.edges.string_inputs):
             x = np.asarray(feeds[name], object)
-            codes = (known[item] if type(item) is str and item in known else new_code(name, item) for item in x.flat)
-            feeds[name] = np.fromiter(codes, I64, x.size).reshape(x.shape)
-        return feeds, np.append(self._words, np.array(list(unknown), object)) if unknown else self._words
+            words = x.ravel().tolist()
+            if set(map(type, words)) != {str}:
+                words = [_as_string(name, item) for item in words]
+            codes = [known[w] if w in known else unknown.setdefault(w, len(known) + len(unknown)) for w in words]
+            feeds[name] = np.array(codes, I64).reshape(x.shape)
+        return feeds, np.array([*known, *unknown], object) if unknown and self.edges.keeps_unknown else self._words
 
     def as_arrays(self, results: dict[str, Any], words: Array) -> dict[str, Any]:
         """All but the dicts."""
@@ -46,8 +46,30 @@ class Translator:
 
     def with_dicts(self, results: dict[str, Any]) -> dict[str, Any]:
         for name, (keys, columns) in self._columns.items():
-            results[name] = [dict(zip(keys, row, strict=True)) for row in results[name][:, columns].tolist()]
+            scores = results[name][:, columns]
+            if len(scores) < _MANY_ROWS:
+                results[name] = list(map(dict, map(zip, repeat(keys), scores.tolist())))
+                continue
+            results[name] = rows = list(map(dict.copy, repeat(dict.fromkeys(keys), len(scores))))
+            for key, column in zip(keys, scores.T.tolist(), strict=True):
+                for row, score in zip(rows, column, strict=True):
+                    row[key] = score
         return results
+
+    def as_strings(self, feeds: Mapping[str, Array]) -> dict[str, Array]:
+        """For another engine: the feeds with strings for their codes. One outside the vocabulary is made up."""
+        spell = np.frompyfunc(lambda code: self._words[code] if code < len(self._words) else f"unknown {code}", 1, 1)
+        return {
+            name: np.asarray(spell(x), object) if name in self.edges.string_inputs else x for name, x in feeds.items()
+        }
+
+    def as_numbers(self, name: str, result: Any) -> Any:
+        """Another engine's result, as generated code gives it."""
+        if keys := self.edges.maps.get(name):
+            return np.array([[row[key] for key in keys] for row in result], F32).reshape(-1, len(keys))
+        if name in self.edges.string_outputs:
+            return np.array([self._codes.get(word, -1) for word in result.flat], I64).reshape(result.shape)
+        return result
 
 
 class EdgedProgram(Program):
@@ -63,6 +85,12 @@ class EdgedProgram(Program):
 
     def stream(self, initial: Mapping[str, Any] | None = None) -> NoReturn:
         raise self._translator.edges.refusal(StreamError, "stream")
+
+
+def _as_string(name: str, item: object) -> str:
+    if not isinstance(item, str | bytes):
+        raise InputError(f'"{name}" holds {item!r}, but the model expects strings. Convert it with astype(str).')
+    return item.decode(errors="replace") if isinstance(item, bytes) else str(item)
 
 
 def _in_order(keys: tuple[Any, ...]) -> tuple[list[Any], slice | list[int]]:

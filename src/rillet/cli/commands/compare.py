@@ -19,6 +19,7 @@ from rillet.formats.common.locations import resolve
 from rillet.formats.detection import Format, format_of
 from rillet.graph import Array, InputError, is_float
 from rillet.model import Model
+from rillet.runtime.edges import Translator
 
 if TYPE_CHECKING:
     from rillet.inspection.comparison import Foreign, Verdict
@@ -139,13 +140,17 @@ def _onnxruntime(source: str, model: Model, feeds: Mapping[str, Array]) -> Forei
     settings.log_severity_level, settings.intra_op_num_threads = _FATAL_ONLY, 1
     settings.add_session_config_entry("session.model_external_initializers_file_folder_path", str(path.parent))
 
+    translator = Translator(model.recipe.signature.edges)
+    fed = translator.as_strings(feeds)
+
     def run(*, inner: bool) -> dict[str, Array]:
-        cut, names = cut_onnx(content, feeds, list(model.outputs), inner=inner)
+        cut, names = cut_onnx(content, fed, list(model.outputs), inner=inner)
         try:
-            results = onnxruntime.InferenceSession(cut, settings, ["CPUExecutionProvider"]).run(names, dict(feeds))
+            results = onnxruntime.InferenceSession(cut, settings, ["CPUExecutionProvider"]).run(names, fed)
         except Exception as error:  # its errors have no common base
             raise InputError(f"onnxruntime cannot run this model: {' '.join(str(error).split())}") from None
-        return {name: x for name, x in zip(names, results, strict=True) if _holds_numbers(x)}
+        numbers = map(translator.as_numbers, names, results)
+        return {name: x for name, x in zip(names, numbers, strict=True) if _holds_numbers(x)}
 
     return Foreign("onnxruntime", run(inner=False), partial(run, inner=True))
 

@@ -38,8 +38,12 @@ def run(
         results = translator.as_arrays(program.run_numbers(feeds), words.astype(str))
     if save:
         arrays.write_arrays(save, results)
-    rows = ((name, Fact(x.dtype, x.shape), *_extremes(x)) for name, x in results.items())
+    rows = ((name, _fact(x), *_extremes(x)) for name, x in results.items())
     terminal.table(("output", "fact", "min", "max"), rows)
+
+
+def _fact(x: Array) -> str:
+    return ",".join([*map(str, x.shape), "string"]) if x.dtype.kind == "U" else str(Fact(x.dtype, x.shape))
 
 
 def _extremes(x: Array) -> tuple[str, str]:

@@ -54,7 +54,7 @@ class Descend(Reduction):
 def descend_by_keys(node: Node[Forest]) -> Wire:
     x, *constants = node.inputs
     *tables, starts, values = (wire.value for wire in constants if wire.value is not None)
-    trees, dtype = _with_simple_equalities(Trees.of(*tables)), np.dtype(f"i{x.dtype.itemsize}")
+    trees, dtype = _with_simple_equalities(_with_searches(Trees.of(*tables))), np.dtype(f"i{x.dtype.itemsize}")
     depths = trees.folded(np.maximum, np.zeros(len(values), dtype), step=1)
 
     # The last group is filled up with trees that are one leaf, which changes nothing.
@@ -79,6 +79,43 @@ def _keys(bits: Any, select: Any) -> Any:
 
 def _infinity(dtype: DType) -> int:
     return int(np.array(np.inf, f"f{dtype.itemsize}").view(dtype))
+
+
+def _with_searches(trees: Trees) -> Trees:
+    """A set of categories comes as a chain of tests for equality. A binary search finds a member in fewer steps."""
+    is_member, (passed, failed) = (trees.tests == Test.EQ) & ~np.isnan(trees.thresholds), trees.children.T
+    following = np.maximum(failed, 0)
+    is_alike = (trees.features[following] == trees.features) & (passed[following] == passed)
+    goes_on = is_member & (failed >= 0) & is_member[following] & is_alike
+    goes_on &= np.bincount(failed[goes_on], minlength=len(failed))[following] == 1  # so that no chains merge
+    heads, added = np.setdiff1d(np.flatnonzero(goes_on), failed[goes_on]), list[tuple[Any, ...]]()
+
+    def search(head: int, members: Array, otherwise: int, takes_missing: bool) -> int:
+        """NaN goes the way of the least member."""
+        if len(members) == 1:
+            added.append((trees.features[head], Test.EQ, takes_missing, (passed[head], otherwise), members[0]))
+        else:
+            low, high = np.array_split(members, 2)
+            halves = search(head, low, otherwise, takes_missing), search(head, high, otherwise, False)
+            added.append((trees.features[head], Test.LEQ, True, halves, low[-1]))
+        return len(failed) + len(added) - 1
+
+    starts = []
+    for head in heads:
+        chain = [head]
+        while goes_on[chain[-1]]:
+            chain.append(failed[chain[-1]])
+        members = np.unique(trees.thresholds[chain])
+        starts.append(search(head, members, failed[chain[-1]], bool(trees.takes_missing[chain].any())))
+    if not added:
+        return trees
+    old = trees.features, trees.tests, trees.takes_missing, trees.children, trees.thresholds
+    columns = [
+        np.concatenate([x, np.array(new, x.dtype)]) for x, new in zip(old, zip(*added, strict=True), strict=True)
+    ]
+    for column in columns:
+        column[heads] = column[starts]
+    return Trees(trees.roots, *columns)
 
 
 def _with_simple_equalities(trees: Trees) -> Trees:

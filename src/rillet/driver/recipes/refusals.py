@@ -23,6 +23,8 @@ _NEXT_LINE = "\n    "
 
 
 def streamed(recipe: Recipe, stages: Sequence[pipeline.Pass]) -> Graph:
+    if edges := recipe.signature.edges:
+        raise edges.refusal(StreamError, "stream")
     whole = recipe.require_core_graph(StreamError, "stream")
     try:
         return pipeline.run(stages, whole)

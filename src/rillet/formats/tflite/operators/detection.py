@@ -9,7 +9,7 @@ from rillet.formats.common.operators.suppression import best_boxes
 from rillet.formats.common.refusals import malformed, require_rank
 from rillet.formats.tflite.custom import custom
 from rillet.formats.tflite.registry import importer
-from rillet.graph import F32, I64, scope
+from rillet.graph import F32, I64, DType, scope
 from rillet.ops import Wire, concatenate, constant, exp, maximum, pad, scan, where
 from rillet.ops.layers.sorting import top_positions
 
@@ -20,6 +20,7 @@ def detections(
     scores: Wire,
     anchors: Wire,
     *,
+    dtype: DType,
     num_classes: int,
     max_detections: int,
     max_classes_per_detection: int,
@@ -33,6 +34,8 @@ def detections(
     use_regular_nms: bool = False,
 ) -> list[Wire]:
     """Boxes, classes, scores and their number. The places past that number hold zeros."""
+    if dtype != F32:
+        raise malformed(f"it gives float32, but its outputs are declared as {dtype}")
     require_rank(offsets, 3, "the boxes")
     require_rank(scores, 3, "the scores")
     scope.require_equal(offsets.shape[1], scores.shape[1], "each box needs its scores")
