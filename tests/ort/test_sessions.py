@@ -361,3 +361,14 @@ def test_strings_and_maps():
 
     assert scene(ort)
     assert_alike(scene)
+
+
+def test_large_outputs_that_nobody_wants_are_cut_off(monkeypatch):
+    text = "(float[N, 3] x, float[1] k) => (float[N, 3] y, float[?, N, 3] z) <int64[3] to = {9, 1, 1}>"
+    text += "{ y = Neg(x) z = Expand(x, to) }"
+    given, run = [], rillet.Program.run
+    monkeypatch.setattr(ort.engine, "_MANY_BYTES", 100)
+    monkeypatch.setattr(rillet.Program, "run", lambda *both: given.append(run(*both)) or given[-1])
+    asked = [["y"], ["y"], None, ["z"], ["z"]]
+    assert_alike(lambda rt: [made.run(x, {"x": X, "k": X[0, :1]}) for made in [session(rt, text)] for x in asked])
+    assert ["".join(results) for results in given] == ["yz", "y", "yz", "yz", "yz"]

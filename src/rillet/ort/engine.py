@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cache as once
+from functools import partial
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from rillet.driver import cache
@@ -25,6 +26,8 @@ if TYPE_CHECKING:
 Runner: TypeAlias = Callable[[Mapping[str, Any]], Mapping[str, Any]]
 Ranks: TypeAlias = tuple[tuple[str, int], ...]
 
+_MANY_BYTES = 4 << 20
+"""Of unwanted outputs in one run: enough to be worth another compile."""
 _DATA_FOLDER = "session.model_external_initializers_file_folder_path"
 
 
@@ -44,6 +47,8 @@ class Engine:
         self._scalars: list[str] = []
         """The inputs that are declared as scalars, which onnxruntime lets have any shape."""
         self._compiled = once(self._compile)
+        self._cuttable: Runner | None = None
+        self._narrowed: dict[tuple[str, ...], Runner] = {}
         with _raising(Refusal):
             self._usual = self._prepare(source, options)
 
@@ -56,23 +61,42 @@ class Engine:
             return self._with_containers(self._whole(folder))
         if folder or "rillet.version" in header.properties:
             self._file = model_file(self._whole(folder))
-        return self._compiled(())
+        self._cuttable = self._compiled(())
+        return self._cuttable
 
     def runner_for(self, feeds: Mapping[str, Any]) -> Runner:
         """The feeds have been checked against the header."""
         ranks = tuple((name, rank) for name in self._scalars if (rank := feeds[name].ndim))
-        with _raising(Refusal):
-            return self._compiled(ranks) if ranks else self._usual
-
-    def _compile(self, ranks: Ranks) -> Runner:
-        facts = {name: ",".join("?" * rank) for name, rank in ranks}
-        recipe = FromFile(self._file, {**self._fixed, **facts} or None, None)
         if not ranks:
+            return self._usual
+        with _raising(Refusal):
+            return self._compiled(ranks)
+
+    def narrowed(self, runner: Runner, names: tuple[str, ...]) -> Runner:
+        """For a caller that wants only some outputs. If the first run shows the rest to be large, they are cut off."""
+        if runner is not self._cuttable:
+            return runner
+        return self._narrowed.get(names) or partial(self._run_and_narrow, names)
+
+    def _run_and_narrow(self, names: tuple[str, ...], feeds: Mapping[str, Any]) -> Mapping[str, Any]:
+        results, runner = self._usual(feeds), self._usual
+        sizes = {name: getattr(x, "nbytes", 0) for name, x in results.items()}
+        wanted = sum(sizes.get(name, 0) for name in names)
+        if sizes.keys() >= set(names) and sum(sizes.values()) - wanted > max(wanted, _MANY_BYTES):
+            with suppress(Error):  # as when nothing may be compiled
+                runner = self._compiled((), names)
+        self._narrowed[names] = runner
+        return results
+
+    def _compile(self, ranks: Ranks, outputs: tuple[str, ...] | None = None) -> Runner:
+        facts = {name: ",".join("?" * rank) for name, rank in ranks}
+        recipe = FromFile(self._file, {**self._fixed, **facts} or None, outputs)
+        if not (ranks or outputs):
             self._scalars = [name for name, fact in recipe.inputs.items() if fact.shape == ()]
         run = compile_recipe(recipe, self._threads, sizes=sizes_among(recipe, self._sizes)).run
-        if not (self._fixed or self._defaults):
+        if not (self._fixed or self._defaults or outputs):
             return run
-        read = {*recipe.inputs, *recipe.defaults}  # setting a weight cuts the model, which drops unread inputs
+        read = {*recipe.inputs, *recipe.defaults}  # a cut drops unread inputs, and setting a weight is one
         return lambda feeds: run({name: x for name, x in {**self._defaults, **feeds}.items() if name in read})
 
     def _with_containers(self, model: ModelProto) -> Runner:

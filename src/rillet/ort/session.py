@@ -101,6 +101,8 @@ class InferenceSession:
             if specs is not None and len(specs) == len(feeds):
                 self._latest = specs, runner
             input_feed = feeds
+        if output_names and len(output_names) < len(self._outputs):
+            runner = self._engine.narrowed(runner, tuple(output_names))
         try:
             results = self._timed(runner, input_feed) if self._is_profiling else runner(input_feed)
         except Error as error:
