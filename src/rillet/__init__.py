@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from rillet.graph import CompileError, Error, Fact, InputError, LoadError, ShapeError, StreamError
 from rillet.model import Model, from_torch, load, trace
+from rillet.runtime.pool import Pool, PooledStream
 from rillet.runtime.program import Program
 from rillet.runtime.stream import Stream
 
@@ -27,6 +28,8 @@ __all__ = [
     "LoadError",
     "Model",
     "Platform",
+    "Pool",
+    "PooledStream",
     "Program",
     "ShapeError",
     "Stream",

@@ -35,7 +35,10 @@ INTERNAL = {
 }
 """Members that the compiler's own folders share, and so have no underscore. The manual leaves them out."""
 
-HANDED_OUT = {"BackendRep", "Context", "Graph", "Model", "Node", "Operator", "Platform", "Program", "Stream", "Wire"}
+HANDED_OUT = {
+    "BackendRep", "Context", "Graph", "Model", "Node", "Operator", "Platform", "Pool", "PooledStream", "Program",
+    "Stream", "Wire",
+}  # fmt: skip
 """Exported for annotations and `isinstance`. Only rillet calls their constructors."""
 
 
@@ -66,6 +69,7 @@ def _samples():
     report = model.quantize([{"x": weights}]).quantization
     (node,) = {wire.producer for wire in model.recipe.core_graph.outputs}
     yield from (model, model.inputs["x"], rillet.graph.PartialFact(None, None), program, program.stream())
+    yield from (pool := program.pool(1), pool.stream())
     yield from (cost, cost.known, estimate, estimate.nodes[0], report, report.layers[0], platform)
     yield from (rillet.op("acme::Same")(lambda x: x), rillet.extend.Rules(), rillet.extend.Journal())
     yield from (node, node.outputs[0], rillet.LoadError("a message"))

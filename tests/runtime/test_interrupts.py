@@ -140,6 +140,34 @@ def test_a_streams_call_can_be_interrupted_anywhere_and_retried(case, count, hoo
 
 
 @HOOKS
+def test_a_pools_push_can_be_interrupted_anywhere_and_retried(hook):
+    """One stream joins, one leaves the tables for another shape of gain, and two run unlike numbers of pulses."""
+    model = rillet.trace(lambda x, gain: {"y": (x[3:] - x[:-3]) * gain.sum()}, {"x": "T", "gain": "G"})
+    pool, x = model.pulse("T").compile().pool(4), CLIP[0, 0]
+
+    def feeds(streams, starts, stops, gains):
+        parts = zip(streams, starts, stops, gains, strict=True)
+        return {s: {"x": x[start:stop], "gain": np.float32(gain)} for s, start, stop, gain in parts}
+
+    for moment in itertools.count(0, 13):  # there are thousands, and most are in the streams' own calls
+        streams, starts, stops = [pool.stream() for _ in range(4)], [0, 5, 5, 5], [4, 6, 7, 10]
+        pool.push(feeds(streams[1:], [0] * 3, starts[1:], [[1]] * 3))
+        if not interrupted(
+            (pool.push, feeds(streams, [9] * 4, [13, 10, 11, 14], [[2], [1, 1], [2], [2]])),
+            moment,
+            hook,
+            where="rillet",
+        ):
+            break
+        again = feeds(streams, starts, stops, [[1]] * 4)
+        results = pool.push({s: {"x": fed["x"]} if s.row else fed for s, fed in again.items()})
+        for stream, start, stop in zip(streams, starts, stops, strict=True):
+            np.testing.assert_array_equal(results[stream]["y"], (x[3:stop] - x[: stop - 3])[max(start - 3, 0) :])
+            stream.close()
+    assert moment > 100
+
+
+@HOOKS
 def test_a_host_operator_can_be_interrupted_anywhere(hook):
     model = rillet.trace(lambda x, total: {"y": doubled(total + x), "next": total + x}, {"x": "3", "total": "3"})
     program, feeds = model.feedback({"next": "total"}).compile(), {"x": np.float32([1, 2, 3])}

@@ -70,6 +70,16 @@ def streaming(symbol: str, size: int | None, max_length: int | None = None, up_t
     ]
 
 
+def batching() -> list[Pass]:
+    """From one stream to the rows of a pool, which never runs a clip's first pulse."""
+    from rillet.transforms.batching import batched  # for start-up time
+
+    return [
+        Pass("batching", lambda graph: batched(split_start(graph)[0]), has_patches=False),
+        Pass("decluttering the batch", declutter),
+    ]
+
+
 # 2. For one target, and still a graph.
 
 

@@ -8,6 +8,7 @@ from functools import cache, partial
 
 from rillet.codegen.options import Options, Sizes
 from rillet.driver.compiler import Compiler, bridge
+from rillet.driver.pools import compile_for_pool
 from rillet.driver.recipes import Recipe
 from rillet.graph import CompileError, LoadError, ShapeError, dims
 from rillet.runtime.edges import EdgedProgram
@@ -62,10 +63,11 @@ def compile_recipe(
     older = cache(lambda: twin.general(recipe.verbatim().graph_to_compile))
     overriding = cache(lambda names: compile_recipe(recipe.overriding(names), threads, weights, sizes, precision))
     defaults = Defaults(tuple(recipe.defaults), overriding)
+    batch = partial(compile_for_pool, recipe, compiler, general)
     loosened = partial(_loosened, recipe, compiler.options, {})
     code = general, specialise, recipe.fingerprint, bridge()
     make = partial(EdgedProgram, edges) if (edges := recipe.signature.edges) else Program
-    return make(recipe.inputs, *code, recompile, older, recipe.fed_back, defaults, loosened)
+    return make(recipe.inputs, *code, recompile, older, recipe.fed_back, defaults, loosened, batch)
 
 
 def _loosened(

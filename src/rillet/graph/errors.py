@@ -4,6 +4,9 @@
 class Error(Exception):
     """Base of rillet's errors. A message names the node or tensor, the cause, and the way out."""
 
+    row: int | None = None
+    """If `Pool.push` raised it for one stream's feeds, that stream's `row`."""
+
 
 class LoadError(Error):
     """The model cannot be read, or uses a feature that rillet lacks."""

@@ -17,6 +17,10 @@ PEAKS = "peaks"
 """The state of a pulsed graph that checks a finite mask: running maxima, which no output depends on."""
 PAST = "past."
 """It starts the names of a pulsed graph's states that hold all frames so far, each at its position in the clip."""
+SETTING = "#setting."
+"""It starts the names of a pool's tables that hold the inputs without time."""
+ROWS = "#rows"
+"""The symbol for how many streams a batched graph runs side by side."""
 
 _NO_LIMIT = (1 << 31) - 2  # exporters end a slice here to mean that it has no end
 
@@ -44,6 +48,24 @@ class Cache(State):
 
     axes: tuple[int, ...] = ()
     """Each has a symbol for its size. It starts as 0, and a call gives it the size of the state's output."""
+
+
+@dataclass(frozen=True, eq=False)
+class Table(State):
+    """One state of all the streams of a pool. The pool fills it, and sees to it that a failed call loses nothing."""
+
+
+@dataclass(frozen=True)
+class Ring:
+    """A history that a pool keeps in place, with `past` frames along `axis`, to which each pulse adds `frames`."""
+
+    axis: int
+    past: int
+    frames: int
+
+    @property
+    def lap(self) -> int:
+        return self.past + self.frames
 
 
 @dataclass(frozen=True)

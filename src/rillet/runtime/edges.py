@@ -86,6 +86,9 @@ class EdgedProgram(Program):
     def stream(self, initial: Mapping[str, Any] | None = None) -> NoReturn:
         raise self._translator.edges.refusal(StreamError, "stream")
 
+    def pool(self, size: int) -> NoReturn:
+        self.stream()
+
 
 def _as_string(name: str, item: object) -> str:
     if not isinstance(item, str | bytes):

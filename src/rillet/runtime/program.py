@@ -13,8 +13,10 @@ from rillet.runtime.building import building
 from rillet.runtime.caches import initial_states
 from rillet.runtime.executable import Executable, Sizing, UnsuitedSizes
 from rillet.runtime.feeds import conform, specs_of
+from rillet.runtime.pool import Pool
 from rillet.runtime.reclaiming import Reclaimer
 from rillet.runtime.stream import Stream
+from rillet.runtime.tables import BatchedCode
 from rillet.support.interrupts import holding
 
 Specialiser: TypeAlias = Callable[[dict[str, Array]], tuple[Executable, frozenset[str]]]
@@ -50,11 +52,14 @@ class Program:
         fed_back: Mapping[str, Fact] | None = None,
         defaults: Defaults | None = None,
         loosened: Loosener = lambda shapes: None,
+        batch: Callable[[int], BatchedCode | str] | None = None,
     ) -> None:
         """`older` compiles the model with the states that snapshots of earlier releases hold.
 
         `fed_back` are the inputs that have become state, for a model with no general code to tell them.
+        `batch` compiles it for a pool of some size, or says why it cannot.
         """
+        self._batch = batch
         self._older, self._states, self._defaults = older, dict(fed_back or {}), defaults
         if general and not general.interface.pulsing:
             self._states = {name: Fact(x.dtype, x.shape) for name, x in general.interface.state.layouts.items()}
@@ -105,9 +110,16 @@ class Program:
 
         `initial` gives inputs that are fed back the values to start from, in place of zeros or an empty cache.
         """
+        return self._new_stream(Stream, initial)
+
+    def _new_stream(self, kind: Callable[..., T], initial: Mapping[str, Any] | None) -> T:
         given = None if initial is None else initial_states(initial, self._states)
         code = self.general, self.executable_for
-        return Stream(self._inputs, *code, self._fingerprint, self._bridge, self._older, given)
+        return kind(self._inputs, *code, self._fingerprint, self._bridge, self._older, given)
+
+    def pool(self, size: int) -> Pool:
+        """Room for this many streams that run together. It compiles code for them, or finds that in the cache."""
+        return Pool(size, self._new_stream, self._batch or (lambda size: "the program has no model"), self._bridge)
 
     def executable_for(self, arrays: list[Array]) -> tuple[Executable, Sizing]:
         """The code that runs these feeds: `general` if it takes their shapes, or else code compiled for them."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import math
 import sys
 from collections.abc import Sequence
 from typing import Any
@@ -12,12 +13,26 @@ from numpy.typing import NDArray
 
 ALIGNMENT = 64
 """Of the weights, the arena and the state, and of each buffer in them: the widest vector of any target."""
+_LARGEST_NOTED = 31 << 20
 
 
 def aligned_empty(size: int) -> NDArray[Any]:
     raw = np.empty(size + ALIGNMENT, np.uint8)
     start = -raw.ctypes.data % ALIGNMENT
     return raw[start : start + size]
+
+
+def aligned_array(shape: Sequence[int], dtype: np.dtype[Any]) -> NDArray[Any]:
+    return aligned_empty(math.prod(shape) * dtype.itemsize).view(dtype).reshape(shape)
+
+
+def expect_churn(size: int) -> None:
+    """This many bytes of small arrays will be freed and allocated again and again.
+
+    glibc would give them back to the system each time, and fault them in anew. It stops doing so for twice the size of
+    the largest mapped block that has been freed, if that is under 32 MB.
+    """
+    np.empty(min(2 * size, _LARGEST_NOTED), np.uint8)
 
 
 def return_freed_memory() -> None:

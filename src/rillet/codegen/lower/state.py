@@ -17,7 +17,7 @@ from rillet.codegen.lower.overwriting import Overwriting, Places
 from rillet.codegen.lower.rings import Clock, History, Ring, Rings
 from rillet.graph import Dim, Fact, Graph, Guard, Node, State, dims
 from rillet.graph.graph import kept_sizes
-from rillet.graph.streaming import PAST, Cache
+from rillet.graph.streaming import PAST, Cache, Table
 from rillet.ops import Delay, Scatter, Wire, known
 from rillet.support.memory import ALIGNMENT
 from rillet.target.abi import ROOM, SLACK, SLOT, TICK, StateBlock
@@ -46,9 +46,9 @@ class StateLayout:
         self._bytes: Dim = 0
         self._replaced: list[str] = []
         self._unset: Dim = 0
-        for i, state in sorted(enumerate(graph.states), key=lambda pair: not isinstance(pair[1], Cache)):
+        for i, state in sorted(enumerate(graph.states), key=lambda pair: not isinstance(pair[1], Cache | Table)):
             self._lay_out(state, i)
-            self._unset = self._bytes if isinstance(state, Cache) else self._unset
+            self._unset = self._bytes if isinstance(state, Cache | Table) else self._unset
 
     def _lay_out(self, state: State, index: int) -> None:
         ends = [(graph, *graph.carried[index][1:]) for graph in self._graphs.values()]
@@ -150,7 +150,7 @@ class StateAccess:
 
 def _overwrites(state: State, places: Places) -> list[Node[Any]]:
     """The updates that replace rows which matter. A pulse writes its past only at positions that are yet to come."""
-    nodes = [] if state.name.startswith(PAST) else [wire.producer for wire in places]
+    nodes = [] if state.name.startswith(PAST) or isinstance(state, Table) else [wire.producer for wire in places]
     return [node for node in nodes if isinstance(node.op, Scatter)]
 
 

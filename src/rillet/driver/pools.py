@@ -1,0 +1,59 @@
+"""From a recipe to the code that runs the streams of a pool together."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import cache as once
+
+from rillet.driver import cache
+from rillet.driver.compiler import Compiler
+from rillet.driver.recipes import Recipe
+from rillet.graph import CompileError, Graph, dims
+from rillet.graph.streaming import ROWS, Ring
+from rillet.runtime.building import building
+from rillet.runtime.executable import Executable
+from rillet.runtime.tables import BatchedCode
+from rillet.target.abi import Interface
+
+
+def compile_for_pool(recipe: Recipe, compiler: Compiler, general: Executable | None, size: int) -> BatchedCode | str:
+    """Or the reason why the streams must run one after another. `general` is the code of one stream."""
+    if general is None:
+        return recipe.why_no_graph()
+    if general.interface.state.kept or general.interface.state.is_journalled:
+        return "each stream has a cache that it updates in place"
+    if general.interface.late:
+        return "the size of an output depends on the data"
+
+    @once
+    def batched() -> Graph:
+        from rillet.driver import pipeline  # a warm start does without it
+
+        return pipeline.run(pipeline.batching(), replace(recipe.graph_to_compile(), bursts={}))
+
+    def find_rings() -> dict[str, Ring] | str:
+        from rillet.transforms.batching import Unbatchable, rings_of  # a warm start does without it
+
+        try:
+            return rings_of(batched())
+        except Unbatchable as obstacle:
+            return str(obstacle)
+
+    def build() -> Graph:
+        from rillet.transforms.batching import in_tables  # a warm start does without it
+
+        return in_tables(batched(), size)
+
+    rings: dict[str, Ring] | str | None = cache.fetch(key := ("rings", recipe.key), [Ring])
+    if rings is None:
+        cache.store(key, rings := building(CompileError, find_rings), [Ring])
+    if isinstance(rings, str):
+        return rings
+    sizes = dict.fromkeys(_batch_symbols(general.interface), 1) | dict(compiler.options.sizes) | {ROWS: size}
+    options = replace(compiler.options, sizes=tuple(sorted(sizes.items())))
+    return BatchedCode(Compiler(f"{recipe.key}, pooled", options).general(build), rings, general.interface, size)
+
+
+def _batch_symbols(interface: Interface) -> frozenset[str]:
+    """A stream's own batch is likely to be 1. Behind the axis of rows, it would be taken for a length."""
+    return dims.symbols_of(*(fact.shape[0] for fact in interface.inputs.values() if len(fact.shape) > 1))
