@@ -29,15 +29,15 @@ class Subject:
     times: list[float] = field(default_factory=list)
 
 
-def subject_of(case: Case) -> Subject:
+def subject_of(case: Case, threads: int = 1) -> Subject:
     """One pulse of a case that streams, and one run of any other."""
     if "stream" in case.spec:
         clip = Clip(case)
         model, feeds = clip.model, clip.pulses[0]
-        call = stepper(model.compile().stream(), feeds)
+        call = stepper(model.compile(threads=threads).stream(), feeds)
     else:
         model, feeds = case.load(), case.feeds
-        call = partial(model.compile().run, feeds)
+        call = partial(model.compile(threads=threads).run, feeds)
     call()
     sizes = solve_sizes((name, fact.shape, feeds[name].shape) for name, fact in model.inputs.items())
     return Subject(case.name, model, sizes, call)
@@ -47,20 +47,18 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser = report.command_line(__doc__)
     parser.add_argument("--rounds", type=report.positive, default=20, help="(default: 20)")
     options = parser.parse_args(arguments)
-    if options.threads != 1:
-        parser.error("a calibration describes one core")
     subjects = []
     for case in find_cases(options.folders):
         if "stream" not in case.spec or "output_axes" in case.spec["stream"]:  # the others are there to be refused
             report.note(case.name)
-            subjects.append(subject_of(case))
+            subjects.append(subject_of(case, options.threads))
 
     calibration = Calibration()
     for _ in range(options.rounds):
         calibration.sample()
         for subject in subjects:
             subject.times.append(measure(subject.call, _TURN_SECONDS).p50)
-    platform = Platform(calibration.hardware())
+    platform = Platform(calibration.hardware(options.threads))
 
     rows, errors = [], []
     for subject in subjects:
@@ -74,7 +72,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         rows.append((subject.name, f"{predicted * 1e6:,.1f}", f"{real * 1e6:,.1f}", f"{predicted / real - 1:+.0%}"))
     report.print_table(("case", "predicted", "measured", "error"), rows or sys.exit("no case could be estimated."))
     print(f"\nMean absolute error {statistics.mean(errors):.0%}, worst {max(errors):.0%}.")
-    report.print_conditions(f"Microseconds; lower quartiles of {options.rounds} interleaved rounds.", 1)
+    report.print_conditions(f"Microseconds; lower quartiles of {options.rounds} interleaved rounds.", options.threads)
     return 0
 
 

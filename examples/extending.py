@@ -136,9 +136,20 @@ def network(x):
     return {"y": y + extend.apply(SOFTSIGN, y)}
 
 
+def in_parts(op, x, pieces):
+    """Run an operator as parallel parts, which is how `estimate` spreads one that has no `expand` over a chip."""
+    operation = extend.Operation(op, [rillet.Fact(x.dtype, x.shape)])
+    y, core = np.empty(operation.shape, x.dtype), rillet.Platform.load("raspberry-pi-5").elements["core"]
+    for part in operation.partition(pieces):
+        print(f"{part.inputs[0].shape} at {part.inputs[0].offsets}: {part.flops} FLOPs, {part.ticks(core)} ticks")
+        (y[part.outputs[0].slices],) = part.eval([x])
+    return y
+
+
 def main():
     x = np.random.default_rng(0).standard_normal((20, 16), np.float32)
     rillet.check_op(rms_norm, x, gain=2.0)
+    print("largest error in parts:", np.abs(in_parts(RmsNorm(), x, 3) - rms_norm(x)).max())
     journal = extend.Journal()
     model = extend.rewrite(rillet.trace(network, {"x": "T,16,f32"}), rules, journal)
     print(*journal.entries, sep="\n")

@@ -6,6 +6,7 @@ Nothing is registered: an `Op` brings its hooks as methods, and reaches a model 
 from __future__ import annotations
 
 from rillet.driver.recipes.traced import Rewritten
+from rillet.estimate.partitions import Operation, Part
 from rillet.graph import Cost, Dim, Graph, Node, Op, Reads, Validation
 from rillet.graph.patches import Journal, Rules, has_one_reader, readers_of
 from rillet.graph.scope import refuse, require, require_equal
@@ -20,10 +21,10 @@ from rillet.transforms.gradients import pull_back
 from rillet.transforms.integers.forms import Quantized
 
 __all__ = [
-    "Context", "Cost", "Dim", "Elementwise", "Graph", "Journal", "MiniOp", "Node", "Op", "Operator", "Quantized",
-    "Reads", "Rules", "Validation", "Wire", "apply", "closure", "concatenate", "constant", "cos", "emit", "emit_all",
-    "erf", "exp", "has_one_reader", "log", "matmul", "maximum", "minimum", "pull_back", "readers_of", "refuse",
-    "require", "require_equal", "rewrite", "sin", "sqrt", "tanh", "where",
+    "Context", "Cost", "Dim", "Elementwise", "Graph", "Journal", "MiniOp", "Node", "Op", "Operation", "Operator",
+    "Part", "Quantized", "Reads", "Rules", "Validation", "Wire", "apply", "closure", "concatenate", "constant", "cos",
+    "emit", "emit_all", "erf", "exp", "has_one_reader", "log", "matmul", "maximum", "minimum", "pull_back",
+    "readers_of", "refuse", "require", "require_equal", "rewrite", "sin", "sqrt", "tanh", "where",
 ]  # fmt: skip
 
 

@@ -18,12 +18,12 @@ from rillet.driver.recipes.gradients import Differentiated
 from rillet.driver.recipes.quantized import Quantized
 from rillet.driver.recipes.weights import weights_as_inputs, with_weights
 from rillet.formats.common.locations import Source
-from rillet.graph import Array, CompileError, Error, Fact, Graph, LoadError, PartialFact, StreamError
+from rillet.graph import Array, CompileError, Error, Fact, Graph, InputError, LoadError, PartialFact, StreamError
 from rillet.runtime.program import Program
 
 if TYPE_CHECKING:
     from rillet.estimate.cost import ModelCost
-    from rillet.estimate.platforms import Platform
+    from rillet.estimate.platforms import Platform, PlatformSource
     from rillet.estimate.simulator.results import Estimate
     from rillet.tracing.operators import Operator
     from rillet.transforms.quantize.calibration import Report
@@ -251,11 +251,32 @@ class Model:
 
         return platforms.cost(self.recipe, sizes)
 
-    def estimate(self, platform: Platform | str | os.PathLike[str], /, **sizes: int) -> Estimate:
-        """How long one run, or one step of a stream, would take on `platform`. The model is not run."""
+    def estimate(
+        self,
+        platform: Platform | PlatformSource,
+        /,
+        *,
+        weights: str = "f32",
+        precision: str = "f32",
+        warm: bool | None = None,
+        placement: Mapping[str, str | Sequence[str]] | None = None,
+        sizes: Mapping[str, int] | None = None,
+        **more_sizes: int,
+    ) -> Estimate:
+        """How long one run, or one step of a stream, would take on `platform`. The model is not run.
+
+        Sizes are keywords, or a dict as `sizes`. `weights` and `precision` are as for `compile`. A `warm` run follows
+        an earlier one, as by default on a CPU or with state. `placement` gives nodes the elements that they may use.
+        """
         from rillet.estimate import platforms
 
-        return platforms.estimate(self.recipe, platform, sizes)
+        _check_arithmetic(weights, precision)
+        if not isinstance(warm, bool | None):
+            raise InputError(f"warm must be True, False or None, not {warm!r}.")
+        if not isinstance(sizes, Mapping | None):
+            raise InputError(f'sizes must be a dict such as {{"T": 100}}, not {sizes!r}.')
+        choices = {"weights": weights, "precision": precision, "warm": warm, "placement": placement}
+        return platforms.estimate(self.recipe, platform, {**(sizes or {}), **more_sizes}, **choices)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write standard ONNX. State becomes the inputs `state.<name>` and the outputs `next.state.<name>`."""

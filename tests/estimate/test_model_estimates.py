@@ -82,8 +82,9 @@ def test_less_sram_means_more_traffic_until_nothing_fits(platform):
     roomy, tight = (model.estimate(platform(single(sram_bytes=size)), T=128) for size in ("1MiB", "16KiB"))
     assert tight.machine_ops == roomy.machine_ops
     assert roomy.nodes[0].bytes == 3 * 4 * 128 * 128 < tight.nodes[0].bytes / 2
-    with pytest.raises(rillet.Error, match=r"cannot fit.* 1,028 bytes for a single result"):
-        model.estimate(platform(single(sram_bytes=1024)), T=128)
+    softmax = rillet.trace(lambda x: np.exp(x) / np.exp(x).sum(-1, keepdims=True), {"x": "4,128"})
+    with pytest.raises(rillet.Error, match=r"cannot fit.* 1,024 bytes for a single result"):
+        softmax.estimate(platform(single(sram_bytes=1000)))
     with pytest.raises(rillet.Error, match=r"cannot fit.*capacity_bytes"):
         model.estimate(platform(single({"capacity_bytes": "64KiB"})), T=128)
 

@@ -156,3 +156,14 @@ def changed(node=None, more_edges=(), op="add", inputs=([4], [4]), output=(4,)):
 def test_a_mistake_in_a_timetable_is_named(tmp_path, timetable, complaint):
     with pytest.raises(rillet.LoadError, match=r"\.yaml.*" + complaint):
         Timetable.load(write(tmp_path, timetable))
+
+
+def test_a_mapping_loads_and_its_mistakes_are_named():
+    assert rillet.Platform.load(single(top={"description": None})).hardware.description == ""
+    with pytest.raises(rillet.LoadError, match=r"platform, processing_elements\[0\].config.sram: unknown key"):
+        rillet.Platform.load(single(sram=1))
+
+
+def test_clocks_are_told_to_be_of_a_later_gwr(platform):
+    with pytest.raises(rillet.LoadError, match=r"line \d+, clocks: .*later than 0f6635f.*clock_ghz"):
+        platform(single({"clock": "slow"}, top={"clocks": [{"name": "slow"}]}))

@@ -36,8 +36,8 @@ INTERNAL = {
 """Members that the compiler's own folders share, and so have no underscore. The manual leaves them out."""
 
 HANDED_OUT = {
-    "BackendRep", "Context", "Graph", "Model", "Node", "Operator", "Platform", "Pool", "PooledStream", "Program",
-    "Stream", "Wire",
+    "BackendRep", "Context", "Graph", "Model", "Node", "Operator", "Part", "Platform", "Pool", "PooledStream",
+    "Program", "Stream", "Wire",
 }  # fmt: skip
 """Exported for annotations and `isinstance`. Only rillet calls their constructors."""
 
@@ -70,8 +70,10 @@ def _samples():
     (node,) = {wire.producer for wire in model.recipe.core_graph.outputs}
     yield from (model, model.inputs["x"], rillet.graph.PartialFact(None, None), program, program.stream())
     yield from (pool := program.pool(1), pool.stream())
-    yield from (cost, cost.known, estimate, estimate.nodes[0], report, report.layers[0], platform)
+    yield from (cost, cost.known, estimate, estimate.nodes[0], estimate.tasks[0], report, report.layers[0], platform)
     yield from (rillet.op("acme::Same")(lambda x: x), rillet.extend.Rules(), rillet.extend.Journal())
+    operation = rillet.extend.Operation(node.op, [rillet.Fact(weights.dtype, (4, 4))] * 2)
+    yield from (operation, operation.part())
     yield from (node, node.outputs[0], rillet.LoadError("a message"))
 
 

@@ -37,6 +37,10 @@ class Box(NamedTuple):
     def slices(self) -> tuple[slice, ...]:
         return tuple(slice(first, first + count) for first, count in self.spans)
 
+    def along(self, axis: int, first: int, count: int) -> Box:
+        """With another span of one axis."""
+        return Box.of((first, count) if i == axis else span for i, span in enumerate(self.spans))
+
     def inside(self, outer: Box) -> Box:
         """In the positions of the tensor that `outer` is a view of."""
         return Box(tuple(a + b for a, b in zip(self.offsets, outer.offsets, strict=True)), self.shape)
@@ -64,8 +68,8 @@ def grid(shape: Sizes, counts: Sequence[int]) -> list[Box]:
     return [Box.of(spans) for spans in itertools.product(*map(pieces, shape, counts))]
 
 
-def largest_piece(shape: Sizes, counts: Sequence[int]) -> Box:
-    return Box.whole([-(-size // count) for size, count in zip(shape, counts, strict=True)])
+def largest_piece(shape: Sizes, counts: Sequence[int]) -> Sizes:
+    return tuple([-(-size // count) for size, count in zip(shape, counts, strict=True)])
 
 
 def outermost_counts(shape: Sizes, axes: Collection[int], pieces: int) -> list[int]:
@@ -77,37 +81,35 @@ def outermost_counts(shape: Sizes, axes: Collection[int], pieces: int) -> list[i
     return counts
 
 
-def fitting_counts(
-    shape: Sizes, axes: Collection[int], weigh: Callable[[Box], int], room: float, pieces: int = 1
-) -> list[int]:
-    """At least `pieces` that each weigh no more than `room`, or as near to that as cutting gets.
+def counts_within(shape: Sizes, axes: Collection[int], pieces: int) -> list[int]:
+    """Like `outermost_counts`, but never more than this many pieces."""
+    counts = []
+    for axis, size in enumerate(shape):
+        counts.append(max(1, min(size, pieces)) if axis in axes else 1)
+        pieces //= counts[-1]
+    return counts
 
-    Each cut is the one that adds the least to the total weight, which for a matrix product keeps the tiles square.
+
+def refinements(shape: Sizes, axes: Collection[int], weigh: Callable[[Sizes], int]) -> Iterator[tuple[Sizes, int]]:
+    """Ever finer cuts from the whole on, each with the weight of its largest piece.
+
+    Each step is the one that adds the least to the total weight, which for a matrix product keeps the tiles square.
     """
-    counts = [1] * len(shape)
+    counts, weight = (1,) * len(shape), weigh(shape)
 
-    def finer(axis: int) -> list[int]:
+    def finer(axis: int) -> tuple[Sizes, int]:
         shorter = -(-shape[axis] // counts[axis]) - 1
         count = min(shape[axis], max(-(-shape[axis] // shorter), counts[axis] * 9 // 8))
-        return [*counts[:axis], count, *counts[axis + 1 :]]
+        other = *counts[:axis], count, *counts[axis + 1 :]
+        return other, weigh(largest_piece(shape, other))
 
-    def gain(other: list[int]) -> float:
-        return round(math.log(weight / max(1, weigh(largest_piece(shape, other))), math.prod(other) / made), 2)
+    def gain(option: tuple[Sizes, int]) -> float:
+        return round(math.log(max(1, weight) / max(1, option[1]), math.prod(option[0]) / math.prod(counts)), 2)
 
-    while True:
-        weight, made = max(1, weigh(largest_piece(shape, counts))), math.prod(counts)
-        options = [finer(axis) for axis in axes if counts[axis] < shape[axis]]
-        if not options or (weight <= room and made >= pieces):
-            return counts
-        counts = max(options, key=gain)
-
-
-def evened_counts(shape: Sizes, axes: Collection[int], counts: Sequence[int], multiple: int) -> Iterator[list[int]]:
-    """Finer cuts, each along one axis, whose pieces can be dealt out evenly among `multiple`."""
-    for axis in axes:
-        step = multiple // math.gcd(multiple, math.prod(counts) // counts[axis])
-        if counts[axis] < (count := -(-counts[axis] // step) * step) <= shape[axis]:
-            yield [*counts[:axis], count, *counts[axis + 1 :]]
+    yield counts, weight
+    while options := [finer(axis) for axis in axes if counts[axis] < shape[axis]]:
+        counts, weight = max(options, key=gain)
+        yield counts, weight
 
 
 def boxes_read(axes: Sequence[Sequence[Reads]], output: Box, inputs: Sequence[Sizes]) -> list[Box]:

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from rillet.estimate.sizes import TRIPS
+from rillet.estimate.sizes import TRIPS, truth_of
 from rillet.graph import BOOL, I64, Cost, Dim, Graph, Input, Node, dims
 from rillet.ops import Broadcast, Constant, Elementwise, If, Loop, Reduction, Scan, Slice, ViewOp, Window, Wire
 from rillet.ops.blocks import BlockProduct
@@ -82,7 +82,10 @@ def _costs(graph: Graph, sizes: Mapping[str, int]) -> Iterator[tuple[str, Cost |
             trips = dims.substitute(op.length if isinstance(op, Scan) else dims.symbol(TRIPS), sizes)
             yield from ((name, cost and cost * trips) for name, cost in _costs(op.body, sizes))
         elif isinstance(op, If):
-            yield from _dearer(node.origin, [list(_costs(branch, sizes)) for branch in (op.then, op.otherwise)])
+            if (taken := truth_of(node.inputs[0], sizes)) is not None:
+                yield from _costs(op.then if taken else op.otherwise, sizes)
+            else:
+                yield from _dearer(node.origin, [list(_costs(branch, sizes)) for branch in (op.then, op.otherwise)])
         elif "body" in op.nested_graphs and not states_its_cost(node):  # a function is one node to its user
             yield node.origin, _total(cost for _, cost in _costs(op.nested_graphs["body"], sizes))
         elif not isinstance(op, Input | Constant | ViewOp):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from fractions import Fraction
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Self, TypeAlias
@@ -80,12 +80,21 @@ class Document(Section):
             raise LoadError(f'the {cls.what} "{path}" is not valid YAML: {cause}.') from None
         if not isinstance(content, dict):
             raise LoadError(f'"{path}" is not a {cls.what}: it should be a YAML mapping with keys at its top.')
+        return cls._checked(content, f'the {cls.what} "{path}"', tree)
+
+    @classmethod
+    def of(cls, content: Mapping[str, Any]) -> Self:
+        """From what a file would hold."""
+        return cls._checked(dict(content), f"the {cls.what}", None)
+
+    @classmethod
+    def _checked(cls, content: dict[str, Any], title: str, tree: Any) -> Self:
         if isinstance(version := content.get("rillet_format"), int) and version > FORMAT:
-            raise LoadError(f'"{path}" has rillet_format {version}, but this rillet reads {FORMAT}. Upgrade rillet.')
+            raise LoadError(f"{title} has rillet_format {version}, but this rillet reads {FORMAT}. Upgrade rillet.")
         try:
             return cls.model_validate(content)
         except ValidationError as error:
-            raise LoadError(f'the {cls.what} "{path}"{_complaint(error, tree)}.') from None
+            raise LoadError(f"{title}{_complaint(error, content, tree)}.") from None
 
     def save(self, path: FilePath) -> None:
         write_text(path, self.as_yaml())
@@ -133,22 +142,25 @@ class _Loader(yaml.CSafeLoader):
         super().flatten_mapping(node)
 
 
-def _complaint(error: ValidationError, tree: Any) -> str:
+def _complaint(error: ValidationError, content: Any, tree: Any) -> str:
     """About an unknown key if there is one, since a misspelling also makes the right key missing."""
     first = min(error.errors(), key=lambda found: found["type"] != "extra_forbidden")
     cause, location = first.get("ctx", {}).get("error"), first["loc"]
     location += cause.field if isinstance(cause, Mistake) else ()
-    field, line = "", tree.start_mark.line
+    field, line = "", tree and tree.start_mark.line
     for part in location:
-        if isinstance(tree, yaml.SequenceNode) and isinstance(part, int):
-            field, tree = f"{field}[{part}]", tree.value[part]
-            line = tree.start_mark.line
-        elif isinstance(tree, yaml.MappingNode) and (pairs := [p for p in tree.value if p[0].value == str(part)]):
-            field, tree, line = f"{field}.{part}", pairs[-1][1], pairs[-1][0].start_mark.line
+        if isinstance(content, list | tuple) and isinstance(part, int) and part < len(content):
+            field, content, tree = f"{field}[{part}]", content[part], tree and tree.value[part]
+            line = tree and tree.start_mark.line
+        elif isinstance(content, Mapping) and part in content:
+            field, content = f"{field}.{part}", content[part]
+            if pairs := [pair for pair in (tree.value if tree else ()) if pair[0].value == str(part)]:
+                tree, line = pairs[-1][1], pairs[-1][0].start_mark.line
         elif first["type"] == "missing" and part is location[-1]:
             field += f".{part}"
     message = str(cause or _PLAIN.get(first["type"], "").format(**first.get("ctx", {})))
     message = message or first["msg"].replace("Input", "it", 1)
     if isinstance(first["input"], str | int | float) and first["type"] != "extra_forbidden":
         message += f", not {first['input']!r}"
-    return f", line {line + 1}, {field.lstrip('.')}: {message}" if field else f": {message}"
+    place = "" if line is None else f", line {line + 1}"
+    return f"{place}, {field.lstrip('.')}: {message}" if field else f": {message}"

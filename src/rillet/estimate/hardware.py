@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import math
 import re
+from collections.abc import Mapping
 from functools import cached_property
 from typing import Annotated, Any, Literal, NamedTuple, Self, TypeAlias
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from rillet.estimate.documents import (
     Address,
@@ -22,13 +23,23 @@ from rillet.estimate.documents import (
     Ticks,
     require_distinct,
 )
-from rillet.graph import Error
+from rillet.graph import DType, Error, is_float
 
 DataType: TypeAlias = Literal["fp32", "bf16", "fp16", "fp8", "fp4", "int64", "int32", "int16", "int8", "int4"]
 CallKind: TypeAlias = Literal["run", "step"]
 Factor: TypeAlias = Annotated[Number, Field(ge=0, le=10)]
 
 _PORT = re.compile(r"(pe|mem)\.(.+)|cache\.(.+?)(?:\.(dev|mem))?|fabric\.(.+)@\( *(\d+) *, *(\d+) *\)(?:\.(\d+))?")
+
+_FLOATS: dict[int, DataType] = {1: "fp8", 2: "fp16", 4: "fp32"}
+_INTEGERS: dict[int, DataType] = {1: "int8", 2: "int16", 4: "int32", 8: "int64"}
+
+
+def data_type(dtype: DType) -> DataType:
+    """Where GWR has no name for it, one of the same width."""
+    if dtype.name == "bfloat16":
+        return "bf16"
+    return (_FLOATS if is_float(dtype) else _INTEGERS).get(dtype.itemsize, "int64")
 
 
 class MachineOps(Section):
@@ -67,6 +78,8 @@ class Core(Section):
     loop_ticks: Ticks = 2
     fetch_ticks: Ticks = 0.5
     """For an instruction that comes from the second-level cache."""
+    fork_ticks: Ticks = 1000
+    """For each thread of a kernel that threads share, to hear of the work and to report its end."""
     exposed_loads: Factor = 0.25
     """How much a loop's arithmetic and its loads get in each other's way. See `overlapped`."""
     exposed_far_loads: Factor = 0.5
@@ -113,6 +126,9 @@ class Element(Section):
         adds = max(ops.adds - ops.muls, 0) if self.config.fused_multiply_add else ops.adds
         counts = {"adds": adds, "muls": ops.muls, "compares": ops.compares}
         return sum(math.ceil(count / self.rate(kind, dtype)) for kind, count in counts.items() if count)
+
+    def ticks_for(self, counts: Mapping[str, int], dtype: DType) -> int:
+        return self.compute_ticks(MachineOps(**counts), data_type(dtype))
 
 
 class Device(Section):
@@ -191,7 +207,7 @@ class Port(NamedTuple):
 class Hardware(Document):
     what = "platform"
 
-    description: str = ""
+    description: Annotated[str, BeforeValidator(lambda text: "" if text is None else text)] = ""
     clock_ghz: Speed = 1
     call_overheads: dict[CallKind, CallOverhead] = Field(default_factory=dict)
     defaults: Any = Field(None, exclude=True)
@@ -240,6 +256,14 @@ class Hardware(Document):
         if any(number >= limit for number, limit in zip(port.place, limits, strict=True)):
             raise Mistake(field, f'"{text}" is outside the columns, rows and ports of its fabric, {limits}')
         return port
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_clocks(cls, content: Any) -> Any:
+        if isinstance(content, dict) and "clocks" in content:
+            cause = "it is from a GWR later than 0f6635f, whose devices have clocks of their own, but rillet has one"
+            raise Mistake(["clocks"], f"{cause}. Remove it and each device's clock, and give clock_ghz at the top")
+        return content
 
     @model_validator(mode="after")
     def _check_names(self) -> Self:

@@ -6,7 +6,7 @@ import os
 from collections.abc import Mapping
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
@@ -17,8 +17,10 @@ from rillet.graph import Error, Fact, Graph, InputError, LoadError, dims, missin
 from rillet.transforms import expansion
 
 if TYPE_CHECKING:
-    from rillet.estimate.hardware import Hardware
+    from rillet.estimate.hardware import Element, Hardware
     from rillet.estimate.simulator.results import Estimate
+
+PlatformSource: TypeAlias = str | os.PathLike[str] | Mapping[str, Any]
 
 _PRESETS = Path(__file__).parent / "presets"
 
@@ -32,25 +34,34 @@ class Platform:
         self.hardware = hardware
 
     @classmethod
-    def load(cls, source: str | os.PathLike[str]) -> Platform:
-        """Read a YAML file in GWR's platform format, or take the preset of that name."""
+    def load(cls, source: PlatformSource) -> Platform:
+        """Read a YAML file in GWR's platform format, or a mapping of the same form, or take the preset of that name."""
         require_extra()
         from rillet.estimate.hardware import Hardware  # needs the extra
 
+        if isinstance(source, Mapping):
+            return cls(Hardware.of(source))
         if not isinstance(source, str | os.PathLike):
-            raise LoadError(f"a platform is the path of a YAML file or the name of a preset, not {source!r}.")
+            raise LoadError(f"a platform is a YAML file's path, a mapping or the name of a preset, not {source!r}.")
         presets = {path.stem: path for path in sorted(_PRESETS.glob("*.yaml"))}
         if not os.path.exists(source) and source not in presets:  # noqa: PTH110  (which raises for a long name)
             raise LoadError(f'there is no platform file "{source}". The presets are: {", ".join(presets)}.')
         return cls(Hardware.load(source if Path(source).is_file() else presets.get(str(source), source)))
 
     @classmethod
-    def host(cls) -> Platform:
-        """One core of this machine, measured now by micro-benchmarks. Keep it with `save`."""
+    def host(cls, threads: int = 1) -> Platform:
+        """So many cores of this machine, of which one is measured now by micro-benchmarks. Keep it with `save`."""
         require_extra()
         from rillet.estimate.cpu.calibration import calibrate  # needs the extra
 
-        return cls(calibrate())
+        if not isinstance(threads, int) or not 1 <= threads <= 1024:
+            raise InputError(f"threads must be a whole number from 1 to 1024, not {threads!r}.")
+        return cls(calibrate(threads))
+
+    @property
+    def elements(self) -> dict[str, Element]:
+        """Its processing elements, by name."""
+        return {element.name: element for element in self.hardware.processing_elements}
 
     def save(self, path: str | os.PathLike[str]) -> None:
         self.hardware.save(path)
@@ -63,7 +74,7 @@ class Platform:
         return Estimate(Timetable.load(timetable), self.hardware)
 
     def __repr__(self) -> str:
-        return f"<rillet.Platform of {', '.join(element.name for element in self.hardware.processing_elements)}>"
+        return f"<rillet.Platform of {', '.join(self.elements)}>"
 
 
 def require_extra() -> None:
@@ -76,17 +87,15 @@ def cost(recipe: Recipe, given: Mapping[str, int]) -> ModelCost:
     return cost_of(graph, values.known)
 
 
-def estimate(recipe: Recipe, platform: Platform | str | os.PathLike[str], given: Mapping[str, int]) -> Estimate:
+def estimate(recipe: Recipe, platform: Platform | PlatformSource, given: Mapping[str, int], **choices: Any) -> Estimate:
     hardware = (platform if isinstance(platform, Platform) else Platform.load(platform)).hardware
-    from rillet.estimate.simulator.planner import plan  # these need the extra
-    from rillet.estimate.simulator.results import Estimate
+    from rillet.estimate.planner import search  # needs the extra
 
     graph, values = _graph_at(recipe, given, expanded=True)
     for wire in graph.inputs:
         for dim in wire.shape:
             values(dim)
-    found = plan(graph, hardware, values)
-    return Estimate(found.timetable, hardware, found.kernels, found.unknown, is_pulse=graph.pulsing is not None)
+    return search.estimate(graph, hardware, values, search.Request(**choices))
 
 
 def _graph_at(recipe: Recipe, given: Mapping[str, int], *, expanded: bool) -> tuple[Graph, sizes.Values]:

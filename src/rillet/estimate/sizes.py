@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import numbers
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 import numpy as np
 
-from rillet.graph import LENGTH, POSITION, Dim, Graph, Input, InputError, dims
+from rillet.graph import LENGTH, POSITION, Array, Dim, Graph, Input, InputError, Validation, Wire, dims
 from rillet.graph.graph import ancestry, evaluate_node
 from rillet.ops import Loop
 
@@ -18,17 +18,31 @@ TRIPS = "#trips"
 _WELL_UNDER_WAY = 1 << 20  # pulses
 
 
+def _evaluate(wires: Iterable[Wire], arrays: dict[Wire, Array], sizes: dict[str, int]) -> None:
+    """Add to `arrays` and `sizes` all that follows from them on the way to these wires."""
+    for node in ancestry(wires, lambda node: node.outputs[0] not in arrays):
+        if not isinstance(node.op, Input) and all(wire in arrays for wire in node.inputs) and node.symbols <= {*sizes}:
+            results = evaluate_node(node, [arrays[wire] for wire in node.inputs], sizes)
+            arrays.update(zip(node.outputs, results, strict=True))
+            sizes.update(zip(node.op.binds, node.op.bound_sizes(results), strict=True))
+
+
 def _midstream(graph: Graph) -> dict[str, int]:
     """The sizes that a pulsed graph takes from its own position, as they are far from both ends of a clip."""
     clock = {POSITION: _WELL_UNDER_WAY, LENGTH: 0} if graph.pulsing else {}
     arrays = {wire: np.array(clock[state.name], wire.dtype) for state, wire, _ in graph.carried if state.name in clock}
     sizes: dict[str, int] = {}
-    for node in ancestry(binder.outputs[0] for binder in graph.binders if clock):
-        if not isinstance(node.op, Input) and all(wire in arrays for wire in node.inputs) and node.symbols <= {*sizes}:
-            results = evaluate_node(node, [arrays[wire] for wire in node.inputs], sizes)
-            arrays.update(zip(node.outputs, results, strict=True))
-            sizes.update(zip(node.op.binds, node.op.bound_sizes(results), strict=True))
+    _evaluate((binder.outputs[0] for binder in graph.binders if clock), arrays, sizes)
     return sizes
+
+
+def truth_of(condition: Wire, sizes: Mapping[str, int]) -> bool | None:
+    """None unless it follows from the sizes alone."""
+    if any(isinstance(node.op, Input) or node.op.validation is Validation.RANDOM for node in ancestry([condition])):
+        return None
+    arrays: dict[Wire, Array] = {}
+    _evaluate([condition], arrays, dict(sizes))
+    return bool(arrays[condition]) if condition in arrays else None
 
 
 def _symbols_in(graph: Graph) -> dict[str, str]:

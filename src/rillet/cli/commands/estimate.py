@@ -32,6 +32,8 @@ def estimate(
     timetable: Annotated[
         str | None, typer.Option("--timetable", metavar="FILE", help="Write the schedule in GWR's format.")
     ] = None,
+    weights: options.Weights = options.Storage.f32,
+    precision: options.Precision = options.Arithmetic.f32,
     along: options.Along = None,
     size: options.PulseSize = None,
     max_length: options.MaxLength = None,
@@ -48,7 +50,7 @@ def estimate(
     loaded = options.load_model(source, facts, outputs, ops, writes=[timetable, trace, page])
     model = options.with_state(loaded, along, size, max_length, feedback)
     with terminal.progress("Estimating"):
-        result = model.estimate(machine, **symbols)
+        result = model.estimate(machine, weights=weights.value, precision=precision.value, sizes=symbols)
     if timetable is not None:
         result.save_timetable(timetable)
     report(result, as_json, trace, page)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial, reduce
@@ -21,6 +20,7 @@ from rillet.codegen.ir.buffers import Argument, Buffer, Growing, Persistent, Pos
 from rillet.codegen.ir.kernel import Kernel
 from rillet.codegen.llvm.builder import POINTER, Builder, Index, Module, Value
 from rillet.codegen.options import Options
+from rillet.codegen.schedule import workload
 from rillet.codegen.schedule.arena import Slot
 from rillet.codegen.schedule.packing import Constants
 from rillet.graph import BOOL, F64, I64, U64, Dim, DType, Expr, dims
@@ -361,11 +361,7 @@ class _Entry:
         k, threads, work = self.k, self._options.threads, self._size(call.work)
         if threads == 1:
             return 1
-        # A core that reads only its share of the weights can keep that share cached.
-        weights = sum(view.buffer.bytes for view in call.views if isinstance(view.buffer, Weights))
-        costs = k.target.costs
-        cycles = max(call.schedule.cycles, weights / costs.uncached_bytes_per_cycle if call.kernel.factors else 0)
-        rounds_per_point = cycles / math.prod(call.kernel.size_hints) / costs.cycles_per_part / threads
+        rounds_per_point = workload.rounds_per_point(call, k.target, threads)
         if isinstance(work, int):
             return max(1, min(int(work * rounds_per_point), _PARTS_PER_THREAD) * threads)
         return k.smaller((work.to(F64) * rounds_per_point).to(I64), _PARTS_PER_THREAD) * threads

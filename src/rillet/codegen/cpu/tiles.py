@@ -17,7 +17,7 @@ from rillet.codegen.cpu.summation import LongSums
 from rillet.codegen.ir.kernel import Reduction, Store
 from rillet.codegen.ir.tiling import Schedule
 from rillet.codegen.llvm.builder import Index, Value, Variable
-from rillet.codegen.schedule.workload import can_mask, for_pass, slides
+from rillet.codegen.schedule.workload import can_mask, for_pass, shares_vectors, slides
 from rillet.graph import F32, I32, I64, Dim, dims
 from rillet.ops import identity_of, working_dtype
 
@@ -58,8 +58,7 @@ class TiledLoops:
     # Parallel axes
 
     def emit(self) -> None:
-        likely_tiles = self._hinted(self.outer_axes) // self.schedule.rows
-        splits_vectors = self.is_across and likely_tiles < 8
+        splits_vectors = shares_vectors(self.kernel, self.schedule)
         span = self.share.of(self._tiles(self.outer_axes)) if self.share and not splits_vectors else None
         for _ in self._walk(self.outer_axes, span):
             for pieces in self._vector_steps(self.share if splits_vectors else None):

@@ -18,6 +18,9 @@ from rillet.codegen.ir.steps import LoweredProgram, Repeat, Step, views_of, walk
 from rillet.graph import Dim, dims
 from rillet.support.memory import ALIGNMENT
 
+BAND = "#band"
+"""It starts the counter of every loop over bands."""
+
 _LONGEST_CHAIN = 6
 _MOST_POOLED = 8  # rows of one kernel that make a row of the next
 _FEWEST_LINES = 32  # a shorter symbolic axis is taken for a batch
@@ -150,7 +153,7 @@ class _Banding:
         return loop, loop.counter in self._even
 
     def _new_counter(self) -> str:
-        return f"#band{next(self._counters)}"
+        return f"{BAND}{next(self._counters)}"
 
     def _for_each_thread(self, link: Buffer) -> Temporary:
         assert isinstance(link, Temporary)

@@ -12,13 +12,17 @@ from dataclasses import replace
 from enum import Enum, auto
 from typing import NamedTuple
 
+from rillet.codegen.ir.buffers import Weights
 from rillet.codegen.ir.kernel import Access, Kernel, Load, Store
+from rillet.codegen.ir.steps import Call
 from rillet.codegen.ir.tiling import Schedule
+from rillet.target.processors import Target
 
 LIGHT = 12
 """Instructions for an element, up to which a loop is worth unrolling."""
 _ONE_ROW_VECTORS, _ONE_ROW_CHAINS = 8, 4
 _LOWER_TILES = 4, 2
+_FEWEST_SHARED_TILES = 8
 
 
 class Movement(Enum):
@@ -136,3 +140,17 @@ def for_one_row(schedule: Schedule, kernel: Kernel) -> Schedule:
         if kernel.passes
         else replace(row, vectors=vectors)
     )
+
+
+def rounds_per_point(call: Call, target: Target, threads: int) -> float:
+    """For each point of a call's loop space, how many parts it pays to give each thread. Under one in all, none."""
+    # A core that reads only its share of the weights can keep that share cached.
+    weights, costs = sum(view.buffer.bytes for view in call.views if isinstance(view.buffer, Weights)), target.costs
+    cycles = max(call.schedule.cycles, weights / costs.uncached_bytes_per_cycle if call.kernel.factors else 0)
+    return cycles / math.prod(call.kernel.size_hints) / costs.cycles_per_part / threads
+
+
+def shares_vectors(kernel: Kernel, schedule: Schedule) -> bool:
+    """Whether threads share out the vector axis, since the other parallel axes are likely to have too few tiles."""
+    others = math.prod(kernel.size_hints[axis] for axis in kernel.parallel_axes if axis != schedule.vector_axis)
+    return schedule.vector_axis < kernel.parallel and others // schedule.rows < _FEWEST_SHARED_TILES

@@ -61,10 +61,10 @@ class Calibration:
         for name, call in self._calls.items():
             self._samples[name].append(float(np.median([_nanoseconds(call) for _ in range(_CALLS)])))
 
-    def hardware(self) -> Hardware:
+    def hardware(self, cores: int = 1) -> Hardware:
         times = {key: float(np.quantile(samples, QUANTILE)) for key, samples in self._samples.items()}
         sweeps = {name: {size: times[name, size] for size in sizes} for name, sizes in _SWEEPS.items()}
-        return describe(self._target, {key: t for key, t in times.items() if isinstance(key, str)}, sweeps)
+        return describe(self._target, {key: t for key, t in times.items() if isinstance(key, str)}, sweeps, cores)
 
     def _time(self, name: str, memory: Array, size: int) -> float:
         """The nanoseconds of one trip of a probe's loop, after a run that warms the caches."""
@@ -80,13 +80,13 @@ class Calibration:
         return _nanoseconds(partial(probe, trips, size)) / trips
 
 
-def calibrate() -> Hardware:
+def calibrate(cores: int = 1) -> Hardware:
     calibration = Calibration()
     deadline = time.perf_counter() + _SECONDS
     calibration.sample()
     while time.perf_counter() < deadline:
         calibration.sample()
-    return calibration.hardware()
+    return calibration.hardware(cores)
 
 
 def _ones(size: int) -> Array:

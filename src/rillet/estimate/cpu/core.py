@@ -42,7 +42,8 @@ def core_ticks(works: Sequence[Work], element: Element) -> dict[Work, float]:
         is_awaited = not following or any(x.buffer == y.buffer for x in work.writes for y in following.reads)
         is_warm = clock - last_run.get(kernel.kernel, -math.inf) < _CACHED_INSTRUCTIONS
         cold = kernel.instructions * core.fetch_ticks
-        ticks[work] = kernel.ticks + kernel.drain * is_awaited + (0 if is_warm else coldness * cold / work.repeat)
+        fetching = 0 if is_warm else coldness * cold / work.repeat
+        ticks[work] = (kernel.ticks + kernel.drain * is_awaited) * work.bands + fetching
         last_run[kernel.kernel] = clock = clock + (0 if is_warm else kernel.instructions)
     return ticks
 
@@ -60,7 +61,8 @@ class _Demand:
 class _Kernel:
     def __init__(self, work: Work, element: Element, core: Core) -> None:
         assert work.call
-        self.kernel, self.schedule, self.core, self.sizes = work.call.kernel, work.call.schedule, core, work.sizes
+        self.kernel, self.schedule, self.core = work.call.kernel, work.call.schedule, core
+        self.sizes = work.kernel_sizes(work.sizes)
         self.parameters, self.views, target = work.parameters, work.call.views, target_of(core)
         self.vector_bytes, self.is_fused = target.vector_bytes, target.has_fma
         self.operation = target.lanes(F32) / element.rate("muls")

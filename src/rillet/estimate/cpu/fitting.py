@@ -1,4 +1,4 @@
-"""From the times of the micro-benchmarks, in nanoseconds, to a platform with one core and a tick of 1 ns."""
+"""From the times of the micro-benchmarks, in nanoseconds, to a platform with a tick of 1 ns."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ import numpy as np
 from rillet.estimate.caches import hit_rate
 from rillet.estimate.cpu.probes import FUNCTIONS, LONG_KERNEL, STREAMED_OPERATIONS, tile_shape
 from rillet.estimate.documents import FORMAT
-from rillet.estimate.hardware import Hardware, overlapped
+from rillet.estimate.hardware import ElementConfig, Hardware, overlapped
 from rillet.graph import F32, Array
 from rillet.target.processors import Target
 
@@ -39,7 +39,7 @@ def fit_paces(sweep: Sweep, capacities: Sequence[int]) -> tuple[Array, float]:
     return paces, float(np.square(served @ paces - 1).sum())
 
 
-def describe(target: Target, times: Mapping[str, float], sweeps: Mapping[str, Sweep]) -> Hardware:
+def describe(target: Target, times: Mapping[str, float], sweeps: Mapping[str, Sweep], cores: int = 1) -> Hardware:
     """Both are by the names of the probes."""
     reading, mixed, line = sweeps["stream"], sweeps["stream_and_compute"], target.caches.line
     operation, lanes, (rows, vectors) = times["operation"], target.lanes(F32), tile_shape(target)
@@ -90,7 +90,42 @@ def describe(target: Target, times: Mapping[str, float], sweeps: Mapping[str, Sw
         "memories": [memory],
         "connections": [{"connect": ports[i : i + 2]} for i in range(0, len(ports), 2)],
     }
+    if cores > 1:
+        platform |= {"description": f"{cores} cores of a {target.cpu}, of which rillet calibrate measured one."}
+        platform |= _side_by_side(cores, config, caches, memory)
     return Hardware.model_validate(_rounded(platform))
+
+
+def _side_by_side(
+    cores: int, config: dict[str, Any], caches: list[dict[str, Any]], memory: dict[str, Any]
+) -> dict[str, Any]:
+    """Cores that share the last cache and the memory.
+
+    One core draws from those what their latency lets it. It is assumed that they can serve all cores at that pace.
+    """
+    *own, last = caches
+    in_flight = config["lsu_access_bytes"] * ElementConfig().num_active_requests
+    near, far = (in_flight / level["bw_bytes_per_cycle"] for level in (last, memory))
+
+    def shared(level: dict[str, Any], delay: float) -> dict[str, Any]:
+        rates = {key: level[key] * cores for key in ("bw_bytes_per_cycle", "write_bytes_per_cycle")}
+        return level | rates | {"delay_ticks": delay}
+
+    chains = [[f"fabric.ring@(0,0).{cores}", "cache.shared.dev", "cache.shared.mem", "mem.dram"]]
+    for core in range(cores):
+        sides = (f"cache.l{i + 1}_{core}.{side}" for i in range(len(own)) for side in ("dev", "mem"))
+        chains.append([f"pe.core{core}", *sides, f"fabric.ring@(0,0).{core}"])
+    ring = {"name": "ring", "kind": "functional", "columns": 1, "rows": 1, "fabric_ports_per_node": cores + 1}
+    return {
+        "processing_elements": [{"name": f"core{i}", "memory_map": "map", "config": config} for i in range(cores)],
+        "caches": [
+            *({"name": f"l{i}_{core}", "config": cache} for core in range(cores) for i, cache in enumerate(own, 1)),
+            {"name": "shared", "config": shared(last, near)},
+        ],
+        "fabrics": [ring | {"ticks_overhead": 0, "port_bits_per_tick": 1 << 20}],
+        "memories": [shared(memory, max(0, far - 2 * near))],  # a miss has paid the cache's delay twice
+        "connections": [{"connect": ports[i : i + 2]} for ports in chains for i in range(0, len(ports), 2)],
+    }
 
 
 def _exposed(trials: Sequence[tuple[float, float, float]], most: float = 1) -> float:

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import simpy
 
 from rillet.estimate.hardware import Element, Hardware, Memory, overlapped
-from rillet.estimate.simulator.network import Extent, Network
+from rillet.estimate.simulator.network import Extent, Hop, Network
 from rillet.estimate.simulator.tasks import Task, require_few, tasks_of, working_set
 from rillet.estimate.simulator.timetable import Access, Compute, Operand, Tensor, Timetable
 from rillet.graph import Error
@@ -93,8 +93,13 @@ class Record:
     """That entered or left its element."""
 
 
-def simulate(timetable: Timetable, hardware: Hardware) -> tuple[list[Record], float]:
-    """The records in the order in which they end, and the ticks of the whole."""
+class Run(NamedTuple):
+    records: list[Record]
+    """In the order in which they end."""
+    ticks: float
+
+
+def simulate(timetable: Timetable, hardware: Hardware) -> Run:
     simulation = _Simulation(timetable, hardware)
     if timetable.warm:
         simulation.run()
@@ -107,6 +112,7 @@ class _Simulation:
         self._network, self._residents = Network(hardware), Residents()
         self._tasks: dict[str, list[Task]] = {}
         self._readers: dict[str, list[Task]] = defaultdict(list)
+        self._routes: dict[tuple[str, str], list[Hop]] = {}
         count = 0
         for node in timetable.nodes:
             if not isinstance(node, Tensor):
@@ -124,7 +130,7 @@ class _Simulation:
         self._units = {e.name: simpy.Resource(env) for e in elements}
         self._sram = {e.name: simpy.Container(env, e.config.sram_bytes, e.config.sram_bytes) for e in elements}
 
-    def run(self) -> tuple[list[Record], float]:
+    def run(self) -> Run:
         env, call = self._env, self._timetable.call
         self._origin = env.now
         self._records: list[Record] = []
@@ -135,7 +141,7 @@ class _Simulation:
         for node in self._timetable.nodes:
             env.process(self._node(node.id, called))
         env.run()
-        return self._records, self._now
+        return Run(self._records, self._now)
 
     @property
     def _now(self) -> float:
@@ -234,18 +240,27 @@ class _Simulation:
         if not operand.box.size:
             return now
         route = source and self._network.route(element, source)
-        route = route or self._network.route_to_memory(element, self._memory_of(operand.tensor, element))
+        if not route and not (route := self._routes.get(key := (operand.tensor.id, element.name))):
+            route = self._routes[key] = self._route_to(operand.tensor, element)
         record.bytes += operand.bytes * times
         extent, node = Extent.of(operand, element.config.lsu_access_bytes), record.task.node
         if isinstance(node, Compute) and node.backwards and operand.tensor.constant:
             extent = extent._replace(turns_back=True)
         return self._network.transfer(now, element, route, extent, times, is_write=is_write)
 
-    def _memory_of(self, tensor: Tensor, element: Element) -> Memory:
+    def _is_local(self, tensor: Tensor, memory: Memory) -> bool:
+        """Memories of different maps may have the same addresses."""
+        relay = self._hardware.devices.get(("pe", tensor.through or ""))
+        return relay is None or memory in self._hardware.memories_of(relay)
+
+    def _route_to(self, tensor: Tensor, element: Element) -> list[Hop]:
         start, size = tensor.config.addr, tensor.config.bytes
         for memory in self._hardware.memories_of(element):
-            if memory.base_address <= start and start + size <= memory.end:
-                return memory
+            if memory.base_address <= start and start + size <= memory.end and self._is_local(tensor, memory):
+                return self._network.route_to_memory(element, memory)
+        relay = self._hardware.devices.get(("pe", tensor.through or ""))
+        if relay and (hops := self._network.route(element, relay)):
+            return hops + self._route_to(tensor, relay)
         raise Error(
             f'the {size:,} bytes of "{tensor.id}" at {start:#x} are not within one memory of "{element.name}". '
             f'Move the tensor, or add a memory to the map "{element.memory_map}".'

@@ -69,10 +69,18 @@ class Network:
 
     def bandwidth(self, element: Element, memory: Memory) -> float:
         """Bytes a tick of a long read that misses every cache, with nothing else going on."""
-        config, route = element.config, self.route_to_memory(element, memory)
-        packet = config.lsu_access_bytes
-        slowest = max((packet + config.overhead_size_bytes * hop.is_fabric) / hop.bytes_per_tick for hop in route)
-        return packet / max(slowest, self.latency(element, memory) / config.num_active_requests)
+        return min(self.intake(element, memory), self.supply(element, memory))
+
+    def intake(self, element: Element, memory: Memory) -> float:
+        """The bytes a tick that the element could take along this route, however fast the memory."""
+        config, (*hops, _) = element.config, self.route_to_memory(element, memory)
+        waiting = self.latency(element, memory) / config.num_active_requests
+        return config.lsu_access_bytes / max(waiting, 1e-9, *(_ticks_per_packet(element, hop) for hop in hops))
+
+    def supply(self, element: Element, memory: Memory) -> float:
+        """The bytes a tick that the memory can give to all elements together."""
+        hops = self.route_to_memory(element, memory)[-2:]
+        return element.config.lsu_access_bytes / max(_ticks_per_packet(element, hop) for hop in hops)
 
     def latency(self, element: Element, memory: Memory) -> float:
         return sum(hop.delay * (2 if hop.cache else 1) for hop in self.route_to_memory(element, memory))
@@ -98,7 +106,8 @@ class Network:
             for cache in set(self._caches.values()).difference(hop.cache for hop in route):
                 cache.forget(extent.start, extent.end)
         window = config.num_active_requests
-        self._free_at[unit] = max(start + packets * latency / window, served)
+        # A CPU takes its operands in turn. Any other element can have requests waiting at several memories.
+        self._free_at[unit] = max(start + packets * latency / window, served if config.core else 0)
         waves, last = divmod(math.ceil(packets) - 1, window)
         return max(start + (waves + 1) * latency + last * pace, served - pace + max(latency, pace))
 
@@ -124,6 +133,10 @@ class Network:
                 others = (other for other in peers if other[:2] == port[:2] and other != port)
                 pending += [(other, [*hops, _crossing(device, port, other)]) for other in others]
         return routes
+
+
+def _ticks_per_packet(element: Element, hop: Hop) -> float:
+    return (element.config.lsu_access_bytes + element.config.overhead_size_bytes * hop.is_fabric) / hop.bytes_per_tick
 
 
 def _storage(port: Port, device: Memory | CacheConfig, contents: Contents | None = None) -> Hop:

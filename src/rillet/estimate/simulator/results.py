@@ -6,15 +6,43 @@ import json
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from typing import Any
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
 
+from rillet.estimate.boxes import Sizes
 from rillet.estimate.documents import FORMAT, FilePath, write_text
 from rillet.estimate.hardware import Hardware
 from rillet.estimate.simulator import pages
-from rillet.estimate.simulator.engine import Record, simulate
+from rillet.estimate.simulator.engine import Record, Run, simulate
 from rillet.estimate.simulator.operators import Custom
 from rillet.estimate.simulator.pages import NodeEstimate, Span
-from rillet.estimate.simulator.timetable import Compute, Timetable
+from rillet.estimate.simulator.timetable import Compute, Operand, Timetable
+
+
+class TensorView(NamedTuple):
+    tensor: str
+    """Its id in the timetable."""
+    dtype: str
+    offsets: Sizes
+    shape: Sizes
+
+
+@dataclass(frozen=True)
+class TaskEstimate:
+    """One piece of a kernel, on one element. Its phases are pairs of ticks."""
+
+    id: str
+    origins: tuple[str, ...]
+    element: str
+    inputs: tuple[TensorView, ...]
+    outputs: tuple[TensorView, ...]
+    machine_ops: dict[str, int]
+    """For one of the `repeat` trips of a loop that it stands for."""
+    repeat: int
+    load: tuple[float, float]
+    compute: tuple[float, float]
+    store: tuple[float, float]
 
 
 class Estimate:
@@ -28,9 +56,10 @@ class Estimate:
         unknown: tuple[str, ...] = (),
         *,
         is_pulse: bool = False,
+        run: Run | None = None,
     ) -> None:
         self._timetable, self._hardware = timetable, hardware
-        self._records, end = simulate(timetable, hardware)
+        self._records, end = run or simulate(timetable, hardware)
         self._origins = {r: (kernels or {}).get(r.task.node.id) or _names(r) for r in self._records}
         tasks = [record.task for record in self._records]
         self.ticks: int = math.ceil(round(end, 6))
@@ -51,6 +80,11 @@ class Estimate:
 
     def __repr__(self) -> str:
         return f"<estimate {'at least ' * bool(self.unknown)}{self.ticks:,} ticks, {self.seconds:.3g} s>"
+
+    @cached_property
+    def tasks(self) -> list[TaskEstimate]:
+        """In the order in which they end."""
+        return [_task(record, origins) for record, origins in self._origins.items()]
 
     def _summarise(self) -> list[NodeEstimate]:
         groups: dict[tuple[str, ...], list[Record]] = defaultdict(list)
@@ -104,6 +138,15 @@ class Estimate:
             for kind, phase in (("transfer", record.load), ("compute", record.compute), ("transfer", record.store))
             if phase[1] > phase[0]
         ]
+
+
+def _task(record: Record, origins: tuple[str, ...]) -> TaskEstimate:
+    def views(operands: list[Operand]) -> tuple[TensorView, ...]:
+        return tuple(TensorView(tensor.id, tensor.config.dtype, *box) for tensor, box in operands)
+
+    task, phases = record.task, (record.load, record.compute, record.store)
+    sides = views(task.inputs), views(task.outputs)
+    return TaskEstimate(task.node.id, origins, task.element.name, *sides, task.ops.model_dump(), task.repeat, *phases)
 
 
 def _names(record: Record) -> tuple[str, ...]:

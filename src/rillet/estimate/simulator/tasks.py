@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
-from rillet.estimate.boxes import Box, fitting_counts, grid, largest_piece
+from rillet.estimate.boxes import Box, Sizes, grid, refinements
 from rillet.estimate.hardware import DataType, Element, Hardware, MachineOps
 from rillet.estimate.simulator.operators import Custom
 from rillet.estimate.simulator.timetable import Access, Compute, Operand, Wiring
@@ -80,17 +80,17 @@ def tasks_of(node: Compute | Access, wiring: Wiring, hardware: Hardware) -> list
         views = [Operand(x.tensor, view.inside(x.box)) for x, view in zip(inputs, piece.inputs, strict=True)]
         return task(views, [Operand(x.tensor, box.inside(x.box)) for x in outputs], piece.ops)
 
-    def weigh(box: Box) -> int:
+    def weigh(piece: Sizes) -> int:
         """In the middle, where it has a halo on both sides."""
-        found = task_for(
-            Box(tuple((size - count) // 2 for size, count in zip(shape, box.shape, strict=True)), box.shape)
-        )
+        found = task_for(Box(tuple((size - count) // 2 for size, count in zip(shape, piece, strict=True)), piece))
         return working_set(found.inputs + found.outputs)
 
     if working_set(inputs + outputs) <= room:
         return [task(inputs, outputs, operator.machine_ops(shapes, Box.whole(shape)))]
-    counts = fitting_counts(shape, range(len(shape)), weigh, room)
-    if (needed := weigh(largest_piece(shape, counts))) > room:
+    for counts, needed in refinements(shape, range(len(shape)), weigh):  # noqa: B007
+        if needed <= room:
+            break
+    else:
         raise cannot_fit(node.id, needed, element, "for a single result")
     require_few(math.prod(counts), node.id)
     return [task_for(box) for box in grid(shape, counts)]

@@ -43,6 +43,8 @@ class Tensor(Section):
     config: Layout
     constant: bool = False
     """rillet's addition: a copy in SRAM stays good from one run to the next."""
+    through: str | None = None
+    """rillet's addition: the element that passes it on, for those that do not map its memory."""
 
 
 class Pooling(Section):

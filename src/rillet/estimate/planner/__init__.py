@@ -1,0 +1,1 @@
+"""From a model's kernels to a timetable for a platform."""
