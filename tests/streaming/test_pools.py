@@ -133,6 +133,7 @@ def test_a_pooled_stream_does_all_that_a_lone_one_does(program):
             assert_close(stream.snapshot(), lone.snapshot())
     assert_close(stream.step(part(x, 22, 24)), lone.step(part(x, 22, 24)))
     assert_close(pool.push({stream: part(x, 24)})[stream], lone.push(part(x, 24)))
+    assert_close(stream.process(part(x, 3, 8)), lone.process(part(x, 3, 8)))
     assert_close(stream.flush(), lone.flush())
     with pytest.raises(rillet.StreamError, match="has been flushed"):
         pool.push({stream: part(x, 2, 4)})
@@ -140,6 +141,43 @@ def test_a_pooled_stream_does_all_that_a_lone_one_does(program):
     assert_close(joined([pool.push({stream: (x := clip(2, batch=3))})[stream], stream.flush()]), WHOLE(x))
     public = {name for name, _ in inspect.getmembers(rillet.Stream, inspect.isfunction) if name[0] != "_"}
     assert public <= vars(rillet.PooledStream).keys()
+
+
+def test_first_states_that_follow_from_a_knob_and_blocks_of_any_size(batches):
+    """Long blocks run alone in bursts, and short ones together."""
+
+    def network(x, knob):
+        y = np.tanh(np.pad(x, [(9, 0), (0, 0)]) + knob)
+        return {"y": y[9:] * y[4:-5] + y[:-9]}
+
+    pool = rillet.trace(network, {"x": "T,3", "knob": "3"}).pulse("T", up_to=16).compile().pool(2)
+    clips = [{"x": noise(150, 3, seed=seed), "knob": noise(3, seed=seed)} for seed in range(2)]
+    results = pushed(pool, clips, [3, 23, 90, 110, 111], lambda x, start, stop: x | {"x": x["x"][start:stop]}, 0)
+    for got, x in zip(results, clips, strict=True):
+        assert_close(got, network(**x))
+    assert batches == [(2, 2), (20, 20), (1, 1), (39, 39)]
+
+
+def test_a_size_from_the_data_may_differ_between_rows(batches):
+    file = parse(
+        """(float[6] x, int64[1] start, int64[1] count) => (float y, float[2] z) {
+            part = Slice(x, zero, count)  squares = Mul(part, part)  y = ReduceSum<keepdims = 0>(squares)
+            end = Add(start, two)  pair = Slice(x, start, end)  z = Reshape(pair, two)
+        }""",
+        zero=[0],
+        two=[2],
+    )
+    pool, whole = rillet.load(file).compile().pool(3), oracle(file)
+    streams = [pool.stream() for _ in range(3)]
+    for turn in range(3):
+        feeds = {s: {"x": noise(6, seed=s.row), "start": np.array([turn + s.row])} for s in streams}
+        feeds = {s: fed | {"count": np.array([6 - turn * s.row])} for s, fed in feeds.items()}
+        for stream, outputs in pool.push(feeds).items():
+            assert_close(outputs, whole(feeds[stream]))
+    assert batches == [(1, 1, 1)] * 2
+    with pytest.raises(rillet.InputError, match="cannot reshape") as raised:
+        pool.push(feeds | {streams[1]: feeds[streams[1]] | {"start": np.array([5])}})
+    assert raised.value.row == 1
 
 
 @pytest.mark.parametrize("bad", [{"x": noise(1, 3, 2)}, {"x": noise(2, 2, 2)}, {"x": noise(2)}, {"z": 1}, {}, None])

@@ -9,7 +9,7 @@ from rillet.driver import cache
 from rillet.driver.compiler import Compiler
 from rillet.driver.recipes import Recipe
 from rillet.graph import CompileError, Graph, dims
-from rillet.graph.streaming import ROWS, Ring
+from rillet.graph.streaming import PAST, ROWS, Ring
 from rillet.runtime.building import building
 from rillet.runtime.executable import Executable
 from rillet.runtime.tables import BatchedCode
@@ -20,8 +20,9 @@ def compile_for_pool(recipe: Recipe, compiler: Compiler, general: Executable | N
     """Or the reason why the streams must run one after another. `general` is the code of one stream."""
     if general is None:
         return recipe.why_no_graph()
-    if general.interface.state.kept or general.interface.state.is_journalled:
-        return "each stream has a cache that it updates in place"
+    state = general.interface.state
+    if state.kept or state.is_journalled or any(name.startswith(PAST) for name in state.layouts):
+        return "each stream has a cache that it updates in place, and a batch would copy those whole"
     if general.interface.late:
         return "the size of an output depends on the data"
 

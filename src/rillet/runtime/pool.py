@@ -26,6 +26,9 @@ Jobs: TypeAlias = dict[StateTables, list[tuple["PooledStream", int, int, list[Ar
 """The streams to run in each set of tables, each with its row, its count of pulses and its frames."""
 
 _MOST_STREAMS = 1 << 16
+_BURST, _LONG_BURST = 16, 64
+"""With `up_to`, so many pulses of one stream are a better batch than one pulse of many streams. It takes the larger
+count to leave the tables for that, so that blocks of random sizes do not move a state back and forth."""
 
 
 class _Seat(NamedTuple):
@@ -111,6 +114,14 @@ class PooledStream(Stream):
             is_plain = held and not held.queued and self._position
             return tuple(map(held.pulse_shapes.__getitem__, self._inputs)) if held and is_plain else None
         return None if self._state.specs is None else tuple(shape for _, _, shape in self._state.specs)
+
+    def _brings(self, burst: int, feeds: Any) -> bool:
+        """Whether the model has bursts, and the feeds have so many pulses. They have yet to be checked."""
+        if not (self._has_bursts and self._pulsing and isinstance(feeds, Mapping)):
+            return False
+        name, line = next(iter(self._pulsing.inputs.items()))
+        shape = getattr(feeds.get(name), "shape", ())
+        return len(shape) > line.axis and bool(shape[line.axis] >= burst * line.frames)
 
     def _split(self, pulsing: Pulsing, feeds: Mapping[str, Any]) -> tuple[dict[str, Array], dict[str, Array]] | None:
         """A first pulse and the frames after it, if those fill another."""
@@ -227,6 +238,8 @@ class Pool:
             seat = seats.get(stream)
             if seat and not seat.waiting and (arrays := match(fed, seat.tables.specs, READABLE)) is not None:
                 jobs[seat.tables].append((stream, stream.row, 1, arrays))
+            elif stream in seats and stream._brings(_LONG_BURST if seat else _BURST, fed):
+                early[stream] = self._push_alone(self._on_its_own(stream, undo), fed)
             elif not (seat and self._enqueue(stream, seat, fed, jobs, undo)):
                 early |= self._join(stream, fed, jobs, undo)
         results: Results = {}

@@ -16,7 +16,7 @@ from rillet.graph.streaming import SETTING, Ring, Timeline
 from rillet.runtime.bridge import ArraySpecs
 from rillet.runtime.executable import Context, Executable, Shapes, Sizing
 from rillet.runtime.feeds import conform
-from rillet.runtime.timelines import cut
+from rillet.runtime.timelines import cut, lengthened
 from rillet.support.memory import aligned_array, expect_churn
 from rillet.target.abi import PULSES, TICK, Frame, Interface
 
@@ -52,7 +52,7 @@ class StateTables:
 
     def __init__(self, code: BatchedCode, shapes: Shapes) -> None:
         self._executable, self._rings, single = code.executable, code.rings, code.single
-        self._inputs, self._pulsing, self._outputs = single.inputs, single.pulsing, tuple(single.outputs)
+        self._inputs, self._pulsing = single.inputs, single.pulsing
         self._state_names = tuple(single.state.layouts)
         self._shapes = dict(zip(single.inputs, shapes, strict=True))
         timed = [name for name in single.inputs if not self._pulsing or name in self._pulsing.inputs]
@@ -61,14 +61,16 @@ class StateTables:
         """Of feeds that are just one pulse, and leave out the inputs without time."""
         self._timed = {name: single.inputs[name] for name in timed}
         self._lines = [self._pulsing.inputs[name] for name in timed] if self._pulsing else []
-        self._output_lines = [self._pulsing.outputs[name] for name in self._outputs] if self._pulsing else []
-        self._warm_up = max((-(-line.delay // line.frames) for line in self._output_lines), default=0)
+        self._outputs = self._pulsing.outputs if self._pulsing else {}
+        self._warm_up = max((-(-line.delay // line.frames) for line in self._outputs.values()), default=0)
         self._checks_indices = bool(single.tables.guards or single.tables.indexing_origins)
 
         self._context, self._sizings = Context(code.executable), dict[int, Sizing]()
         self._views: dict[int, dict[str, Array]] = {}
         self._symbols = code.executable.interface.tables.symbols
         self._full = self._sizing(code.capacity)
+        results = zip(single.outputs, self._full.outputs, strict=False)
+        self._result_specs = tuple((name, dtype, shape[1:]) for name, (shape, dtype) in results)
         try:
             self._context.start(self._full)
             self._staging = [aligned_array(shape, dtype) for shape, dtype in self._full.outputs]
@@ -201,7 +203,7 @@ class StateTables:
         else:
             outputs = self._run_uneven(slots, np.array(pulses), inputs, undo)
         rows: list[dict[str, Array]] = [{} for _ in pulses]
-        for name, arrays in zip(self._outputs, outputs, strict=True):
+        for (name, _, _), arrays in zip(self._result_specs, outputs, strict=True):
             for row, y in zip(rows, arrays, strict=True):
                 row[name] = y
         return rows
@@ -216,7 +218,8 @@ class StateTables:
                 frames = min((int(counts.max()) - 1) * ring.frames, ring.past)
                 self._back_up(name, _entries(ring, slots[several, None], positions[several, None], frames), undo)
         fed = [_by_pulse(np.concatenate(x, line.axis), line) for x, line in zip(inputs, self._lines, strict=True)]
-        results = [np.empty((total, *shape[1:]), dtype) for shape, dtype in self._full.outputs[:-1]]
+        results = [np.empty(shape, dtype) for _, dtype, shape in lengthened(self._result_specs, self._outputs, total)]
+        expect_churn(2 * sum(y.nbytes for y in results))
         done = 0
         for count in sorted(set(counts.tolist()) - {0}):
             active = counts >= count
@@ -224,14 +227,15 @@ class StateTables:
             targets = np.repeat(slots[None, active] ^ 1, count - done, 0)
             sources, arena = targets.copy(), self._context.arena
             sources[0] ^= not done
-            for whole, y in zip(results, self._call([x[picked] for x in fed], sources, targets), strict=True):
-                whole[picked] = y
+            parts = self._call([x[picked] for x in fed], sources, targets)
+            for y, line, part in zip(results, self._outputs.values(), parts, strict=True):
+                _by_pulse(y, line)[picked] = part
             if count > 1 and self._context.arena is not arena:
                 raise ArenaGrew
             done = count
         outputs = []
-        for whole, line in zip(results, self._output_lines, strict=True):
-            y, ends = _by_frame(whole, line), (starts + counts) * line.frames
+        for y, line in zip(results, self._outputs.values(), strict=True):
+            ends = (starts + counts) * line.frames
             firsts = starts * line.frames + np.maximum(line.delay - positions * line.frames, 0)
             before = (slice(None),) * line.axis
             outputs.append([y[(*before, part)].copy() for part in map(slice, firsts.tolist(), ends.tolist())])
@@ -261,12 +265,6 @@ def _entries(ring: Ring, slot: Array | int, position: Array, frames: int) -> Arr
 
 
 def _by_pulse(x: Array, line: Timeline) -> Array:
-    """With the pulses as a first axis."""
+    """A view with the pulses as its first axis."""
     before, (frames, *after) = x.shape[: line.axis], x.shape[line.axis :]
     return np.moveaxis(x.reshape(*before, frames // line.frames, line.frames, *after), line.axis, 0)
-
-
-def _by_frame(y: Array, line: Timeline) -> Array:
-    """The inverse of `_by_pulse`."""
-    y = np.moveaxis(y, 0, line.axis)
-    return y.reshape(*y.shape[: line.axis], y.shape[line.axis] * line.frames, *y.shape[line.axis + 2 :])

@@ -12,8 +12,9 @@ from functools import reduce
 from typing import Any, TypeAlias, TypeVar
 
 from rillet.graph import I64, Dim, Graph, Guard, Node, Validation, dims, scope
+from rillet.graph.graph import ancestry, is_outside
 from rillet.graph.streaming import ROWS
-from rillet.ops import Measure, Wire, constant, emit, emit_all, from_sizes, maximum, scan
+from rillet.ops import Measure, Wire, constant, emit, from_sizes, maximum, scan
 
 ROW_COUNT = dims.symbol(ROWS)
 
@@ -55,27 +56,41 @@ class Batcher:
     def __init__(self, sizes: Mapping[str, Wire] | None = None) -> None:
         self.sizes = dict(sizes or {})
         """The vector of each symbol that differs between rows."""
-        self._guards: list[Guard] = []
-        """Those that mention such a symbol."""
+        self._wires: dict[Wire, Wire] = {}
+        self._ragged: set[Node[Any]] = set()
+        """The nodes whose shapes mention such a symbol. They run row by row, with each node that reads them."""
+        self._guards: Sequence[Guard] = ()
+        self._unbound: set[str] = set()
+
+    @property
+    def _row_guards(self) -> list[Guard]:
+        return [guard for guard in self._guards if self.differs(guard.left, guard.right)]
 
     def run(self, graph: Graph, inputs: Sequence[Wire]) -> list[Wire]:
-        around, unsettled = scope.current_scope(), graph.bound_symbols.union(self.sizes)
+        around, wires = scope.current_scope(), self._wires
+        self._unbound, self._guards = set(graph.bound_symbols), graph.guards
         for guard in graph.guards:
-            if unsettled.isdisjoint(guard.symbols):
+            if self._unbound.isdisjoint(guard.symbols) and not self.differs(guard.left, guard.right):
                 around.add_guard(guard)
-        wires = dict(zip(graph.inputs, inputs, strict=True))
+        wires.update(zip(graph.inputs, inputs, strict=True))
         for node in graph.nodes:
-            if node.outputs[0] not in wires:
+            if self._is_ragged(node):
+                self._ragged.add(node)
+            elif node.outputs[0] not in wires:
                 with scope.origin(node.origin):
-                    wires.update(zip(node.outputs, self._apply(node, [wires[x] for x in node.inputs]), strict=True))
+                    wires.update(zip(node.outputs, self._apply(node), strict=True))
+                self._unbound.difference_update(node.op.binds)
         for guard in graph.guards:
-            self._guards.append(guard) if self.differs(guard.left, guard.right) else around.add_guard(guard)
+            if not self.differs(guard.left, guard.right):
+                around.add_guard(guard)
+        for x in (x for x in graph.outputs if x not in wires):
+            raise _differing(x.producer)
         return [wires[x] for x in graph.outputs]
 
     def run_body(self, body: Graph, inputs: Sequence[Wire]) -> list[Wire]:
         inner = Batcher(self.sizes)
         outputs = inner.run(body, inputs)
-        if inner._guards:
+        if inner._row_guards:
             raise Unbatchable("a body checks a size of each row")
         return outputs
 
@@ -103,7 +118,7 @@ class Batcher:
     def checked(self) -> Wire:
         """Guard that no row breaks a guard. Gives zeros that the graph must keep, or the guards would go."""
         total = constant(0, I64)
-        for guard in self._guards:
+        for guard in self._row_guards:
             with scope.origin(guard.origin):
                 slack, name = self.vector(guard.left - guard.right), scope.current_scope().fresh_name()
                 is_broken = ~slack.equal(0) if guard.exact else slack < 0
@@ -111,32 +126,53 @@ class Batcher:
                 scope.current_scope().add_guard(replace(guard, left=0, right=dims.symbol(name), exact=True))
         return total.broadcast_to((ROW_COUNT,))
 
-    def _apply(self, node: Node[Any], operands: list[Wire]) -> Sequence[Wire]:
-        op = node.op
+    def _is_ragged(self, node: Node[Any]) -> bool:
+        """Such a node is built again for each reader, so it must be free of effects."""
+        if not self.differs(*(dim for x in node.outputs for dim in x.shape)):
+            return False
+        if node.op.binds or node.op.nested_graphs or is_outside(node.op):
+            raise _differing(node)
+        return True
+
+    def _apply(self, node: Node[Any]) -> Sequence[Wire]:
+        op, reads_ragged = node.op, not self._ragged.isdisjoint(x.producer for x in node.inputs)
+        operands = [] if reads_ragged else [self._wires[x] for x in node.inputs]
         is_shared = node.symbols.isdisjoint(self.sizes) and not any(map(has_rows, operands, node.inputs))
-        if is_shared and op.validation is not Validation.RANDOM:
+        if is_shared and not reads_ragged and op.validation is not Validation.RANDOM:
             copy = node.rebuilt(operands, op)
             scope.current_scope().binders += [copy] * bool(op.binds)
             return copy.outputs
         if isinstance(op, Measure):
             self.sizes[op.symbol] = operands[0]
             return operands
-        if op.binds or self.differs(*(dim for x in node.outputs for dim in x.shape)):
-            raise Unbatchable(f'the shape of "{node.origin}" differs from stream to stream')
-        rule = _RULES.get(type(op))
+        if op.binds:
+            raise _differing(node)
+        rule = None if reads_ragged else _RULES.get(type(op))
         found = rule(self, node, operands) if rule else None
-        return self._row_by_row(node, operands) if found is None else [found] if isinstance(found, Wire) else found
+        return self._row_by_row(node) if found is None else [found] if isinstance(found, Wire) else found
 
-    def _row_by_row(self, node: Node[Any], operands: list[Wire]) -> list[Wire]:
-        """A scan over the rows, in whose body the symbols that differ are symbols again."""
-        names = sorted(node.symbols.intersection(self.sizes))
-        scanned = [i for i, x in enumerate(operands) if has_rows(x, node.inputs[i])]
+    def _row_by_row(self, last: Node[Any]) -> list[Wire]:
+        """A scan over the rows, in whose body the symbols that differ are symbols again, under their guards."""
+        nodes = [*ancestry(last.inputs, self._ragged.__contains__), last]
+        names = sorted({name for node in nodes for name in node.symbols if name in self.sizes})
+        foreign = self._unbound.union(self.sizes).difference(names)
+        read = {x: self._wires[x] for node in nodes for x in node.inputs if x in self._wires}
+        scanned = [x for x, new in read.items() if has_rows(new, x)]
 
-        def step(_: list[Wire], items: list[Wire]) -> tuple[list[Wire], Sequence[Wire]]:
+        def step(_: list[Wire], items: list[Wire]) -> tuple[list[Wire], list[Wire]]:
             for name, size in zip(names, items, strict=False):
                 emit(Measure(name), size)
-            own = dict(zip(scanned, items[len(names) :], strict=True))
-            return [], emit_all(node.op, *(own.get(i, x) for i, x in enumerate(operands)))
+            for guard in self._row_guards:
+                if foreign.isdisjoint(guard.symbols):
+                    scope.current_scope().add_guard(guard)
+            own = read | dict(zip(scanned, items[len(names) :], strict=True))
+            for node in nodes:
+                own.update(zip(node.outputs, node.rebuilt([own[x] for x in node.inputs], node.op).outputs, strict=True))
+            return [], [own[x] for x in last.outputs]
 
-        sequences = [*(self.sizes[name] for name in names), *(operands[i] for i in scanned)]
+        sequences = [*(self.sizes[name] for name in names), *(read[x] for x in scanned)]
         return scan(step, [], sequences, length=ROW_COUNT)[1]
+
+
+def _differing(node: Node[Any]) -> Unbatchable:
+    return Unbatchable(f'the shape of "{node.origin}" differs from stream to stream')
