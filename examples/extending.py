@@ -1,8 +1,10 @@
-"""An operator, a mini-op and a rewrite from outside the package, with every hook that they have."""
+"""Operators, mini-ops and rewrites from outside the package, with every hook that they have."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
+import onnx.parser
+from numpy.lib.stride_tricks import sliding_window_view
 
 import rillet
 from rillet import extend
@@ -16,6 +18,25 @@ SOFTSIGN = MiniOp(
     formula=lambda x: x / (abs(x) + 1),
     derivative=lambda y, x: [(1 - abs(y)) * (1 - abs(y))],
     exact=False,
+)
+
+
+def halve_twice_at_once(node):
+    inner = node.inputs[0].producer
+    return inner.inputs[0].astype(node.output.dtype) / 4 if inner.op == node.op else None
+
+
+HALVE = MiniOp(
+    "halve",
+    numpy=lambda x: np.ldexp(x, -1),
+    cost=Cost(muls=1),
+    kinds="fiub",
+    formula=lambda x: np.multiply(x, 0.5),  # NumPy's ufuncs take wires
+    operating_dtype=lambda dtype: np.result_type(dtype, np.float32),
+    result_dtype=np.float32,
+    prefix="acme.",
+    declutter=halve_twice_at_once,
+    integer_form=lambda x: replace(x, scale=x.scale / 2),  # when quantized, the integers stay as they are
 )
 
 
@@ -101,6 +122,79 @@ class Residual(Op):
         return extend.pull_back([self.expand(node)], grads, node.inputs)
 
 
+@dataclass(frozen=True)
+class Dense(Op):
+    """Its cost, gradient, estimate and quantization all follow from `expand`."""
+
+    is_sensitive: bool = False
+
+    def facts(self, inputs):
+        x, weights = inputs
+        return [rillet.Fact(x.dtype, (x.shape[0], weights.shape[1]))]
+
+    def eval(self, inputs):
+        return [inputs[0] @ inputs[1]]
+
+    def expand(self, node):
+        return extend.matmul(*node.inputs)
+
+    def quantize(self, node):
+        """A sensitive layer stays whole, and so in float."""
+        return None if self.is_sensitive else self.expand(node)
+
+
+@dataclass(frozen=True)
+class SwapBytes(Op):
+    """Big-endian 16-bit samples as this machine's, by the C library's `swab(from, to, bytes)`."""
+
+    def facts(self, inputs):
+        if inputs[0].dtype != np.int16:
+            raise extend.refuse(f"SwapBytes takes int16, not [{inputs[0]}]")
+        return inputs
+
+    def eval(self, inputs):
+        return [inputs[0].byteswap()]
+
+    def axes(self, inputs):
+        return [[[Reads(0, axis)] for axis in range(inputs[0].rank)]]
+
+    def native(self, inputs):
+        return extend.CFunction("swab", [2 * inputs[0].size])
+
+
+@dataclass(frozen=True)
+class PeakHold(Op):
+    """The largest sample so far. It reads the whole past, which a state of one number sums up."""
+
+    def facts(self, inputs):
+        return inputs
+
+    def eval(self, inputs):
+        return [np.maximum.accumulate(inputs[0])]
+
+    def axes(self, inputs):
+        return [[[Reads(0, 0, prefix=True)]]]
+
+    def initial_state(self, inputs):
+        return [np.array(-np.inf, inputs[0].dtype)]
+
+    def step(self, state, inputs):
+        peaks = np.maximum(state[0], self.eval(inputs)[0])
+        return [peaks[-1]], [peaks]
+
+
+@rillet.op("acme::Despike", facts=lambda x: x, axes=lambda x, *, reach: [[Reads(0, 0, 2 * reach + 1, offset=-reach)]])
+def despike(x, *, reach=2):
+    """Opaque, and so it runs in Python. It streams over the window that it declares."""
+    return np.nanmedian(sliding_window_view(np.pad(x, reach, constant_values=np.nan), 2 * reach + 1), -1)
+
+
+@rillet.op("acme::Levels", facts=lambda x: rillet.Fact(x.dtype, (None,)))
+def levels(x):
+    """The data decide the size of its result."""
+    return np.unique(x)
+
+
 rules = Rules()
 
 
@@ -126,7 +220,7 @@ def recognise_residual(node):
     return None
 
 
-@rillet.op("acme::RmsNorm")  # so that `load(ops=)` and `check_op` can take it
+@rillet.op("acme::RmsNorm", shape_rules=lambda solver, inputs, outputs: solver.same_shape(inputs[0], outputs[0]))
 def rms_norm(x, *, gain=1.0):
     return extend.apply(RmsNorm(gain), x)
 
@@ -146,8 +240,7 @@ def in_parts(op, x, pieces):
     return y
 
 
-def main():
-    x = np.random.default_rng(0).standard_normal((20, 16), np.float32)
+def rewrite_and_stream(x):
     rillet.check_op(rms_norm, x, gain=2.0)
     print("largest error in parts:", np.abs(in_parts(RmsNorm(), x, 3) - rms_norm(x)).max())
     journal = extend.Journal()
@@ -155,6 +248,49 @@ def main():
     print(*journal.entries, sep="\n")
     stream = model.pulse("T", 4).compile().stream()
     print("largest error when streamed:", np.abs(stream.push({"x": x})["y"] - network(x)["y"]).max())
+    print("operators:", *(node.op.name for node in model.graph.walk()))
+
+
+def load_a_file():
+    text = """<ir_version: 8, opset_import: ["": 18, "acme": 1]>
+        norm (float[] x) => (float[20, 16] y) { y = acme.RmsNorm<gain = 2.0>(x) }"""
+    model = rillet.load(onnx.parser.parse_model(text), ops=[rms_norm])
+    print("the input that follows from the output:", model.inputs["x"])
+
+
+def follow_an_expansion(x):
+    weights = np.random.default_rng(1).standard_normal((16, 16), np.float32)
+    rillet.check_op(Dense(), x, weights)
+
+    def layers(x):
+        hidden = extend.apply(HALVE, extend.apply(Dense(), x, weights))
+        return {"y": extend.apply(Dense(is_sensitive=True), hidden, weights.T)}
+
+    model = rillet.trace(layers, {"x": "T,16"})
+    print("flops:", model.cost().flops)
+    print(model.quantize([{"x": x}]).quantization)
+
+
+def meter(samples):
+    return {"peak": extend.apply(PeakHold(), despike(extend.apply(HALVE, extend.apply(SwapBytes(), samples))))}
+
+
+def stream_on_the_host():
+    samples = np.random.default_rng(2).integers(-1000, 1000, 100).astype(">i2").view(np.int16)
+    program = rillet.trace(meter, {"samples": "T,i16"}).pulse("T", 8).compile()
+    stream = program.stream()
+    peaks = np.concatenate([stream.push({"samples": samples})["peak"], stream.flush()["peak"]])
+    np.testing.assert_array_equal(peaks, meter(samples)["peak"])
+    print("in Python:", *program.host_ops)
+    print("levels of the meter:", rillet.trace(levels, {"x": "T"})(peaks)["output"])
+
+
+def main():
+    x = np.random.default_rng(0).standard_normal((20, 16), np.float32)
+    rewrite_and_stream(x)
+    load_a_file()
+    follow_an_expansion(x)
+    stream_on_the_host()
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ from __future__ import annotations
 from rillet.driver.recipes.traced import Rewritten
 from rillet.estimate.partitions import Operation, Part
 from rillet.graph import Cost, Dim, Graph, Node, Op, Reads, Validation
+from rillet.graph.native import CFunction
 from rillet.graph.patches import Journal, Rules, has_one_reader, readers_of
 from rillet.graph.scope import refuse, require, require_equal
 from rillet.model import Model
@@ -21,10 +22,10 @@ from rillet.transforms.gradients import pull_back
 from rillet.transforms.integers.forms import Quantized
 
 __all__ = [
-    "Context", "Cost", "Dim", "Elementwise", "Graph", "Journal", "MiniOp", "Node", "Op", "Operation", "Operator",
-    "Part", "Quantized", "Reads", "Rules", "Validation", "Wire", "apply", "closure", "concatenate", "constant", "cos",
-    "emit", "emit_all", "erf", "exp", "has_one_reader", "log", "matmul", "maximum", "minimum", "pull_back",
-    "readers_of", "refuse", "require", "require_equal", "rewrite", "sin", "sqrt", "tanh", "where",
+    "CFunction", "Context", "Cost", "Dim", "Elementwise", "Graph", "Journal", "MiniOp", "Node", "Op", "Operation",
+    "Operator", "Part", "Quantized", "Reads", "Rules", "Validation", "Wire", "apply", "closure", "concatenate",
+    "constant", "cos", "emit", "emit_all", "erf", "exp", "has_one_reader", "log", "matmul", "maximum", "minimum",
+    "pull_back", "readers_of", "refuse", "require", "require_equal", "rewrite", "sin", "sqrt", "tanh", "where",
 ]  # fmt: skip
 
 

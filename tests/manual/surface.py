@@ -16,6 +16,7 @@ from rillet.cli import app
 LISTING = Path(__file__).with_name("surface.txt")
 
 INTERNAL = {
+    "CFunction": "address symbol",
     "Cost": "operations",
     "Graph": """binders bound_symbols carried check_feeds close cost fed free_symbols given_sizes guards input_names
         output_names pulsing readers results scope sizes_of states validation with_sizes""",
@@ -23,7 +24,7 @@ INTERNAL = {
     "MiniOp": "gives has_poles on_sizes operates_in signature",
     "Model": "recipe",
     "Node": "depth rebuilt serial symbols",
-    "Op": "binds bound_sizes eval_sizes free_symbols is_foldable overlaps with_sizes",
+    "Op": "binds bound_sizes eval_sizes free_symbols is_foldable is_wrapper overlaps with_sizes",
     "Operator": "attributes_for backward_function build checked_gradients function shape_rules state_rules takes",
     "PartialFact": "completed",
     "Platform": "hardware",

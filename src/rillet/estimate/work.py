@@ -12,7 +12,7 @@ from ml_dtypes import bfloat16
 
 from rillet.codegen.ir.buffers import Buffer, Positions, Temporary, View, Weights
 from rillet.codegen.ir.kernel import Apply, Load, Reduction
-from rillet.codegen.ir.steps import Assign, Branch, Call, HostFetch, HostRun, Repeat, Step, While
+from rillet.codegen.ir.steps import Assign, Branch, Call, HostFetch, HostRun, NativeCall, Repeat, Step, While
 from rillet.codegen.options import Options
 from rillet.codegen.schedule.arena import plan_arena
 from rillet.codegen.schedule.bands import BAND
@@ -166,6 +166,8 @@ def _works(steps: Sequence[Step], values: Values, counters: dict[str, int], repe
         match step:
             case Call() if all((work := _kernel(step, values, counters, repeat)).sizes[: step.kernel.parallel]):
                 yield work
+            case NativeCall(node, _, inputs, outputs):
+                yield _on_host(HostRun(node, inputs), HostFetch(outputs), values, counters, repeat)
             case HostRun():
                 fetch = next(later for later in steps[i:] if isinstance(later, HostFetch))
                 yield _on_host(step, fetch, values, counters, repeat)

@@ -91,10 +91,27 @@ def build_library(
     for library in libraries:
         _check_room(library, target)
         define_functions(library)
+        _check_c_functions(library, target)
     library = dispatching(libraries) if len(libraries) > 1 else libraries[0]
     if library.generated.module.target.architecture.name == "x86_64":
         cpuid.define_is_supported(library.generated.module, name)
     return library
+
+
+def _check_c_functions(library: Library, target: str) -> None:
+    module = library.generated.module
+    for symbol in _left_to_linker(library):
+        if module.target.architecture.name == "wasm32":
+            raise CompileError(
+                f"cannot export for {target}: a WebAssembly module is not linked, so it cannot call the C function "
+                f"{symbol}. Leave out the operator's native body, and give it an expand method."
+            )
+        if symbol in module.definitions or symbol == "constants":
+            raise CompileError(f"cannot export: the library itself has a symbol {symbol}. Rename that C function.")
+
+
+def _left_to_linker(library: Library) -> list[str]:
+    return sorted({body.symbol for body in library.generated.interface.tables.c_functions if body.symbol})
 
 
 def _check_room(library: Library, target: str) -> None:
@@ -115,7 +132,7 @@ def files_of(library: Library, edges: Edges) -> dict[str, bytes | bytearray]:
     name, code = signature.name, library.constants.compile(module)
     files: dict[str, bytes | bytearray] = {
         f"{name}.o": code,
-        f"{name}.h": header(signature, module.target, memory, edges).encode("ascii"),
+        f"{name}.h": header(signature, module.target, memory, edges, _left_to_linker(library)).encode("ascii"),
         f"{name}_example.c": example(signature).encode("ascii"),
     }
     if module.target.architecture.name == "wasm32":

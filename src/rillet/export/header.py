@@ -28,7 +28,7 @@ def macro(signature: Signature, *parts: str) -> str:
     return "_".join([signature.name, *parts]).upper()
 
 
-def header(signature: Signature, target: Target, memory: int, edges: Edges) -> str:
+def header(signature: Signature, target: Target, memory: int, edges: Edges, c_functions: Sequence[str]) -> str:
     name, guard = signature.name, macro(signature, "H_INCLUDED")
     system = target.triple.replace("windows-gnu", "windows")  # MSVC links it too
     outcomes = (
@@ -39,6 +39,7 @@ def header(signature: Signature, target: Target, memory: int, edges: Edges) -> s
             f"{name}: a neural network compiled by rillet. Link {name}.o, which holds the code and the weights.",
             f"It is for {system}, and needs {' with '.join([target.description, *target.extensions])}.",
             "It allocates nothing, starts no thread and changes no global. Instances may run at once.",
+            *[f"Link these functions of yours too: {', '.join(c_functions)}."] * bool(c_functions),
         ),
         f"#ifndef {guard}\n#define {guard}",
         "#include <stddef.h>\n#include <stdint.h>",

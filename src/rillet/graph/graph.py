@@ -22,6 +22,7 @@ from rillet.graph.attributes import substituted, symbols_in
 from rillet.graph.errors import InputError, ShapeError
 from rillet.graph.facts import Array, Fact, solve_sizes
 from rillet.graph.methods import TensorMethods
+from rillet.graph.native import CFunction
 from rillet.graph.scope import Guard, Scope, current_scope
 from rillet.graph.streaming import Cache, Pulsing, State
 from rillet.graph.traits import Axes, Cost, Validation, least_exact
@@ -57,6 +58,8 @@ class Op(metaclass=_OpType):
     """Whether constant inputs should make it a constant."""
     overlaps: ClassVar[bool] = False
     """Whether its output is a view that repeats input elements, as sliding windows do. That is never stored."""
+    is_wrapper: ClassVar[bool] = False
+    """Whether rillet has put it around an operator from outside."""
 
     @property
     def name(self) -> str:
@@ -138,13 +141,23 @@ def _field_names(kind: Any) -> tuple[str, ...]:
 
 def is_outside(op: Op) -> bool:
     """Whether the operator is defined outside rillet. Then neither its `==` nor its `eval` is trusted."""
-    return not type(op).__module__.startswith("rillet.")
+    return op.is_wrapper or not type(op).__module__.startswith("rillet.")
 
 
 def hook(op: Op, name: str) -> Callable[..., Any] | None:
     """One of the methods that `Op` itself leaves out, so that a subclass may use the name for a field."""
     method = getattr(op, name, None)
     return method if callable(method) else None
+
+
+def native_body(node: Node[Any]) -> CFunction | None:
+    """The C function that its operator has for these inputs."""
+    native = hook(node.op, "native")
+    with scope.origin(node.origin):
+        body = native(node.input_facts) if native else None
+        if not isinstance(body, CFunction | None):
+            raise scope.refuse(f"the native body of {node.op.name} must be an extend.CFunction or None, not {body!r}")
+    return body
 
 
 class Wire(TensorMethods):

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from enum import Enum
 from fractions import Fraction
-from typing import TypeAlias
+from typing import Any, TypeAlias, cast
 
-from rillet.graph import dims
+from rillet.graph import dims, scope
 from rillet.graph.dims import Dim
 from rillet.graph.facts import Fact
 
@@ -38,6 +38,10 @@ class Reads:
     stride: Fraction = Fraction(1)
     prefix: bool = False
 
+    def __post_init__(self) -> None:
+        if type(self.stride) is not Fraction:
+            object.__setattr__(self, "stride", Fraction(self.stride).limit_denominator())
+
     @property
     def is_same_position(self) -> bool:
         return self == Reads(self.input, self.axis)
@@ -45,6 +49,24 @@ class Reads:
 
 Axes: TypeAlias = Sequence[Sequence[Sequence[Reads]]]
 """What each axis of each output reads, indexed by output and then by axis. Other input axes are read whole."""
+
+
+def checked_axes(name: str, axes: Any, outputs: Sequence[Fact]) -> Axes:
+    """What a user's `axes` gave, if it is nested as `outputs` need."""
+
+    def is_list(value: Any, length: int | None = None) -> bool:
+        return isinstance(value, list | tuple) and length in (None, len(value))
+
+    if not (
+        is_list(axes, len(outputs))
+        and all(is_list(own, fact.rank) for own, fact in zip(axes, outputs, strict=True))
+        and all(is_list(reads) and all(isinstance(x, Reads) for x in reads) for own in axes for reads in own)
+    ):
+        ranks = " and ".join(str(fact.rank) for fact in outputs)
+        raise scope.refuse(
+            f"the axes of {name} must hold a list of Reads for each of {ranks} output axes, not {axes!r}"
+        )
+    return cast(Axes, axes)
 
 
 @dataclass(frozen=True)

@@ -3,16 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from rillet.graph import Array, Error, Fact, is_float
+from rillet.graph import Array, Error, Fact, Op, is_float
+from rillet.graph.errors import NoBackward
+from rillet.inspection.reads import check_reads
 from rillet.model import Model, trace
+from rillet.ops import MiniOp
 from rillet.tracing.calling import listed
-from rillet.tracing.opaque import OpaqueOperator
 from rillet.tracing.operators import Operator
+from rillet.tracing.outside import apply
+from rillet.tracing.traced import TracedOperator
 
 _TOLERANCES = {2: 1e-2, 4: 1e-4, 8: 1e-9}
 """By the bytes of the narrowest float, relative to each element plus the mean magnitude."""
@@ -23,12 +28,14 @@ _MOST_PROBED = 64  # elements of an input, each on its own. Random directions co
 _DIRECTIONS = 4
 
 
-def check_op(op: Operator, /, *samples: Any, **attributes: Any) -> None:
+def check_op(op: Operator | Op | MiniOp, /, *samples: Any, **attributes: Any) -> None:
     """Raise `AssertionError` unless `op(*samples, **attributes)` compiles to what NumPy gives. NaN is a mismatch.
 
-    It compares the outputs' facts, their values, and the gradients with finite differences. Gradients are left out
-    only for an opaque operator with no backward.
+    It compares the outputs' facts, their values, and any gradients with finite differences. It tries what `axes` and
+    `step` say on parts of the samples.
     """
+    if isinstance(op, Op | MiniOp):
+        op = TracedOperator(op.name, partial(apply, op))
     if not isinstance(op, Operator):
         raise Error(f'check_op takes an operator, not {op!r}. Put @rillet.op("domain::Type") on it.')
     arrays = {f"input {i}": np.array(x) for i, x in enumerate(samples) if not (x is None or type(x) in (int, float))}
@@ -48,14 +55,21 @@ def check_op(op: Operator, /, *samples: Any, **attributes: Any) -> None:
             {name: Fact(x.dtype, x.shape) for name, x in arrays.items()},
         )
         facts, given = list(model.outputs.values()), [Fact(y.dtype, y.shape) for y in expected]
-        if facts != given:
+        if len(facts) != len(given) or not all(map(_admits, facts, given)):
             raise AssertionError(
                 f"{op.name}: its facts say {list(map(str, facts))}, but it gives {list(map(str, given))}"
             )
         for (name, y), wanted in zip(model(arrays).items(), expected, strict=True):
             _compare(f"{op.name}: {name}", y, wanted, _TOLERANCES[max(width, 2)])
-        if not isinstance(op, OpaqueOperator) or op.backward_function:
+        check_reads(model.graph, list(arrays.values()), _TOLERANCES[max(width, 2)])
+        with suppress(NoBackward):
             _check_gradients(op.name, model, run, arrays, _GRADIENT_TOLERANCES[max(width, 2)])
+
+
+def _admits(fact: Any, given: Fact) -> bool:
+    """A size that the data decide is a symbol."""
+    sizes = zip(fact.shape, given.shape, strict=False)
+    return (fact.dtype, fact.rank) == (given.dtype, given.rank) and all(a == b for a, b in sizes if isinstance(a, int))
 
 
 @contextmanager

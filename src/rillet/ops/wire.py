@@ -13,12 +13,13 @@ from rillet.graph import Array, Dim, DType, Expr, Fact, Input, Node, Op, Validat
 from rillet.graph import Wire as Wire
 from rillet.graph.errors import InputError, ShapeError
 from rillet.graph.facts import BOOL, F32, I64
-from rillet.graph.graph import evaluate_node
+from rillet.graph.graph import evaluate_node, is_outside
 from rillet.graph.methods import AxisOrAxes, TensorMethods
 from rillet.graph.methods import Operand as Operand
 from rillet.ops import elementwise as mini
 from rillet.ops.assembly import Gather, Pad
 from rillet.ops.elementwise import Elementwise, MiniOp, eval_flags
+from rillet.ops.outside import with_sizes_from_data
 from rillet.ops.reductions import Combiner, Reduce
 from rillet.ops.sources import Constant, Measure, Sizes
 from rillet.ops.views import Broadcast, Reshape, Slice, Transpose, Window, known
@@ -173,6 +174,8 @@ def emit(op: Op, *inputs: Wire) -> Wire:
 
 
 def emit_all(op: Op, *inputs: Wire) -> Sequence[Wire]:
+    if is_outside(op):
+        op = with_sizes_from_data(op, [wire.fact for wire in inputs])
     node = new_node(op, *inputs)
     if op.binds:
         scope.current_scope().binders.append(node)

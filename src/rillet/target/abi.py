@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from rillet.graph import Array, Dim, DType, Fact, Guard, Node, Pulsing, Shape, dims
+from rillet.graph.native import CFunction
 
 ENTRY = "run"
 SETTER = "set"
@@ -146,6 +147,8 @@ class Tables:
     guards: list[Guard] = field(default_factory=list)
     indexing_origins: list[tuple[str, ...]] = field(default_factory=list)
     host_calls: list[HostCall] = field(default_factory=list)
+    c_functions: list[CFunction] = field(default_factory=list)
+    """Those that the code calls. It holds their addresses, so this keeps them alive and the code out of the cache."""
 
     def slot_of(self, symbol: str) -> int:
         return self.symbols.setdefault(symbol, Frame.SYMBOLS + len(self.symbols))

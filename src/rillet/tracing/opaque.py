@@ -4,20 +4,37 @@ from __future__ import annotations
 
 import inspect
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
 
-from rillet.graph import Array, Cost, Error, Fact, Node, Op, ShapeError, Validation, readers_of, scope
+from rillet.graph import (
+    Array,
+    Axes,
+    Cost,
+    Error,
+    Fact,
+    Node,
+    Op,
+    Reads,
+    ShapeError,
+    Validation,
+    dims,
+    readers_of,
+    scope,
+)
+from rillet.graph.attributes import substituted
 from rillet.graph.errors import NoBackward
 from rillet.graph.facts import I64, is_float, parse_fact
+from rillet.graph.traits import checked_axes
 from rillet.ops import Wire, emit_all, full
+from rillet.ops.outside import Place, fresh_names, named, open_places, sizes_at
 from rillet.tracing.calling import listed
 from rillet.tracing.locations import blaming_user
 from rillet.tracing.operators import Arguments, Operator, summed_to
-from rillet.tracing.tracer import Tracer, dims_of
+from rillet.tracing.tracer import Tracer, dim_of, dims_of
 
 _TICKET = Fact(I64, ())
 
@@ -32,17 +49,24 @@ class Context:
         self.saved = arrays
 
 
+@dataclass(frozen=True)
+class Hooks:
+    """What `rillet.op` takes to describe a function that is not traced."""
+
+    facts: Callable[..., Any] | None
+    machine_ops: Callable[..., Any] | None
+    axes: Callable[..., Any] | None
+    initial_state: Callable[..., Any] | None
+    step: Callable[..., Any] | None
+    native: Callable[..., Any] | None
+
+
 class OpaqueOperator(Operator):
     def __init__(
-        self,
-        name: str,
-        function: Callable[..., Any],
-        facts: Callable[..., Any],
-        machine_ops: Callable[..., Any] | None,
-        shape_rules: Callable[..., object] | None,
+        self, name: str, function: Callable[..., Any], hooks: Hooks, shape_rules: Callable[..., object] | None
     ) -> None:
         super().__init__(name, function, shape_rules)
-        self._facts, self._machine_ops = facts, machine_ops
+        self.hooks = hooks
         if _takes_context(function):
             self._signature = self._signature.replace(parameters=list(self._signature.parameters.values())[1:])
 
@@ -56,36 +80,37 @@ class OpaqueOperator(Operator):
         with blaming_user(ShapeError):
             if any(isinstance(value, Tracer) for value in arguments.attributes.values()):
                 raise scope.refuse(f"{self.name} is given a tensor as an attribute. Make it a positional parameter")
-            declared = use.call(self._facts, [wire.fact for wire in inputs])
-            results = tuple(_as_fact(fact, inputs) for fact in listed(declared))
-            counts = self._machine_ops and use.call(self._machine_ops, [x.fact for x in inputs])
-            cost = None if self._machine_ops is None else _as_cost(counts, [*(x.fact for x in inputs), *results])
+            known = frozenset[str]().union(*(wire.producer.symbols | set(wire.producer.op.binds) for wire in inputs))
+            is_tuple, declared, cost = use.declared([wire.fact for wire in inputs], known)
         keeps = self.backward_function is not None and _takes_context(self.backward_function)
-        op = HostCall(use, scope.current_origin(), results, cost, keeps)
+        names = fresh_names(places := open_places(declared))
+        results = named(declared, names)
+        cost = cost and cost + Cost.moving(*(wire.fact for wire in inputs), *results)
+        op = HostCall(use, scope.current_origin(), results, cost, keeps, names, places)
         outputs = list(map(Tracer, emit_all(op, *inputs)[: len(results)]))
-        return tuple(outputs) if isinstance(declared, tuple | list) else outputs[0]
+        return tuple(outputs) if is_tuple else outputs[0]
 
 
 def _takes_context(function: Callable[..., Any]) -> bool:
     return next(iter(inspect.signature(function).parameters), None) == "ctx"
 
 
-def _as_fact(declared: object, inputs: Sequence[Wire]) -> Fact:
+def _as_fact(declared: object, known: Set[str]) -> Fact:
     fact = parse_fact(declared, scope.current_origin()).completed() if isinstance(declared, str) else declared
     if not isinstance(fact, Fact):
         raise scope.refuse(f"facts= must give a rillet.Fact(dtype, shape) for each output, not {declared!r}")
-    for dim in (shape := dims_of(tuple(fact.shape))):
+    shape: Any = tuple(None if size is None else dim_of(size) for size in fact.shape)
+    for dim in (stated := [dim for dim in shape if dim is not None]):
         scope.require(dim, at_least=0, reason="a size cannot be negative")
-    known = frozenset[str]().union(*(wire.producer.symbols | set(wire.producer.op.binds) for wire in inputs))
-    if unknown := {name for dim in shape if not isinstance(dim, int) for name in dim.symbols} - known:
+    if unknown := dims.symbols_of(*stated) - known:
         raise scope.refuse(f"facts= gives the size {min(unknown)}, which no input has")
     return Fact(np.dtype(fact.dtype), shape)
 
 
-def _as_cost(counts: object, moved: Sequence[Fact]) -> Cost:
+def _as_cost(counts: object) -> Cost:
     if not isinstance(counts, Mapping) or not counts.keys() <= {"adds", "muls", "compares", "divides"}:
         raise scope.refuse(f"machine_ops= must give a dict of adds, muls, compares and divides, not {counts!r}")
-    return Cost(**dict(zip(counts, dims_of(list(counts.values())), strict=True))) + Cost.moving(*moved)
+    return Cost(**dict(zip(counts, dims_of(list(counts.values())), strict=True)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,6 +132,14 @@ class _Use:
         spaced = (None if x is None else next(given) for x in self.arguments.tensors)
         return function(*leading, *spaced, **self.operator.attributes_for(function, self.arguments))
 
+    def declared(self, inputs: Sequence[Fact], known: Set[str]) -> tuple[bool, tuple[Fact, ...], Cost | None]:
+        """Whether it gives a tuple, its outputs' facts, and its arithmetic. Only the `known` symbols may appear."""
+        hooks = self.operator.hooks
+        assert hooks.facts
+        found = self.call(hooks.facts, inputs)
+        cost = _as_cost(self.call(hooks.machine_ops, inputs)) if hooks.machine_ops else None
+        return isinstance(found, tuple | list), tuple(_as_fact(fact, known) for fact in listed(found)), cost
+
 
 @dataclass(frozen=True)
 class _OnHost(Op):
@@ -123,7 +156,9 @@ class _OnHost(Op):
 
     def _checked(self, found: Sequence[Any], what: str) -> list[Array]:
         arrays = list(map(np.asarray, found))
-        if (given := tuple(Fact(x.dtype, x.shape) for x in arrays)) != self.results:
+        is_whole = len(arrays) == len(self.results)
+        sizes = dict(zip(self.binds, self.bound_sizes(arrays), strict=True)) if is_whole else {}
+        if (given := tuple(Fact(x.dtype, x.shape) for x in arrays)) != substituted(self.results, sizes):
             actual, declared = (" and ".join(f"[{fact}]" for fact in facts) for facts in (given, self.results))
             raise scope.refuse(f"{what} gave {actual or 'nothing'}, where its facts say {declared}")
         return arrays
@@ -135,6 +170,16 @@ class HostCall(_OnHost):
 
     counts: Cost | None = field(repr=False)
     keeps: bool = field(repr=False)
+    # Not compared, and so no part of a snapshot's fingerprint: `results` holds these symbols already.
+    names: tuple[str, ...] = field(repr=False, compare=False)
+    places: tuple[Place, ...] = field(repr=False, compare=False)
+
+    @property
+    def binds(self) -> tuple[str, ...]:
+        return self.names
+
+    def bound_sizes(self, outputs: Sequence[Array]) -> Sequence[int]:
+        return sizes_at(outputs, self.places)
 
     @property
     def name(self) -> str:
@@ -156,6 +201,49 @@ class HostCall(_OnHost):
 
     def cost(self, inputs: Sequence[Fact]) -> Cost | None:
         return self.counts
+
+    def for_inputs(self, inputs: Sequence[Fact]) -> HostCall:
+        with scope.origin(self.node), blaming_user(ShapeError):
+            _, declared, cost = self.use.declared(inputs, dims.symbols_of(*(dim for x in inputs for dim in x.shape)))
+        results = named(declared, self.names)
+        return replace(self, results=results, counts=cost and cost + Cost.moving(*inputs, *results))
+
+    def _ask(self, function: Callable[..., Any], tensors: Sequence[Any], *leading: Any) -> Any:
+        with scope.origin(self.node), blaming_user(Error):
+            return self.use.call(function, tensors, *leading)
+
+    def axes(self, inputs: Sequence[Fact]) -> Axes:
+        """The user counts an omitted input too, and leaves out the outer list for one output."""
+        if (function := self.use.operator.hooks.axes) is None:
+            return super().axes(inputs)
+        found, blanks = self._ask(function, inputs), self.use.arguments.blanks
+        with scope.origin(self.node):
+            outputs = checked_axes(self.name, found if len(self.results) > 1 else [found], self.results)
+
+        def present(reads: Sequence[Reads]) -> list[Reads]:
+            return [
+                replace(r, input=r.input - sum(i < r.input for i in blanks)) for r in reads if r.input not in blanks
+            ]
+
+        return [*(list(map(present, output)) for output in outputs), *[[]] * self.keeps]
+
+    def native(self, inputs: Sequence[Fact]) -> object:
+        """C can neither keep a context nor tell a size."""
+        function = self.use.operator.hooks.native
+        return self._ask(function, inputs) if function and not (self.keeps or self.names) else None
+
+    def initial_state(self, inputs: Sequence[Fact]) -> list[Any] | None:
+        function = self.use.operator.hooks.initial_state
+        found = self._ask(function, inputs) if function else None
+        return None if found is None else listed(found)
+
+    def step(self, state: Sequence[Array], inputs: Sequence[Array]) -> tuple[list[Any], list[Any]]:
+        function = self.use.operator.hooks.step
+        assert function
+        with scope.origin(self.node), blaming_user(Error):
+            own = tuple(state) if len(state) > 1 else state[0]
+            following, outputs = self.use.call(function, [x.copy() for x in inputs], own)
+            return listed(following), self._checked(listed(outputs), f"the step of {self.name}")
 
     def expand(self, node: Node[Self]) -> Sequence[Wire] | None:
         """A context that no gradient asks for is not kept."""

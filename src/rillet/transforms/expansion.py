@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 from rillet.graph import Cost, Graph, Node, Op, Rules, Wire, ancestry, next_serial, scope
-from rillet.graph.graph import Replacement, hook, is_outside
+from rillet.graph.graph import Replacement, hook, is_outside, native_body
 from rillet.ops.calls import Function
 from rillet.ops.quantization import Conversion
 from rillet.transforms.declutter import declutter
 from rillet.transforms.integers import on_integers
 
 
-def expanded(graph: Graph, keeps: Callable[[Node[Any]], object] = lambda node: False) -> Graph:
-    """From a decluttered graph to another; the very same if it has only core operators."""
+def expanded(graph: Graph, keeps: Callable[[Node[Any]], object] = native_body) -> Graph:
+    """From a decluttered graph to another; the very same if it has only core operators.
+
+    By default, a node with a C function stays whole.
+    """
     if any(type(node.op).expand is not Op.expand for node in graph.walk()):
         graph = _replaced(graph, lambda node: None if keeps(node) else node.op.expand(node))
     return on_integers(graph) if any(isinstance(node.op, Conversion) for node in graph.walk()) else graph
@@ -45,7 +48,9 @@ def for_quantizing(graph: Graph) -> Graph:
         return isinstance(node.op, Function) and has_outside_operators(node.op.body)
 
     def replace(node: Node[Any]) -> Replacement:
-        return (hook(node.op, "quantize") or node.op.expand)(node) if is_outside(node.op) else None
+        if is_outside(node.op) and (own := hook(node.op, "quantize")):
+            return cast(Replacement, own(node))
+        return node.op.expand(node) if is_outside(node.op) and not native_body(node) else None
 
     if not has_outside_operators(graph):
         return graph

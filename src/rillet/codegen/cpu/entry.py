@@ -23,7 +23,7 @@ from rillet.codegen.options import Options
 from rillet.codegen.schedule import workload
 from rillet.codegen.schedule.arena import Slot
 from rillet.codegen.schedule.packing import Constants
-from rillet.graph import BOOL, F64, I64, U64, Dim, DType, Expr, dims
+from rillet.graph import BOOL, F64, I64, U64, CompileError, Dim, DType, Expr, dims
 from rillet.support.memory import ALIGNMENT
 from rillet.target import abi
 
@@ -201,6 +201,8 @@ class _Entry:
                 self._next_seed(target)
             case ir.HostRun() | ir.HostFetch():
                 self._host(step)
+            case ir.NativeCall():
+                self._call_native(step)
             case ir.Repeat(private=private) if private:
                 self._share_bands(step)
             case ir.Repeat():
@@ -313,6 +315,24 @@ class _Entry:
         node = step.node if isinstance(step, ir.HostRun) else None
         self.tables.host_calls.append(abi.HostCall(node, tuple(view.layout for view in step.views)))
         self._fail_if(~failed.equal(0), abi.Status.HOST_FAILED)
+
+    def _call_native(self, call: ir.NativeCall) -> None:
+        """In this process by its address. A library leaves its symbol to the linker."""
+        k, body, node = self.k, call.body, call.node
+        arguments: list[Index] = [self._address(view) for view in call.inputs + call.outputs]
+        arguments += [
+            self._size(x) if isinstance(x, int | Expr) else k.value(x.item(), x.dtype) for x in body.arguments
+        ]
+        self.tables.c_functions.append(body)
+        if not self._options.is_wrapped:
+            k.call(Value(k, f"inttoptr (i64 {body.address(node.origin)} to ptr)", POINTER, 1, 0), *arguments)
+        elif body.symbol:
+            k.call(body.symbol, *arguments)
+        else:
+            raise CompileError(
+                f'cannot export "{node.origin}": the C function of {node.op.name} is known only by its address in '
+                "this process. Give CFunction its symbol."
+            )
 
     def _call(self, call: ir.Call) -> None:
         k, kernel = self.k, call.kernel

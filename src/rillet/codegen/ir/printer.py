@@ -62,6 +62,9 @@ class _Printer:
                 yield f"seed {self._place(target)}"
             case ir.HostRun(node, views):
                 yield f'host {node.op.name}({", ".join(map(self._place, views))})  # "{node.origin}"'
+            case ir.NativeCall(node, body, inputs, outputs):
+                given = ", ".join([*map(self._place, inputs + outputs), *map(str, body.arguments)])
+                yield f'call {body.symbol or node.op.name}({given})  # "{node.origin}"'
             case ir.HostFetch(views):
                 yield f"fetch {', '.join(map(self._place, views))}"
             case ir.Repeat(counter, count, body, indices, private):

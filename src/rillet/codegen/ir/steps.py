@@ -16,6 +16,7 @@ from rillet.codegen.ir.kernel import Kernel
 from rillet.codegen.ir.nests import LoopNest
 from rillet.codegen.ir.tiling import Schedule
 from rillet.graph import Dim, Fact, Guard, Node, Pulsing, Shape, Wire, dims
+from rillet.graph.native import CFunction
 from rillet.target.abi import StateBlock
 from rillet.target.processors import Target
 
@@ -98,6 +99,16 @@ class HostFetch:
 
 
 @dataclass(frozen=True, eq=False)
+class NativeCall:
+    """Call a node's C function. Every view is dense and row-major."""
+
+    node: Node[Any]
+    body: CFunction
+    inputs: tuple[View, ...]
+    outputs: tuple[View, ...]
+
+
+@dataclass(frozen=True, eq=False)
 class Repeat:
     counter: str
     count: Dim
@@ -144,6 +155,7 @@ Step: TypeAlias = (
     | NextSeed
     | HostRun
     | HostFetch
+    | NativeCall
     | Repeat
     | While
     | Branch
@@ -206,6 +218,8 @@ def views_of(step: Step) -> Sequence[View]:
             return (*views, scalars) if scalars else views
         case HostRun(views=views) | HostFetch(views):
             return views
+        case NativeCall(inputs=inputs, outputs=outputs):
+            return inputs + outputs
         case Bind(source=View() as view) | NextSeed(view) | While(view) | Branch(view):
             return (view,)
     return ()

@@ -12,7 +12,19 @@ from rillet.codegen.ir.buffers import Buffer, Either, Order, Positions, View
 from rillet.codegen.ir.hints import SizeHints
 from rillet.codegen.ir.kernel import Apply, Reduction, storage_dtype
 from rillet.codegen.ir.nests import KernelBuilder, LoopNest
-from rillet.codegen.ir.steps import Assign, Bind, Branch, Fence, HostFetch, HostRun, NextSeed, Repeat, Step, While
+from rillet.codegen.ir.steps import (
+    Assign,
+    Bind,
+    Branch,
+    Fence,
+    HostFetch,
+    HostRun,
+    NativeCall,
+    NextSeed,
+    Repeat,
+    Step,
+    While,
+)
 from rillet.codegen.lower import layout
 from rillet.codegen.lower.blocks import block_factors, block_sum, lies_in_words
 from rillet.codegen.lower.carrying import Home, with_room
@@ -28,6 +40,8 @@ from rillet.codegen.passes.forests import Descend
 from rillet.codegen.passes.layers import SumByWords, SumInFloats
 from rillet.codegen.passes.settings import Setting
 from rillet.graph import F32, I32, I64, CompileError, Dim, DType, Fact, Graph, Guard, Node, Op, Shape, dims
+from rillet.graph.graph import native_body
+from rillet.graph.native import CFunction
 from rillet.ops import Contraction, Wire, working_dtype
 from rillet.target.processors import Target
 
@@ -234,7 +248,19 @@ class Lowering:
 
     @singledispatchmethod
     def _lower(self, op: Op, node: Node[Any]) -> list[View]:
-        return self._on_host(node)
+        body = native_body(node)
+        return self._in_c(node, body) if body else self._on_host(node)
+
+    def _in_c(self, node: Node[Any], body: CFunction) -> list[View]:
+        def dense(view: View) -> View:
+            is_dense = view.strides == View.dense(view.buffer, view.fact).strides
+            return view if is_dense and not isinstance(view.buffer, Positions) else View.temporary(view.fact)
+
+        inputs = [self._copy(x, dense(x), node.outputs[0]) for x in map(self._view, node.inputs)]
+        places = self._allocate_plainly(node.outputs)
+        outputs = list(map(dense, places))
+        self.steps.append(NativeCall(node, body, tuple(inputs), tuple(outputs)))
+        return [self._copy(*move) for move in zip(outputs, places, node.outputs, strict=True)]
 
     def _on_host(self, node: Node[Any]) -> list[View]:
         """An operator with no native form runs in NumPy."""

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from rillet.graph import Array, Graph, Node, is_float
+from rillet.graph.graph import is_outside
 from rillet.ops import Elementwise, MiniOp, Reduce, ViewOp, Wire, working_dtype
 from rillet.ops import elementwise as mini
 from rillet.ops.assembly import Assembly
@@ -30,7 +31,7 @@ def _tells_denormals_from_zero(node: Node[Any]) -> bool:
     if not any(is_float(wire.dtype) for wire in node.inputs):
         return False
     if not isinstance(op, Elementwise):
-        return not op.families  # a host operator may do anything
+        return not op.families or is_outside(op) or "opaque" in op.families  # the user's code may do anything
     if any(wire.value is not None and _is_denormal(wire.value) for wire in node.inputs):
         return True
     if op.function in (mini.DIV, mini.FMOD):

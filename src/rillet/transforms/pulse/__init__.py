@@ -16,6 +16,7 @@ from rillet.transforms.declutter import declutter
 from rillet.transforms.pulse import edges, recurrences, reindexing
 from rillet.transforms.pulse.attention import blockwise, involves_grid
 from rillet.transforms.pulse.building import Builder
+from rillet.transforms.pulse.declared import as_declared
 from rillet.transforms.pulse.framewise import framewise
 from rillet.transforms.pulse.growth import slope
 from rillet.transforms.pulse.limits import unmet_guards, within_limits
@@ -128,8 +129,7 @@ def _entering(pulser: Pulser, wire: Wire) -> TimeInvariant | Track:
 def _follow(pulser: Pulser, node: Node[Any]) -> list[StreamValue]:
     if involves_grid(pulser, node):
         return [blockwise(pulser, node)]
-    rule = RULES.get(type(node.op))
-    found = rule(pulser, node) if rule else None
+    found = RULES.get(type(node.op), as_declared)(pulser, node)
     if found is None:
         return [*framewise(pulser, node)]
     return [*found] if isinstance(found, Sequence) else [found]

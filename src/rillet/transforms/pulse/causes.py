@@ -55,12 +55,10 @@ def across_time(pulser: Pulser, node: Node[Any]) -> Refusal:
         case op if "opaque" in op.families:
             return Refusal(
                 "it runs in Python, so rillet cannot tell which frames it reads",
-                "Leave out facts=, so that it is traced.",
+                "Give it axes=, or leave out facts=, so that it is traced.",
             )
         case op if is_outside(op):
-            return Refusal(
-                f"{op.name} does not declare that it treats each frame by itself", "Give it an axes or expand method."
-            )
+            return Refusal(f"{op.name} does not declare which frames it reads", "Give it an axes or expand method.")
         case op if op.nested_graphs:
             return Refusal("it loops or branches over a tensor with two time axes", "Move that work out of there.")
     return Refusal(f"rillet cannot tell which frames its {node.op.name} reads")

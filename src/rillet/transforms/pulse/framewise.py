@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 from rillet.graph import Dim, Fact, Graph, Node, Op, Scope
+from rillet.graph.graph import hook
 from rillet.ops import (
     Broadcast,
     Concat,
@@ -24,6 +25,7 @@ from rillet.ops import (
     emit_all,
     placeholder,
 )
+from rillet.ops.outside import for_inputs
 from rillet.ops.views import reshape_groups
 from rillet.transforms.pulse.causes import across_time
 from rillet.transforms.pulse.hosts import Run, calls_user, has_reached, on_clip_frames
@@ -50,7 +52,7 @@ def followed_axes(pulser: Pulser, node: Node[Any], slot: int = 0) -> list[dict[i
 def require_no_length(pulser: Pulser, op: Op) -> None:
     if isinstance(op, Slice) and not pulser.mentions(op.start, op.count):
         return
-    if pulser.symbol in op.free_symbols() and not isinstance(op, Reshape | Broadcast):
+    if pulser.symbol in op.free_symbols() and not (isinstance(op, Reshape | Broadcast) or hook(op, "for_inputs")):
         raise Refusal(
             "it uses the clip's length, which a stream knows only at its end", "Use a fixed number, or a running count."
         )
@@ -96,6 +98,7 @@ def rebuilt(pulser: Pulser, op: Op, inputs: Sequence[Wire], sizes: Mapping[int, 
         return [inputs[0].broadcast_to(resized(op.shape))]
     if isinstance(op, Slice):
         return [inputs[0].narrow(op.axis, pulser.settled(op.start), pulser.settled(op.count), op.step)]
+    op = for_inputs(op, [wire.fact for wire in inputs])
     if pulser.symbol in op.free_symbols():
         changes: dict[str, Any] = {label: resized_body(body) for label, body in op.nested_graphs.items()}
         if results := getattr(op, "results", None):
