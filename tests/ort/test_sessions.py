@@ -301,12 +301,14 @@ import neighbour
 import onnxruntime.capi.onnxruntime_pybind11_state as state
 from onnxruntime.capi.onnxruntime_inference_collection import InferenceSession
 from onnxruntime.capi.onnxruntime_pybind11_state import Fail
+from onnxruntime.transformers.io_binding_helper import TypeHelper
 import onnxruntime
 
 def engine():
     return onnxruntime.InferenceSession.__module__
 
 if __name__ == "__main__":
+    assert TypeHelper.ort_type_to_numpy_type("tensor(float)").__name__ == "float32"
     assert state.Fail is Fail and InferenceSession is onnxruntime.InferenceSession
     assert importlib.util.find_spec("onnxruntime") and not importlib.util.find_spec("onnxruntime.quantization")
     found = importlib.metadata.distribution("onnxruntime")

@@ -6,7 +6,6 @@ import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from functools import cache as once
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -46,7 +45,7 @@ class Engine:
         self._defaults = {name: x.copy() for name, x in options._initializers.items() if name in ports}
         self._scalars: list[str] = []
         """The inputs that are declared as scalars, which onnxruntime lets have any shape."""
-        self._compiled = once(self._compile)
+        self._runners: dict[tuple[Ranks, tuple[str, ...] | None], Runner] = {}
         self._cuttable: Runner | None = None
         self._narrowed: dict[tuple[str, ...], Runner] = {}
         with _raising(Refusal):
@@ -88,7 +87,12 @@ class Engine:
         self._narrowed[names] = runner
         return results
 
-    def _compile(self, ranks: Ranks, outputs: tuple[str, ...] | None = None) -> Runner:
+    def _compiled(self, ranks: Ranks, outputs: tuple[str, ...] | None = None) -> Runner:
+        if (ranks, outputs) not in self._runners:
+            self._runners[ranks, outputs] = self._compile(ranks, outputs)
+        return self._runners[ranks, outputs]
+
+    def _compile(self, ranks: Ranks, outputs: tuple[str, ...] | None) -> Runner:
         facts = {name: ",".join("?" * rank) for name, rank in ranks}
         recipe = FromFile(self._file, {**self._fixed, **facts} or None, outputs)
         if not (ranks or outputs):
@@ -97,7 +101,8 @@ class Engine:
         if not (self._fixed or self._defaults or outputs):
             return run
         read = {*recipe.inputs, *recipe.defaults}  # a cut drops unread inputs, and setting a weight is one
-        return lambda feeds: run({name: x for name, x in {**self._defaults, **feeds}.items() if name in read})
+        defaults = self._defaults
+        return lambda feeds: run({name: x for name, x in {**defaults, **feeds}.items() if name in read})
 
     def _with_containers(self, model: ModelProto) -> Runner:
         from onnx import numpy_helper  # for start-up time
@@ -108,7 +113,8 @@ class Engine:
             if tensor.name in self._fixed:
                 tensor.CopyFrom(numpy_helper.from_array(self._fixed[tensor.name], tensor.name))
         backend, names = BackendRep(model, self._threads), [port.name for port in self.header.outputs]
-        return lambda feeds: dict(zip(names, backend.run({**self._defaults, **feeds}), strict=True))
+        defaults = self._defaults
+        return lambda feeds: dict(zip(names, backend.run({**defaults, **feeds}), strict=True))
 
     def _whole(self, folder: str | None) -> ModelProto:
         """With its external data, and as a plain model: the caller feeds the state of one that rillet saved."""

@@ -4,7 +4,7 @@ import sys
 import warnings
 from pathlib import Path
 
-from rillet.ort import capi
+from rillet.ort import capi, transformers
 
 _NAME = "onnxruntime"
 _SITE = str(Path(__file__).with_name("site"))
@@ -20,7 +20,9 @@ def install() -> None:
         warnings.warn(message, RuntimeWarning, stacklevel=2)
     for name in [name for name in sys.modules if name.startswith(f"{_NAME}.")]:
         del sys.modules[name]
-    inner = [f"{_NAME}.capi", *(f"{_NAME}.capi.{name}" for name in capi.SUBMODULES)]
-    sys.modules.update({_NAME: package, **dict.fromkeys(inner, capi)})
+    sys.modules[_NAME] = package
+    for name, module in {"capi": capi, "transformers": transformers}.items():
+        names = [f"{_NAME}.{name}", *(f"{_NAME}.{name}.{inner}" for inner in module.SUBMODULES)]
+        sys.modules.update(dict.fromkeys(names, module))
     if _SITE not in sys.path:
         sys.path.insert(1, _SITE)  # scripts take the first entry for their own folder

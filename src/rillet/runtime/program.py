@@ -145,9 +145,10 @@ class Program:
 
     def _loosened_for(self, shapes: dict[str, tuple[int, ...]]) -> Executable | None:
         """Exporters often give one label to unlike sizes. Without this, each new shape would compile again."""
-        if self._states or not (loose := holding(self._compiling, lambda: self._loosened(shapes))):
+        if self._states:
             return None
-        loose.reclaimer = self._reclaimer
+        if loose := building(CompileError, lambda: holding(self._compiling, lambda: self._loosened(shapes))):
+            loose.reclaimer = self._reclaimer
         return loose
 
     def _specialised_for(self, shapes: Hashable, feeds: dict[str, Array]) -> Executable:
