@@ -33,6 +33,7 @@ def test_every_short_row_has_its_order_statistics():
     bits = (np.arange(1 << 16)[:, None] >> np.arange(16) & 1).astype(np.int32)
     ranks = lambda x, n: np.quantile(x[:, :n], np.linspace(0, 1, n), axis=1, method="nearest")  # noqa: E731
     agrees(lambda x: [ranks(x, n) for n in (1, 2, 3, 6, 11, 16)], bits)
+    agrees(lambda x: [ranks(x, 23)], RANDOM.standard_normal((2000, 23)))
 
 
 @pytest.mark.parametrize("symbolic", [False, True])
@@ -76,7 +77,7 @@ def test_gradients():
     rillet.check_op(rillet.op("test::Order")(own), x)
 
 
-@pytest.mark.parametrize("taps", [5, 21])
+@pytest.mark.parametrize("taps", [5, 33])
 def test_a_median_filter_streams_and_exports(taps, tmp_path):
     def filtered(x):
         padded = np.pad(x, [(taps // 2, taps // 2), (0, 0)], "edge")

@@ -10,7 +10,7 @@ from rillet.graph import I32, I64, U64, Dim, is_float
 from rillet.ops import Argsort, Wire, emit, known, maximum, minimum, where
 from rillet.ops.layers.pointwise import is_nan, widened
 
-_LONGEST_NETWORK = 16
+_LONGEST_NETWORK = 32
 
 
 def top_positions(x: Wire, count: Dim, axis: int, *, largest: bool = True) -> Wire:
