@@ -70,6 +70,17 @@ def test_the_class_may_give_its_own():
         model.quantize([{"x": X}])
 
 
+def test_parts_are_costed_by_the_expansion():
+    operation = extend.Operation(Layer(), [rillet.Fact(x.dtype, x.shape) for x in (X, W)])
+    assert operation.part().flops == PLAIN.cost(T=5).flops
+
+
+def test_a_mini_op_is_estimated_by_the_counts_that_it_states():
+    dear = extend.MiniOp("exp", np.negative, extend.Cost(muls=1000), formula=np.negative)
+    model = rillet.trace(lambda x: extend.apply(dear, x), {"x": "10"})
+    assert model.cost().flops == sum(model.estimate("raspberry-pi-5").machine_ops.values()) == 10_000
+
+
 def test_the_graph_can_be_walked_but_not_changed():
     model = traced(lambda x, w: rillet.scan(lambda h, row: (extend.apply(Layer(), h + row, w),) * 2, 0, x)[1])
     assert "Layer" not in [node.op.name for node in model.graph.nodes]

@@ -114,6 +114,7 @@ def test_an_expansion_serves_the_other_stages(library, tmp_path):
 def test_it_is_estimated_by_its_cost():
     estimate = traced(Emphasis()).estimate("raspberry-pi-5", T=10)
     assert estimate.machine_ops == {"adds": 30, "muls": 60, "compares": 0}
+    assert traced(Emphasis()).pulse("T", 4).estimate("raspberry-pi-5").machine_ops["muls"] >= 2 * 5 * 3  # with a halo
 
 
 def test_a_stream_is_exported_and_linked(library, tmp_path):

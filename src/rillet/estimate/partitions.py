@@ -15,6 +15,8 @@ from rillet.estimate.boxes import Box, Sizes, boxes_read, counts_within, grid, r
 from rillet.graph import Array, Cost, Error, Fact, Op, Reads, Scope, ShapeError, Validation, dims
 from rillet.ops import Broadcast, Concat, Elementwise, Gather, Pad, Reduction, Reshape, Scatter, Slice, ViewOp, known
 from rillet.ops.reductions import Combiner, Contraction, Reduce
+from rillet.ops.wire import new_node, placeholder
+from rillet.transforms.expansion import cost_of_node
 
 if TYPE_CHECKING:
     from rillet.estimate.hardware import Element
@@ -147,7 +149,7 @@ class Operation:
             outputs = [box.along(axis, first, count) for box in outputs]
             kept = [box.along(axis, first - start, count) for box in kept]
         with Scope():
-            results, whole = self.op.facts(self._facts(inputs)), self.op.cost(self.inputs)
+            results, whole = self.op.facts(self._facts(inputs)), self._cost(self.op, list(map(Box.whole, self._shapes)))
         if not all(Box.whole(known(fact.shape)).holds(box) for fact, box in zip(results, kept, strict=True)):
             raise ShapeError(f"on the views that its axes give, {self.op.name} does not reach {list(view.offsets)}.")
         share = Fraction(view.size, math.prod(self.shape)) if cut else 1
@@ -180,7 +182,7 @@ class Operation:
 
     def _cost(self, op: Op, views: Sequence[Box]) -> Cost | None:
         with Scope():
-            return op.cost(self._facts(views))
+            return cost_of_node(new_node(op, *(placeholder("", fact) for fact in self._facts(views))))
 
 
 def machine_ops_of(cost: Cost) -> dict[str, int]:

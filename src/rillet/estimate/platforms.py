@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -13,7 +14,11 @@ import numpy as np
 from rillet.driver.recipes import Recipe
 from rillet.estimate import sizes
 from rillet.estimate.cost import ModelCost, cost_of
-from rillet.graph import Error, Fact, Graph, InputError, LoadError, dims, missing_extra
+from rillet.graph import Error, Fact, Graph, InputError, LoadError, Node, Rules, dims, missing_extra
+from rillet.graph.graph import is_outside
+from rillet.ops import Elementwise, Wire, emit
+from rillet.ops.layers.trigonometry import ARCTAN
+from rillet.ops.quantization import NEAREST
 from rillet.transforms import expansion
 
 if TYPE_CHECKING:
@@ -22,6 +27,7 @@ if TYPE_CHECKING:
 
 PlatformSource: TypeAlias = str | os.PathLike[str] | Mapping[str, Any]
 
+_OWN_FORMULAS = {ARCTAN, *NEAREST.values()}
 _PRESETS = Path(__file__).parent / "presets"
 
 
@@ -103,7 +109,7 @@ def _graph_at(recipe: Recipe, given: Mapping[str, int], *, expanded: bool) -> tu
     facts = {name: fact for name, fact in recipe.inputs.items() if isinstance(fact, Fact)}
     symbols = dims.symbols_of(*(dim for fact in facts.values() for dim in fact.shape))
     if graph := recipe.graph:
-        is_plain = expanded and not expansion.has_outside_operators(graph)
+        is_plain = expanded and not any(is_outside(node.op) or _is_users_mini_op(node) for node in graph.walk())
         graph = recipe.require_core_graph(Error, "cost") if is_plain else _as_counted(graph, expanded)
         values = sizes.Values(given, symbols, graph)
         if (complaint := values.broken_guard(graph)) is None:
@@ -124,4 +130,24 @@ def _graph_at(recipe: Recipe, given: Mapping[str, int], *, expanded: bool) -> tu
 
 def _as_counted(graph: Graph, expanded: bool) -> Graph:
     """An outside operator counts as its expansion, unless it states its cost."""
-    return expansion.expanded(graph, expansion.states_its_cost) if expanded else expansion.for_counting(graph)
+    if not expanded:
+        return expansion.for_counting(graph)
+    graph = expansion.expanded(graph, expansion.states_its_cost)
+    return _as_stated.apply(graph) if any(map(_is_users_mini_op, graph.walk())) else graph
+
+
+def _is_users_mini_op(node: Node[Any]) -> bool:
+    op = node.op
+    return isinstance(op, Elementwise) and op.function.formula is not None and op.function not in _OWN_FORMULAS
+
+
+_as_stated = Rules()
+
+
+@_as_stated(Elementwise)
+def price_as_stated(node: Node[Elementwise]) -> Wire | None:
+    """Without its formula, a user's mini-op is one term of a kernel, with the counts that it states."""
+    if not _is_users_mini_op(node):
+        return None
+    stated = replace(node.op.function, name=f"{node.op.name} as stated", formula=None, declutter=None)
+    return emit(Elementwise(stated), *node.inputs)

@@ -131,7 +131,8 @@ class Work:
         results = math.prod(sizes[: kernel.parallel])
         for i, (term, varies) in enumerate(zip(kernel.terms, kernel.varies, strict=True)):
             if isinstance(term, Apply) and (kernel.is_inner(i) or not is_partial):
-                total += _COSTS.get(term.function, Cost(adds=1)) * math.prod(sizes[axis] for axis in varies)
+                each = term.counts or _COSTS.get(term.function, Cost(adds=1))
+                total += each * math.prod(sizes[axis] for axis in varies)
             elif isinstance(term, Reduction):
                 values = math.prod(sizes) * (term.dtype.itemsize if term.dot else 1)
                 total += _COMBINING[term.combiner] * max(values - results, 0)

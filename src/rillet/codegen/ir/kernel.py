@@ -11,7 +11,7 @@ from typing import ClassVar, Literal, TypeAlias
 
 import numpy as np
 
-from rillet.graph import F32, F64, Dim, DType, Shape, is_float
+from rillet.graph import F32, F64, Cost, Dim, DType, Shape, is_float
 from rillet.ops import Combiner
 from rillet.target.dots import DotInstruction
 
@@ -78,6 +78,8 @@ class Apply:
     operands: tuple[int, ...]
     dtype: DType
     cost: int
+    counts: Cost | None = field(default=None, kw_only=True)
+    """Of the mini-op behind it, for estimates."""
 
 
 @dataclass(frozen=True)

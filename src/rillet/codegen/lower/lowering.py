@@ -203,7 +203,8 @@ class Lowering:
                     term = builder.look_up(table, axis, term_of(node.inputs[1]), node.origin)
                 case ops.Elementwise(function):
                     cost = self.hint(function.cost.operations + 4 * function.cost.divides)
-                    term = builder.add(Apply(function.name, tuple(map(term_of, node.inputs)), dtype, cost))
+                    operands = tuple(map(term_of, node.inputs))
+                    term = builder.add(Apply(function.name, operands, dtype, cost, counts=function.cost))
             terms[node.output] = term
         for wire in group.outputs:
             self._views[wire] = self._placement.allocate(wire, tuple(axis for axis in order if axis < rank))

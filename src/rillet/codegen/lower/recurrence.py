@@ -46,7 +46,7 @@ def recurrence(node: Node[Scan], inputs: Sequence[View], outputs: Sequence[View]
                 case Elementwise(function):
                     cost = hint(function.cost.operations + 4 * function.cost.divides)
                     operands = tuple(map(term_of, wire.producer.inputs))
-                    terms[wire] = builder.add(Apply(function.name, operands, wire.dtype, cost))
+                    terms[wire] = builder.add(Apply(function.name, operands, wire.dtype, cost, counts=function.cost))
                 case Constant(value):
                     terms[wire] = builder.read(spanning(View.constant(value), has_steps=False))
                 case _:
