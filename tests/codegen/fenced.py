@@ -3,20 +3,24 @@
 import ctypes
 import math
 import mmap
+import sys
 
 import numpy as np
 
 from rillet.runtime.executable import Context
 from rillet.target.abi import Frame, Status
 
-_PROT_NONE = 0
 _POISON = 0xFF  # NaN in every float type, and no valid bool
-_mprotect = ctypes.CDLL(None).mprotect
-_mprotect.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
+_LIBRARY = ctypes.CDLL("kernel32" if sys.platform == "win32" else None)
+_PROT_NONE, _PROT_READ = 0, 1  # Windows' numbers are one more
 
 
 def _protect(address, size, protection):
-    assert _mprotect(address, size, protection) == 0
+    region = ctypes.c_void_p(address), ctypes.c_size_t(size)
+    if sys.platform == "win32":
+        assert _LIBRARY.VirtualProtect(*region, protection + 1, ctypes.byref(ctypes.c_ulong()))
+    else:
+        assert _LIBRARY.mprotect(*region, protection) == 0
 
 
 def fenced(shape, dtype, *, at_end, content=None):
@@ -28,9 +32,9 @@ def fenced(shape, dtype, *, at_end, content=None):
     array = np.ndarray(shape, dtype, memory, page + (room - size) * at_end)
     for offset in (0, page + room):
         _protect(memory.ctypes.data + offset, page, _PROT_NONE)
-    if content is not None:
+    if content is not None and size:
         array[...] = content
-        _protect(memory.ctypes.data + page, room, mmap.PROT_READ)
+        _protect(memory.ctypes.data + page, room, _PROT_READ)
     return array
 
 

@@ -1,4 +1,4 @@
-"""Loading, running and streaming need nothing of `os` that Windows lacks."""
+"""Loading, running and streaming need nothing of `os` that Windows lacks, but for the cache's owners."""
 
 import subprocess
 import sys
@@ -11,7 +11,7 @@ import soundfile
 
 SCRIPT = """
 import os, sys
-for name in "O_NONBLOCK O_NOFOLLOW pread preadv getuid geteuid fork register_at_fork sched_getaffinity".split():
+for name in "O_NONBLOCK O_NOFOLLOW pread preadv fork register_at_fork sched_getaffinity".split():
     vars(os).pop(name, None)
 sys.modules.update(fcntl=None, resource=None)
 from rillet.cli import main

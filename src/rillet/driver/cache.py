@@ -7,7 +7,6 @@ import json
 import os
 import re
 import secrets
-import stat
 import struct
 import warnings
 import zlib
@@ -18,6 +17,7 @@ from io import BufferedReader, BufferedWriter, FileIO
 from pathlib import Path
 from typing import Any
 
+from rillet.driver.ownership import WAY_TO_OWN, is_root, is_trusted, open_stored
 from rillet.driver.provenance import provenance, sources_are_as_imported
 from rillet.driver.records import Records, Unencodable
 from rillet.graph import Array
@@ -43,7 +43,7 @@ def fetch(key: Sequence[object], classes: Iterable[type[Any]] = ()) -> Any:
     if path is None:
         return None
     try:
-        with path.open("rb") as file:
+        with open_stored(path) as file:
             data, blobs = _read(file, path.name)
         value = Records(classes, blobs).decode(data)
     except PermissionError:
@@ -90,7 +90,7 @@ def _path_of(key: Sequence[object]) -> Path | None:
 
 def trusted_folder() -> Path | None:
     setting = os.environ.get("RILLET_CACHE", "")
-    if setting.strip().lower() in _OFF or not hasattr(os, "geteuid"):  # without owners, no entry can be trusted
+    if setting.strip().lower() in _OFF:
         return None
     import platformdirs  # a system that has no cache does without it
 
@@ -101,19 +101,19 @@ def trusted_folder() -> Path | None:
     with suppress(OSError):
         folder.mkdir(_permissions(), parents=True, exist_ok=True)
     try:
-        if is_trusted(folder.stat()):
+        if is_trusted(folder):
             return folder
     except OSError as error:
         if setting and isinstance(error, PermissionError):
             _warn_unreadable(folder)
         return None
-    _warn(folder, "it would hold machine code, and other users can write there. Make it yours alone (chmod go-w)")
+    _warn(folder, f"it would hold machine code, and other users can write there. {WAY_TO_OWN}")
     return None
 
 
 def _permissions() -> int:
     """Entries hold weights, so they are private. But root fills a folder that it names for all, as its umask allows."""
-    return 0o755 if os.geteuid() == 0 and os.environ.get("RILLET_CACHE") else 0o700
+    return 0o755 if is_root() and os.environ.get("RILLET_CACHE") else 0o700
 
 
 def _warn_unreadable(folder: Path) -> None:
@@ -123,10 +123,6 @@ def _warn_unreadable(folder: Path) -> None:
 def _warn(folder: Path, cause: str) -> None:
     message = f'rillet does not use the cache in "{folder}": {cause}, or set RILLET_CACHE to another folder or to off.'
     warnings.warn(message, RuntimeWarning, stacklevel=1)
-
-
-def is_trusted(status: os.stat_result) -> bool:
-    return status.st_uid in (os.geteuid(), 0) and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
 
 
 def _checksum(name: str, text: bytes, blobs: Sequence[Array]) -> int:
@@ -141,7 +137,7 @@ def _read(file: BufferedReader, name: str) -> tuple[Any, list[Array]]:
     """An entry is copied, not mapped, so nothing done to the file can reach a program."""
     status = os.fstat(file.fileno())
     magic, length, checksum = _HEADER.unpack(file.read(_HEADER.size))
-    if not is_trusted(status) or magic != _MAGIC or length > status.st_size:
+    if not is_trusted(file.fileno()) or magic != _MAGIC or length > status.st_size:
         raise ValueError("this is not an entry of ours")
     text = file.read(length)
     data, sizes = json.loads(text)

@@ -26,6 +26,7 @@ from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 import numpy as np
 
 from rillet.driver import cache
+from rillet.driver.ownership import UNCHANGING, is_trusted, open_stored
 from rillet.graph import Array
 from rillet.support.memory import ALIGNMENT, aligned_empty
 from rillet.target.abi import SLACK
@@ -79,7 +80,7 @@ def fetch(extents: Sequence[Extent]) -> list[Array] | None:
 
 def _mapped(path: Path, extents: Sequence[Extent]) -> dict[Extent, Array]:
     """A process maps a pack once. The mapping outlives the file's name, so eviction takes nothing from a program."""
-    with path.open("rb") as file:
+    with open_stored(path) as file:
         if not _holds(file, extents):
             raise ValueError("the pack is damaged")
         status = os.fstat(file.fileno())
@@ -106,12 +107,12 @@ def _holds(file: BufferedReader, extents: Iterable[Extent]) -> bool:
             found = zlib.crc32(chunk[: file.readinto(chunk[: size - start])], found)
         if found != checksum:
             return False
-    return cache.is_trusted(status)
+    return is_trusted(file.fileno())
 
 
 def _is_stored(folder: Path, extents: Sequence[Extent]) -> bool:
     """The extents are of one pack. If it has them, it counts as used, or making room for the rest could evict it."""
-    with suppress(OSError), (path := folder / extents[0][0]).open("rb") as file:
+    with suppress(OSError), open_stored(path := folder / extents[0][0]) as file:
         if _holds(file, extents):
             cache.note_use(path)
             return True
@@ -123,7 +124,7 @@ def _written(folder: Path, weights: Sequence[Weights]) -> list[Extent]:
     known, digests = _records(folder), []
     found: dict[bytes, Extent] = {}
     new: dict[bytes, tuple[int, int, int]] = {}
-    with cache.part_file(folder, 0o444) as part:  # a write in place would reach the programs that have mapped it
+    with cache.part_file(folder, UNCHANGING) as part:
         end = 0
         for digest, content in _contents(weights):
             digests.append(digest)
@@ -153,7 +154,7 @@ def _records(folder: Path) -> dict[bytes, list[tuple[str, int]]]:
     """The packs and offsets that each digest is said to have."""
     places = defaultdict(list)
     for path in sorted(folder.glob("*.weights")):
-        with suppress(OSError, struct.error), path.open("rb") as file:
+        with suppress(OSError, struct.error), open_stored(path) as file:
             end = file.seek(-_COUNT.size, os.SEEK_END)
             length = _COUNT.unpack(file.read(_COUNT.size))[0] * _RECORD.size
             if length <= end:

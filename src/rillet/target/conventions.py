@@ -19,6 +19,8 @@ class Conventions:
     is_position_independent: bool = True
 
 
+X86_WINDOWS = "x86_64-pc-windows"
+
 PLAIN = Conventions()
 """On 32-bit Arm it marks functions as unable to unwind. Tables would need a routine from the C++ runtime."""
 SYSTEM_V = Conventions(has_unwind_tables=True)
@@ -29,5 +31,7 @@ BARE = Conventions(is_position_independent=False)
 
 
 def conventions_of(triple: str) -> Conventions:
-    """Of a system that rillet itself runs on."""
-    return WINDOWS if "windows" in triple else FRAME_RECORDS if "apple" in triple or "android" in triple else SYSTEM_V
+    """Of a 64-bit system."""
+    if triple.startswith(X86_WINDOWS):
+        return WINDOWS
+    return FRAME_RECORDS if "apple" in triple or "android" in triple else SYSTEM_V

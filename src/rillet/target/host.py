@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import ctypes
 import os
-from contextlib import suppress
+import sys
 from dataclasses import replace
 from functools import cache
 
@@ -11,7 +12,12 @@ import llvmlite.binding as llvm
 
 from rillet.graph import CompileError
 from rillet.support.interrupts import shielded
+from rillet.target.conventions import X86_WINDOWS, conventions_of
+from rillet.target.cores import arm_core
 from rillet.target.processors import LEVELS, X86_64, Target
+
+_AT_HWCAP, _HWCAP_ASIMDDP = 16, 1 << 20
+_PF_ARM_V82_DP = 43
 
 
 @cache
@@ -23,17 +29,28 @@ def runnable_targets() -> dict[str, Target]:
 def _runnable_levels() -> list[Target]:
     triple = llvm.get_process_triple()
     architecture = triple.split("-")[0].replace("arm64", "aarch64")
-    levels = [replace(level, triple=triple) for level in LEVELS if level.architecture.name == architecture]
+    if triple.startswith(X86_WINDOWS):
+        triple = f"{X86_WINDOWS}-elf"  # LLVM's loader cannot be relied on for COFF
+    conventions = replace(conventions_of(triple), has_unwind_tables=False)  # nothing unwinds through loaded code
+    own = (level for level in LEVELS if level.architecture.name == architecture)
+    levels = [replace(level, triple=triple, conventions=conventions) for level in own]
     if not levels:
         raise CompileError(f"cannot generate code for {architecture}: rillet runs on x86-64 and 64-bit Arm.")
     if levels[0].architecture == X86_64:
         features = llvm.get_host_cpu_features()
         best, *others = (level for level in levels if all(map(features.get, level.needs)))
         return [replace(best, cpu=llvm.get_host_cpu_name(), features=features.flatten()), *others]
-    with suppress(RuntimeError):  # LLVM cannot read them on every system
-        if llvm.get_host_cpu_features().get("dotprod"):
-            return [levels[0].with_extensions("dotprod")]
-    return levels
+    return [arm_core(levels[0], llvm.get_host_cpu_name(), has_dots=_has_dot_products())]
+
+
+def _has_dot_products() -> bool:
+    """LLVM does not report them, so the system is asked. Every Mac with an Arm processor has them."""
+    if sys.platform == "darwin":
+        return True
+    if sys.platform == "win32":
+        return bool(ctypes.windll.kernel32.IsProcessorFeaturePresent(_PF_ARM_V82_DP))
+    getauxval = getattr(ctypes.CDLL(None), "getauxval", None)  # the BSDs have none
+    return bool(getauxval and getauxval(ctypes.c_ulong(_AT_HWCAP)) & _HWCAP_ASIMDDP)
 
 
 def host_target() -> Target:
@@ -48,7 +65,8 @@ def host_target() -> Target:
 def portable_targets() -> list[Target]:
     """Every level of this machine's architecture, best first: with the extensions that code can use, and then bare."""
     host = next(iter(runnable_targets().values()))
-    levels = [replace(level, triple=host.triple) for level in LEVELS if level.architecture == host.architecture]
+    own = (level for level in LEVELS if level.architecture == host.architecture)
+    levels = [replace(level, triple=host.triple, conventions=host.conventions) for level in own]
     extended = ((level.with_extensions(*(dot.extension for dot in level.possible_dots)), level) for level in levels)
     return list(dict.fromkeys(target for pair in extended for target in pair))
 

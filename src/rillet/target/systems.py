@@ -5,15 +5,14 @@ from __future__ import annotations
 from dataclasses import replace
 
 from rillet.graph import CompileError
-from rillet.target.conventions import conventions_of
+from rillet.target.conventions import X86_WINDOWS, conventions_of
 from rillet.target.host import host_target
 from rillet.target.processors import ARMV7, AVX2, AVX512, CORTEX_M4, CORTEX_M7, LEVELS, NEON, SSE2, WASM, Target
 
-_WINDOWS = "x86_64-pc-windows"
 _X86_SYSTEMS = {
     "x86_64-linux-gnu": "x86_64-unknown-linux-gnu",
     # MinGW's flavour has MSVC's calling convention and file format, but does not refer to MSVC's `_fltused`.
-    "x86_64-pc-windows-msvc": f"{_WINDOWS}-gnu",
+    "x86_64-pc-windows-msvc": f"{X86_WINDOWS}-gnu",
     "x86_64-apple-darwin": "x86_64-apple-macosx10.13.0",
 }
 _X86_LEVELS = {"": SSE2, "+avx2": AVX2, "+avx512": AVX512}
@@ -58,7 +57,7 @@ def target_named(name: str) -> Target:
     if name == "host":  # of all that this processor has, only what a header can state: its level and its dot products
         host = host_target()
         level = next(level for level in LEVELS if level.name == host.name)
-        triple = f"{_WINDOWS}-gnu" if host.triple.startswith(_WINDOWS) else host.triple
+        triple = f"{X86_WINDOWS}-gnu" if host.triple.startswith(X86_WINDOWS) else host.triple
         return _on(triple, level.with_extensions(*host.extensions))
     if not isinstance(name, str) or name not in TARGETS:
         raise CompileError(f"cannot export for {name!r}. The targets are host, {', '.join(NAMES)}.")

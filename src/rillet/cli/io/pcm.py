@@ -1,5 +1,6 @@
 """Samples as integers, and raw PCM through pipes. Everywhere else a sample is a float from -1 to 1."""
 
+import errno
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -93,6 +94,8 @@ def standard_output(encoding: Encoding) -> Iterator[Callable[[Array], None]]:
         except BrokenPipeError:
             raise  # the reader has had enough, which ends the command in silence
         except OSError as error:
+            if sys.platform == "win32" and error.errno == errno.EINVAL:  # its word for a closed pipe
+                raise BrokenPipeError(errno.EPIPE, "the pipe is closed") from None
             raise InputError(f"cannot write to stdout: {error.strerror}.") from None
 
     yield write

@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import hashlib
 import os
+import shutil
+import sys
+import tempfile
 import threading
 import weakref
 import zlib
@@ -43,11 +46,10 @@ class OpenFile:
 
     def __init__(self, path: Path, memo: Memo) -> None:
         self._path, self._lock = path, threading.Lock()
-        self._descriptor = os.open(path, os.O_RDONLY | getattr(os, "O_BINARY", 0))
+        self._descriptor, status = _opened(path)
         weakref.finalize(self, os.close, self._descriptor)
         _open_files.add(self)
-        status = os.fstat(self._descriptor)
-        self.size = status.st_size
+        self.size = os.fstat(self._descriptor).st_size
         # SHA-256 can take longer than all the rest of a warm start. The checksum backs up the stamp's coarse clock.
         self._checksum = self._crc32()
         stamp = status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
@@ -101,6 +103,18 @@ class OpenFile:
         with self._lock:
             os.lseek(self._descriptor, offset, os.SEEK_SET)
             return os.read(self._descriptor, length)
+
+
+def _opened(path: Path) -> tuple[int, os.stat_result]:
+    """Windows lets nobody replace a file that is open, so there it is a copy, which goes when it is closed."""
+    with path.open("rb") as file:
+        status = os.fstat(file.fileno())
+        if sys.platform != "win32":
+            return os.dup(file.fileno()), status
+        with tempfile.TemporaryFile() as copy:
+            shutil.copyfileobj(file, copy)
+            copy.flush()
+            return os.dup(copy.fileno()), status
 
 
 HeldFile: TypeAlias = MemoryFile | OpenFile
