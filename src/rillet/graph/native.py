@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import os
 import re
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -14,6 +15,8 @@ import numpy as np
 from rillet.graph.dims import Expr
 from rillet.graph.errors import CompileError
 
+_LOADED = "ucrtbase" if sys.platform == "win32" else None
+"""Where a function with no library is looked for. Windows has no handle for the whole process."""
 _IDENTIFIER = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _POINTER: Any = ctypes.CFUNCTYPE(None).__base__  # of every ctypes function, and has no public name
 _SCALARS = np.float32, np.float64, np.int32, np.uint32, np.int64, np.uint64
@@ -47,7 +50,7 @@ class CFunction:
         function = self.function
         if isinstance(function, str):
             try:
-                function = ctypes.CDLL(None if self.library is None else os.fspath(self.library))[function]
+                function = ctypes.CDLL(_LOADED if self.library is None else os.fspath(self.library))[function]
             except (OSError, AttributeError) as error:
                 raise CompileError(
                     f'"{node}": cannot find the C function {function} ({error}). '
