@@ -161,13 +161,16 @@ def test_state_is_refused():
 
 
 @pytest.mark.parametrize("options", [None, {"freeze": True}])
-def test_the_backend_follows_sizes_and_weights(options):
+def test_the_backend_follows_sizes_and_weights(options, monkeypatch):
+    fed, run = set(), rillet.Program.run
+    monkeypatch.setattr(rillet.Program, "run", lambda program, feeds: fed.add(len(feeds)) or run(program, feeds))
     module = nn.Sequential(nn.Conv1d(5, 8, 3), nn.BatchNorm1d(8), nn.GELU(), nn.Flatten()).eval()
     compiled = torch.compile(module, backend=BACKEND, options=options, dynamic=True)
     with torch.no_grad():
         for shape in [(2, 5, 9), (3, 5, 20), (3, 5, 20)]:
             assert_close(compiled(x := torch.randn(shape)).numpy(), module(x))
             module[1].running_mean += shape[0] - 2
+    assert fed == {1 if options else 7}
     with pytest.raises(rillet.InputError, match="no_grad"):
         compiled(x)
 
