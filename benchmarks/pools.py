@@ -12,12 +12,15 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
+from unittest import mock
 
 import numpy as np
 
 import rillet
 from benchmarks.cases import Case, Tensors, find_cases
 from rillet.graph import Array, Pulsing
+from rillet.runtime.tables import StateTables
 
 _ROUNDS, _PULSES_IN_A_ROUND = 8, 20
 
@@ -85,6 +88,20 @@ def check(case: Case, size: int = 4, clips: int = 7) -> str | None:
     return None
 
 
+def check_in_batches(case: Case) -> str | None:
+    """A pool runs its streams alone after a batch has failed, which would hide a fault in the batched code."""
+    outcomes, run = list[bool](), StateTables.run
+
+    def recorded(*arguments: Any) -> list[dict[str, Array]]:
+        outcomes.append(False)
+        results = run(*arguments)
+        outcomes[-1] = True
+        return results
+
+    with mock.patch.object(StateTables, "run", recorded):
+        return check(case) or (None if outcomes and all(outcomes) else "a batch failed, or none ran")
+
+
 def speed(case: Case, count: int, active: int, pulse: int | None) -> list[float]:
     """Microseconds for a pulse of one stream: pooled, by `step` and by `push`. Each has its best of several turns."""
     pulsed = case.load().pulse(case.spec["stream"]["symbol"], pulse)
@@ -116,7 +133,7 @@ def main() -> None:
     if options.command == "check":
         failures = 0
         for case in cases:
-            failures += bool(complaint := check(case))
+            failures += bool(complaint := check_in_batches(case))
             print(f"{case.name}: {complaint or 'ok'}", flush=True)
         sys.exit(f"{failures} of {len(cases)} failed." if failures else 0)
     print("| model | pooled, us | `step`, us | `push`, us | `step` / pooled | `push` / pooled |\n|---|" + "--:|" * 5)

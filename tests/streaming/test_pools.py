@@ -19,9 +19,14 @@ from stream_harness import assert_close, assert_same, joined, noise, oracle, par
 from tornado.websocket import websocket_connect
 
 import rillet
-from rillet.driver import compiler
+from rillet.driver import compiler, pipeline
+from rillet.driver.programs import host_options
+from rillet.graph import dims
+from rillet.graph.streaming import ROWS
+from rillet.ops import Gather
 from rillet.runtime.executable import Context
 from rillet.runtime.tables import StateTables
+from rillet.transforms.batching import in_tables
 
 FIRST = int(os.environ.get("RILLET_FIRST_NETWORK", "0"))
 COUNT = int(os.environ.get("RILLET_POOLED_NETWORKS", "8"))
@@ -340,6 +345,23 @@ def test_caches_that_grow_run_one_after_another_and_all_or_nothing():
     assert_close({"a": results[a]["y"], "b": results[b]["y"]}, {"a": x[:3].sum(0), "b": x[:9].sum(0)})
 
 
+def test_a_large_state_with_few_weights_is_not_worth_batching():
+    model = rillet.trace(lambda x, h: {"y": h.sum() + x, "next": h + x}, {"x": "1", "h": "10000"})
+    pool, x = model.feedback({"next": "h"}).compile().pool(1), np.float32([2])
+    assert "cost more" in pool.why_unbatched
+    stream = pool.stream()
+    assert [pool.push({stream: {"x": x}})[stream]["y"] for _ in range(3)] == [2, 20002, 40002]
+
+
+def test_tables_are_updated_in_place_and_a_dilated_filter_reads_only_its_taps():
+    model = rillet.trace(lambda x: {"y": rillet.conv(x, noise(8, 8, 2), dilation=[500])}, {"x": "1,8,T"})
+    graph = in_tables(pipeline.run(pipeline.batching(), model.pulse("T").recipe.core_graph), 16)
+    gathered = [node.output.size for node in graph.nodes if isinstance(node.op, Gather)]
+    assert max(dims.value_of(size, {ROWS: 1}) for size in gathered) == 2 * 8
+    state = pipeline.generate(graph, host_options()).interface.state
+    assert state.bytes < 1.1 * 16 * 501 * 8 * 4 and not state.is_journalled
+
+
 def test_rows_are_taken_and_freed(program):
     pool = program.pool(4)
     streams = [pool.stream() for _ in range(4)]
@@ -367,7 +389,7 @@ def test_rows_are_taken_and_freed(program):
 def test_the_batched_code_comes_from_the_cache(program, monkeypatch):
     program.pool(4)
     monkeypatch.setattr(compiler, "compile_graph", None)
-    monkeypatch.setattr("rillet.driver.pipeline.batching", None)
+    monkeypatch.setattr(pipeline, "batching", None)
     (got,) = pushed(rillet.load(FILE).pulse("T", 2).compile().pool(4), [clip(0)], [5])
     assert_close(got, WHOLE(clip(0)))
 

@@ -15,16 +15,17 @@ from rillet.runtime.executable import Executable
 from rillet.runtime.tables import BatchedCode
 from rillet.target.abi import Interface
 
+_SMALL_STATE = 32 << 10  # bytes
+_COST_OF_MOVING = 8
+"""Of a byte of a state that is fed back, which has no rings, over that of reading a byte of weights."""
+
 
 def compile_for_pool(recipe: Recipe, compiler: Compiler, general: Executable | None, size: int) -> BatchedCode | str:
     """Or the reason why the streams must run one after another. `general` is the code of one stream."""
     if general is None:
         return recipe.why_no_graph()
-    state = general.interface.state
-    if state.kept or state.is_journalled or any(name.startswith(PAST) for name in state.layouts):
-        return "each stream has a cache that it updates in place, and a batch would copy those whole"
-    if general.interface.late:
-        return "the size of an output depends on the data"
+    if reason := _why_not(general):
+        return reason
 
     @once
     def batched() -> Graph:
@@ -53,6 +54,20 @@ def compile_for_pool(recipe: Recipe, compiler: Compiler, general: Executable | N
     sizes = dict.fromkeys(_batch_symbols(general.interface), 1) | dict(compiler.options.sizes) | {ROWS: size}
     options = replace(compiler.options, sizes=tuple(sorted(sizes.items())))
     return BatchedCode(Compiler(f"{recipe.key}, pooled", options).general(build), rings, general.interface, size)
+
+
+def _why_not(general: Executable) -> str | None:
+    """The obstacles that one stream's code shows."""
+    interface, state = general.interface, general.interface.state
+    if state.kept or state.is_journalled or any(name.startswith(PAST) for name in state.layouts):
+        return "each stream has a cache that it updates in place, and a batch would copy those whole"
+    if interface.late:
+        return "the size of an output depends on the data"
+    moved = dims.lower_bound(dims.total(dims.product(x.shape) * x.dtype.itemsize for x in state.layouts.values()))
+    weights = general.weights.nbytes + sum(x.nbytes for x in general.shared)
+    if not interface.pulsing and moved > max(_SMALL_STATE, weights / _COST_OF_MOVING):
+        return "moving its state through a batch would cost more than sharing its weights saves"
+    return None
 
 
 def _batch_symbols(interface: Interface) -> frozenset[str]:

@@ -177,6 +177,11 @@ class Scatter(Assembly):
         return [axes]
 
 
+@dataclass(frozen=True)
+class DistinctScatter(Scatter):
+    """A Scatter whose maker knows that no two indices are equal, so that the updates may apply in any order."""
+
+
 def _check_indices(indices: Fact) -> None:
     if indices.dtype != I64:
         raise scope.refuse(f"indices must be int64, not {indices.dtype}")

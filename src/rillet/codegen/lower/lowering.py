@@ -43,6 +43,7 @@ from rillet.graph import F32, I32, I64, CompileError, Dim, DType, Fact, Graph, G
 from rillet.graph.graph import native_body
 from rillet.graph.native import CFunction
 from rillet.ops import Contraction, Wire, working_dtype
+from rillet.ops.assembly import DistinctScatter
 from rillet.target.processors import Target
 
 _NEAR_STEPS = 4  # a copy that moves further up would keep its target alive for long
@@ -348,7 +349,7 @@ class Lowering:
         if result.is_same_place(data):
             self.steps.append(Fence())
         # Only updates along the axis can collide, so that axis alone must be walked in order.
-        builder = KernelBuilder(updates.shape, [op.axis], [node.origin])
+        builder = KernelBuilder(updates.shape, [] if isinstance(op, DistinctScatter) else [op.axis], [node.origin])
         builder.scatter(result, op.axis, builder.read(indices), builder.read(updates), op.combine)
         self._call(builder, order)
         return [result]

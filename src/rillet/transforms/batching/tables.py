@@ -23,7 +23,8 @@ import numpy as np
 
 from rillet.graph import I64, POSITION, Array, Fact, Graph, Node, scope
 from rillet.graph.streaming import SETTING, Pulsing, Ring, Table, Timeline
-from rillet.ops import Delay, Slice, Window, Wire, constant, placeholder, put_along_axis
+from rillet.ops import Delay, Slice, Window, Wire, constant, emit, placeholder
+from rillet.ops.assembly import DistinctScatter
 from rillet.transforms.batching.batcher import ROW_COUNT
 
 SOURCES, TARGETS = "#sources", "#targets"
@@ -82,7 +83,7 @@ def _table(name: str, batched: Wire, entries: int, time_axis: int = 0) -> Wire:
 
 
 def _put(table: Wire, places: Wire, entries: Wire) -> Wire:
-    return put_along_axis(table, places.unsqueeze(range(1, table.rank)), entries, 0)
+    return emit(DistinctScatter(0), table, places.unsqueeze(range(1, table.rank)), entries)
 
 
 class _History:
