@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, NoReturn, Self, TypeAlias, TypeVar, cast
 import numpy as np
 
 from rillet.graph import POSITION, Array, Error, InputError, Pulsing, StreamError
-from rillet.runtime.bridge import READABLE, Bridge
+from rillet.runtime.bridge import READABLE, ArraySpecs, Bridge
 from rillet.runtime.executable import Shapes
 from rillet.runtime.snapshots import Snapshot
 from rillet.runtime.stream import Method, Stream, _transaction
@@ -37,6 +37,9 @@ class _Seat(NamedTuple):
     tables: StateTables
     waiting: list[Array]
     """The frames that do not fill a pulse. Empty if there are none."""
+    pulses: int = 1
+    specs: ArraySpecs | None = None
+    """The feeds of so many pulses, which the last push brought. Feeds that match them skip validation."""
 
 
 @dataclass(slots=True)
@@ -236,8 +239,8 @@ class Pool:
         early: Results = {}
         for stream, fed in feeds.items():
             seat = seats.get(stream)
-            if seat and not seat.waiting and (arrays := match(fed, seat.tables.specs, READABLE)) is not None:
-                jobs[seat.tables].append((stream, stream.row, 1, arrays))
+            if seat and seat.specs and (arrays := match(fed, seat.specs, READABLE)) is not None:
+                jobs[seat.tables].append((stream, stream.row, seat.pulses, arrays))
             elif stream in seats and stream._brings(_LONG_BURST if seat else _BURST, fed):
                 early[stream] = self._push_alone(self._on_its_own(stream, undo), fed)
             elif not (seat and self._enqueue(stream, seat, fed, jobs, undo)):
@@ -262,7 +265,8 @@ class Pool:
         if not is_seated:
             tables.load(slot, stream._states(), stream._pending)
         tables.set(slot, intake.settings, undo)
-        self._seats[stream] = _Seat(tables, intake.waiting)
+        specs = None if intake.waiting else tables.specs_for(intake.pulses)
+        self._seats[stream] = _Seat(tables, intake.waiting, intake.pulses, specs)
         jobs[tables].append((stream, stream.row, intake.pulses, intake.arrays))
         return True
 

@@ -57,10 +57,10 @@ class StateTables:
         self._shapes = dict(zip(single.inputs, shapes, strict=True))
         timed = [name for name in single.inputs if not self._pulsing or name in self._pulsing.inputs]
         self._settings = [name for name in single.inputs if name not in timed]
-        self.specs: ArraySpecs = tuple((name, single.inputs[name].dtype, self._shapes[name]) for name in timed)
-        """Of feeds that are just one pulse, and leave out the inputs without time."""
+        self._specs: ArraySpecs = tuple((name, single.inputs[name].dtype, self._shapes[name]) for name in timed)
+        self._latest_specs = 1, self._specs
         self._timed = {name: single.inputs[name] for name in timed}
-        self._lines = [self._pulsing.inputs[name] for name in timed] if self._pulsing else []
+        self._lines = {name: self._pulsing.inputs[name] for name in timed} if self._pulsing else {}
         self._outputs = self._pulsing.outputs if self._pulsing else {}
         self._warm_up = max((-(-line.delay // line.frames) for line in self._outputs.values()), default=0)
         self._checks_indices = bool(single.tables.guards or single.tables.indexing_origins)
@@ -83,7 +83,7 @@ class StateTables:
     def _sizing(self, rows: int) -> Sizing:
         if rows not in self._sizings:
             tensors = ((name, fact.shape, self._shapes[name]) for name, fact in self._inputs.items())
-            shapes = (*((rows, *shape) for _, _, shape in self.specs), (rows,), (rows,))
+            shapes = (*((rows, *shape) for _, _, shape in self._specs), (rows,), (rows,))
             self._sizings[rows] = self._executable.sizing(shapes, solve_sizes(tensors))
         return self._sizings[rows]
 
@@ -125,58 +125,68 @@ class StateTables:
 
     @cached_property
     def _no_frames(self) -> list[Array]:
-        pairs = zip(self.specs, self._lines, strict=True)
+        pairs = zip(self._specs, self._lines.values(), strict=True)
         return [cut(np.empty(shape, dtype), line.axis, 0, 0) for (_, dtype, shape), line in pairs]
 
     def waiting_in(self, pending: Mapping[str, Array]) -> list[Array]:
         arrays = [pending[name] for name in self._timed] if self._pulsing else []
-        return arrays if any(x.shape[line.axis] for x, line in zip(arrays, self._lines, strict=True)) else []
+        return arrays if any(x.shape[line.axis] for x, line in zip(arrays, self._lines.values(), strict=True)) else []
 
     def position(self, slot: int) -> int:
         return int(self._tables[POSITION][slot])
 
+    def specs_for(self, pulses: int) -> ArraySpecs:
+        """Of feeds that are just so many pulses, and leave out the inputs without time."""
+        if pulses != self._latest_specs[0]:
+            assert self._pulsing
+            self._latest_specs = pulses, lengthened(self._specs, self._pulsing.inputs, pulses)
+        return self._latest_specs[1]
+
     def intake(self, feeds: Any, waiting: Sequence[Array], position: Callable[[], int]) -> Intake | None:
         """None for feeds that only the stream's own code can judge: other shapes, or any that it may refuse."""
+        facts, settings = self._timed, {}
+        if self._settings and isinstance(feeds, Mapping):
+            facts = facts | {name: self._inputs[name] for name in self._settings if name in feeds}
         try:
-            if self._settings and isinstance(feeds, Mapping) and len(feeds) > len(self._timed):
-                facts = {name: fact for name, fact in self._inputs.items() if name in self._timed or name in feeds}
-                settings = dict(zip(facts, conform(feeds, facts), strict=True))
-                arrays = [settings.pop(name) for name in self._timed]
-                if any(x.shape != self._shapes[name] for name, x in settings.items()):
-                    return None
-            else:
-                arrays, settings = conform(feeds, self._timed), {}
+            arrays = conform(feeds, facts)
         except InputError:
             return None
-        if not self._pulsing:
-            return (
-                Intake(1, arrays, [], {})
-                if all(x.shape == s[2] for x, s in zip(arrays, self.specs, strict=True))
-                else None
-            )
-        counts = []
-        for i, (line, before) in enumerate(zip(self._lines, waiting or self._no_frames, strict=True)):
+        if facts is not self._timed or not self._pulsing:
+            settings = dict(zip(facts, arrays, strict=True))
+            if any(x.shape != self._shapes[name] for name, x in settings.items() if name not in self._lines):
+                return None
+            arrays = [settings.pop(name) for name in self._timed]
+        return self._cut(arrays, waiting, position, settings) if self._pulsing else Intake(1, arrays, [], {})
+
+    def _cut(
+        self, arrays: list[Array], waiting: Sequence[Array], position: Callable[[], int], settings: dict[str, Array]
+    ) -> Intake | None:
+        lines, counts = self._lines.values(), []
+        for i, (line, before) in enumerate(zip(lines, waiting or self._no_frames, strict=True)):
             try:
                 arrays[i] = x = np.concatenate((before, arrays[i]), line.axis)
             except ValueError:
                 return None
+            if self._most_frames and position() * line.frames + x.shape[line.axis] > self._most_frames[i]:
+                return None
             counts.append(x.shape[line.axis] // line.frames)
         pulses, whole, rest, has_rest = min(counts), [], [], False
-        for x, line in zip(arrays, self._lines, strict=True):
-            if self._pulsing.limit and not self._is_within_limit(line, position(), x.shape[line.axis]):
-                return None
-            whole.append(cut(x, line.axis, 0, pulses * line.frames))
-            rest.append(cut(x, line.axis, pulses * line.frames).copy())
-            if rest[-1].shape[line.axis]:
+        for x, line in zip(arrays, lines, strict=True):
+            whole.append(cut(x, line.axis, 0, end := pulses * line.frames))
+            rest.append(cut(x, line.axis, end).copy())
+            if x.shape[line.axis] > end:
                 has_rest = True
                 if self._checks_indices and x.dtype.kind in "iu":  # they must be tried before they may wait
                     return None
         return Intake(pulses, whole, rest if has_rest else [], settings)
 
-    def _is_within_limit(self, line: Timeline, position: int, frames: int) -> bool:
-        assert self._pulsing and self._pulsing.limit
-        longest = {**self._full.symbols, self._pulsing.symbol: dims.value_of(self._pulsing.limit.left, {})}
-        return position * line.frames + frames <= dims.value_of(line.length, longest)
+    @cached_property
+    def _most_frames(self) -> list[int]:
+        """Of each input, if the model limits a clip's length."""
+        if not (self._pulsing and (limit := self._pulsing.limit)):
+            return []
+        longest = {**self._full.symbols, self._pulsing.symbol: dims.value_of(limit.left, {})}
+        return [dims.value_of(line.length, longest) for line in self._lines.values()]
 
     def set(self, slot: int, settings: Mapping[str, Array], undo: UndoLog) -> None:
         for name, value in settings.items():
@@ -217,7 +227,9 @@ class StateTables:
             for name, ring in self._rings.items():
                 frames = min((int(counts.max()) - 1) * ring.frames, ring.past)
                 self._back_up(name, _entries(ring, slots[several, None], positions[several, None], frames), undo)
-        fed = [_by_pulse(np.concatenate(x, line.axis), line) for x, line in zip(inputs, self._lines, strict=True)]
+        fed = [
+            _by_pulse(np.concatenate(x, line.axis), line) for x, line in zip(inputs, self._lines.values(), strict=True)
+        ]
         results = [np.empty(shape, dtype) for _, dtype, shape in lengthened(self._result_specs, self._outputs, total)]
         expect_churn(2 * sum(y.nbytes for y in results))
         done = 0
