@@ -7,6 +7,7 @@ each of many streams: in a pool, and as separate streams by `step` and by `push`
 import argparse
 import statistics
 import sys
+import time
 import timeit
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -103,7 +104,7 @@ def check_in_batches(case: Case) -> str | None:
 
 
 def speed(case: Case, count: int, active: int, pulse: int | None) -> list[float]:
-    """Microseconds for a pulse of one stream: pooled, by `step` and by `push`. Each has its best of several turns."""
+    """CPU microseconds for one stream's pulse: pooled, by `step` and by `push`. Each has its best of several turns."""
     pulsed = case.load().pulse(case.spec["stream"]["symbol"], pulse)
     program, pulsing = pulsed.compile(), pulsed.recipe.signature.pulsing
     pool, first = program.pool(count), cut(case.feeds, pulsing, 0, pulsing.size)
@@ -117,7 +118,7 @@ def speed(case: Case, count: int, active: int, pulse: int | None) -> list[float]
     times: list[list[float]] = [[] for _ in ways]
     for _ in range(_ROUNDS):
         for way, taken in zip(ways, times, strict=True):
-            taken.append(statistics.median(timeit.repeat(way, "gc.enable()", number=1, repeat=_PULSES_IN_A_ROUND)))
+            taken.append(statistics.median(timeit.repeat(way, "gc.enable()", time.thread_time, _PULSES_IN_A_ROUND, 1)))
     return [min(taken) / active * 1e6 for taken in times]
 
 
