@@ -159,7 +159,7 @@ def test_levels_share_the_weights_that_they_lay_out_alike():
 
 
 @pytest.mark.parametrize("name", ["neon", "armv7", "wasm", "cortex-m4"])
-def test_int8_weights_stay_bytes_without_dot_products(name, tmp_path):
+def test_int8_weights_stay_bytes(name, tmp_path):
     toolchain, weights = TOOLCHAINS[name].require(), RNG.standard_normal((256, 256), np.float32)
     feeds = {"x": RNG.standard_normal((2, 256), np.float32)}
     model = rillet.trace(lambda x: {"y": x @ weights}, {"x": "2,256,f32"}).quantize([feeds])

@@ -45,6 +45,7 @@ AVX512_VNNI = DotInstruction("vpdpbusd", _U8, "total", _VPDPBUSD, "avx512vnni")
 AVX_VNNI = DotInstruction("vpdpbusd", _U8, "total", _VPDPBUSD, "avxvnni")
 PMADDUBSW = DotInstruction("pmaddubsw", _U8, "int16 pairs", _PMADDUBSW)
 PMADDWD = DotInstruction("pmaddwd", _I16, "int32 pairs", _PMADDWD)
+WASM_DOT = DotInstruction("i32x4.dot_i16x8_s", _I16, "int32 pairs", ("llvm.wasm.dot",))
 SDOT = DotInstruction("sdot", _I8, "total", ("llvm.aarch64.neon.sdot.v4i32.v16i8",), "dotprod")
 
 AVX512_VNNI_16 = DotInstruction("vpdpwssd", _I16, "total", _VPDPWSSD, "avx512vnni", _I16)

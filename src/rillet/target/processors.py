@@ -153,7 +153,7 @@ NEON = Target("neon", AARCH64, "generic", "64-bit Arm", vector_bytes=16, registe
 WASM = Target(
     "wasm", WASM32, "mvp", "WebAssembly with 128-bit SIMD", vector_bytes=16, registers=16,
     has_fma=False, converts_float16=False, features="+simd128,+sign-ext,+nontrapping-fptoint",
-    possible_dots=(dots.WASM_DOT_16,), conventions=BARE,
+    possible_dots=(dots.WASM_DOT, dots.WASM_DOT_16), conventions=BARE,
 )  # fmt: skip
 ARMV7 = Target(
     "armv7", ARM, "generic", "ARMv7-A with NEON, and the hard-float ABI", vector_bytes=16, registers=16,
