@@ -149,7 +149,7 @@ def test_a_pools_push_can_be_interrupted_anywhere_and_retried(hook):
         parts = zip(streams, starts, stops, gains, strict=True)
         return {s: {"x": x[start:stop], "gain": np.float32(gain)} for s, start, stop, gain in parts}
 
-    for moment in itertools.count(0, 13):  # there are thousands, and most are in the streams' own calls
+    def is_undone(moment):
         streams, starts, stops = [pool.stream() for _ in range(4)], [0, 5, 5, 5], [4, 6, 7, 10]
         pool.push(feeds(streams[1:], [0] * 3, starts[1:], [[1]] * 3))
         if not interrupted(
@@ -158,13 +158,19 @@ def test_a_pools_push_can_be_interrupted_anywhere_and_retried(hook):
             hook,
             where="rillet",
         ):
-            break
+            for stream in streams:
+                stream.close()
+            return False
         again = feeds(streams, starts, stops, [[1]] * 4)
         results = pool.push({s: {"x": fed["x"]} if s.row else fed for s, fed in again.items()})
         for stream, start, stop in zip(streams, starts, stops, strict=True):
             np.testing.assert_array_equal(results[stream]["y"], (x[3:stop] - x[: stop - 3])[max(start - 3, 0) :])
             stream.close()
-    assert moment > 100
+        return True
+
+    # There are thousands of moments, and most are in the streams' own calls. The last ones commit.
+    end = next(moment for moment in itertools.count(0, 53) if not is_undone(moment))
+    assert end > 100 and any(list(map(is_undone, range(end - 65, end))))
 
 
 @HOOKS

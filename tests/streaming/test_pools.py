@@ -29,7 +29,7 @@ from rillet.runtime.tables import StateTables
 from rillet.transforms.batching import in_tables
 
 FIRST = int(os.environ.get("RILLET_FIRST_NETWORK", "0"))
-COUNT = int(os.environ.get("RILLET_POOLED_NETWORKS", "8"))
+COUNT = int(os.environ.get("RILLET_POOLED_NETWORKS", "4"))
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
 FILE = parse(

@@ -52,15 +52,49 @@ class _Change:
     is_complete: bool = False
 
 
+def _in_turn(method: Method) -> Method:
+    """Makes a method of a pool or of its stream wait for the others, and take effect only if it returns.
+
+    As with a stream, it is the next call that rolls back. This must be the outermost frame, or an interrupt could come
+    after the change is complete and before the caller has the result.
+    """
+
+    @wraps(method)
+    def in_turn(owner: Pool | PooledStream, *arguments: Any, **named: Any) -> Any:
+        pool, change = owner if isinstance(owner, Pool) else owner._pool, None
+        lock: Any = pool._lock
+        if lock._is_owned():
+            raise StreamError("this pool is in the middle of a call, so an operator or a signal handler cannot use it.")
+        try:
+            lock.acquire()
+            if not pool._latest.is_complete:
+                pool._roll_back()
+            pool._latest = change = _Change(pool._seats, pool._slots)
+            pool._seats = pool._seats.copy()
+            result = method(owner, *arguments, **named)
+            change.is_complete = True
+            lock.release()
+            return result
+        except BaseException:
+            if change:
+                change.is_complete = False
+            try:  # noqa: SIM105 (entering `suppress` could be interrupted)
+                lock.release()
+            except RuntimeError:
+                pass  # not acquired yet, or released already
+            raise
+
+    return cast(Method, in_turn)
+
+
 def _alone(method: Method) -> Method:
     """A method of `Stream`, for a stream whose state may have to be fetched from the pool first."""
 
     @wraps(method)
     def alone(self: PooledStream, *arguments: Any, **named: Any) -> Any:
-        pool = self._pool
-        return pool._transact(lambda undo: method(pool._on_its_own(self, undo), *arguments, **named))
+        return method(self._pool._on_its_own(self), *arguments, **named)
 
-    return cast(Method, alone)
+    return cast(Method, _in_turn(alone))
 
 
 class PooledStream(Stream):
@@ -81,9 +115,10 @@ class PooledStream(Stream):
     snapshot = _alone(Stream.snapshot)
     step = _alone(Stream.step)
 
+    @_in_turn
     def close(self) -> None:
         """Free the row. Frames that have not been flushed are dropped. Closing again does nothing."""
-        self._pool._transact(lambda undo: self._pool._seats.pop(self, None))
+        self._pool._seats.pop(self, None)
 
     def __enter__(self) -> Self:
         return self
@@ -165,23 +200,22 @@ class Pool:
         raise StreamError("a pool cannot be pickled or copied. Send its program and its streams' snapshots.")
 
     @property
+    @_in_turn
     def free(self) -> int:
         """How many more streams it has room for."""
-        return self._transact(lambda undo: self.size - len(self._seats))
+        return self.size - len(self._seats)
 
+    @_in_turn
     def stream(self, initial: Mapping[str, Any] | None = None) -> PooledStream:
         """A new stream in a free row. `initial` is as for `Program.stream`."""
+        taken = {stream.row for stream in self._seats}
+        if (row := next((row for row in range(self.size) if row not in taken), None)) is None:
+            raise StreamError(f"this pool is full, with {self.size} streams. close() one, or make a larger pool.")
+        stream: PooledStream = self._new_stream(partial(PooledStream, self, row), initial)
+        self._seats[stream] = None
+        return stream
 
-        def opened(undo: UndoLog) -> PooledStream:
-            taken = {stream.row for stream in self._seats}
-            if (row := next((row for row in range(self.size) if row not in taken), None)) is None:
-                raise StreamError(f"this pool is full, with {self.size} streams. close() one, or make a larger pool.")
-            stream: PooledStream = self._new_stream(partial(PooledStream, self, row), initial)
-            self._seats[stream] = None
-            return stream
-
-        return self._transact(opened)
-
+    @_in_turn
     def push(self, feeds: Mapping[PooledStream, Mapping[str, Any]]) -> dict[PooledStream, dict[str, Array]]:
         """What `push` would give for each of these streams, or `step` if the model has no time axis.
 
@@ -189,42 +223,9 @@ class Pool:
         """
         if not isinstance(feeds, Mapping):
             raise InputError(f"a pool takes a dict from streams to their feeds, not {type(feeds).__name__}.")
-        return self._transact(partial(self._push, feeds))
-
-    def _transact(self, work: Callable[[UndoLog], T]) -> T:
-        """The work takes effect only if this returns. As with a stream, it is the next call that rolls back."""
-        lock: Any = self._lock
-        change = None
-        if lock._is_owned():
-            raise StreamError("this pool is in the middle of a call, so an operator or a signal handler cannot use it.")
-        try:
-            lock.acquire()
-            if not self._latest.is_complete:
-                self._roll_back()
-            self._latest = change = _Change(self._seats, self._slots)
-            self._seats = self._seats.copy()
-            result = work(change.undo)
-            change.is_complete = True
-            lock.release()
-            return result
-        except BaseException:
-            if change:
-                change.is_complete = False
-            try:  # noqa: SIM105 (entering `suppress` could be interrupted)
-                lock.release()
-            except RuntimeError:
-                pass  # not acquired yet, or released already
-            raise
-
-    def _roll_back(self) -> None:
-        change = self._latest
-        _unwind(change.undo)
-        self._seats, self._slots = change.seats.copy(), change.slots
-
-    def _push(self, feeds: Mapping[PooledStream, Mapping[str, Any]], undo: UndoLog) -> Results:
         while self._code:
             try:
-                return self._push_together(feeds, undo)
+                return self._push_together(feeds)
             except ArenaGrew:
                 self._roll_back()
             except InputError as error:
@@ -232,9 +233,18 @@ class Pool:
                     raise
                 self._roll_back()
                 break  # the batch does not tell whose feeds were at fault, and each stream's own code does
-        return {stream: self._push_alone(self._on_its_own(stream, undo), fed) for stream, fed in feeds.items()}
+        return {stream: self._push_alone(self._on_its_own(stream), fed) for stream, fed in feeds.items()}
 
-    def _push_together(self, feeds: Mapping[PooledStream, Mapping[str, Any]], undo: UndoLog) -> Results:
+    @property
+    def _undo(self) -> UndoLog:
+        return self._latest.undo
+
+    def _roll_back(self) -> None:
+        change = self._latest
+        _unwind(change.undo)
+        self._seats, self._slots = change.seats.copy(), change.slots
+
+    def _push_together(self, feeds: Mapping[PooledStream, Mapping[str, Any]]) -> Results:
         seats, match, jobs = self._seats, self._match, cast(Jobs, defaultdict(list))
         early: Results = {}
         for stream, fed in feeds.items():
@@ -242,21 +252,21 @@ class Pool:
             if seat and seat.specs and (arrays := match(fed, seat.specs, READABLE)) is not None:
                 jobs[seat.tables].append((stream, stream.row, seat.pulses, arrays))
             elif stream in seats and stream._brings(_LONG_BURST if seat else _BURST, fed):
-                early[stream] = self._push_alone(self._on_its_own(stream, undo), fed)
-            elif not (seat and self._enqueue(stream, seat, fed, jobs, undo)):
-                early |= self._join(stream, fed, jobs, undo)
+                early[stream] = self._push_alone(self._on_its_own(stream), fed)
+            elif not (seat and self._enqueue(stream, seat, fed, jobs)):
+                early |= self._join(stream, fed, jobs)
         results: Results = {}
         self._slots = slots = self._slots.copy()
         for tables, group in jobs.items():
             streams, listed, pulses, frames = zip(*group, strict=True)
             rows = np.array(listed)
-            results.update(zip(streams, tables.run(slots[rows], pulses, frames, undo), strict=True))
+            results.update(zip(streams, tables.run(slots[rows], pulses, frames, self._undo), strict=True))
             slots[rows] ^= np.array(pulses) > 0
         for stream, first in early.items():
             results[stream] = _joined(first, results[stream], stream._pulsing) if stream in results else first
         return {stream: results[stream] for stream in feeds} if early or len(jobs) > 1 else results
 
-    def _enqueue(self, stream: PooledStream, seat: _Seat, fed: Any, jobs: Jobs, undo: UndoLog) -> bool:
+    def _enqueue(self, stream: PooledStream, seat: _Seat, fed: Any, jobs: Jobs) -> bool:
         """Add a job and seat the stream, unless these feeds need its own code."""
         tables, slot, is_seated = seat.tables, int(self._slots[stream.row]), self._seats[stream]
         intake = tables.intake(fed, seat.waiting, lambda: tables.position(slot) if is_seated else stream._position)
@@ -264,24 +274,24 @@ class Pool:
             return False
         if not is_seated:
             tables.load(slot, stream._states(), stream._pending)
-        tables.set(slot, intake.settings, undo)
+        tables.set(slot, intake.settings, self._undo)
         specs = None if intake.waiting else tables.specs_for(intake.pulses)
         self._seats[stream] = _Seat(tables, intake.waiting, intake.pulses, specs)
         jobs[tables].append((stream, stream.row, intake.pulses, intake.arrays))
         return True
 
-    def _join(self, stream: PooledStream, fed: Any, jobs: Jobs, undo: UndoLog) -> Results:
+    def _join(self, stream: PooledStream, fed: Any, jobs: Jobs) -> Results:
         """Batch as much of the feeds as can be. Gives the results of the part that has run alone, if there is one."""
-        was_seated, start = self._seats.get(stream), len(undo)
-        self._on_its_own(stream, undo)
+        was_seated, start = self._seats.get(stream), len(self._undo)
+        self._on_its_own(stream)
         if not was_seated and (seat := self._seat_for(stream)):
-            if self._enqueue(stream, seat, fed, jobs, undo):
+            if self._enqueue(stream, seat, fed, jobs):
                 return {}
         elif not was_seated and stream._pulsing and (parts := _blaming(stream, stream._split, stream._pulsing, fed)):
             first = self._push_alone(stream, parts[0])
-            if (seat := self._seat_for(stream)) and self._enqueue(stream, seat, parts[1], jobs, undo):
+            if (seat := self._seat_for(stream)) and self._enqueue(stream, seat, parts[1], jobs):
                 return {stream: first}
-            undo[start]()
+            self._undo[start]()
         return {stream: self._push_alone(stream, fed)}
 
     def _seat_for(self, stream: PooledStream) -> _Seat | None:
@@ -297,8 +307,8 @@ class Pool:
     def _push_alone(self, stream: PooledStream, fed: Any) -> dict[str, Array]:
         return _blaming(stream, stream._advance, fed)
 
-    def _on_its_own(self, stream: PooledStream, undo: UndoLog) -> PooledStream:
-        """The stream, with its state in its own instance, and ready for one call that `undo` can take back."""
+    def _on_its_own(self, stream: PooledStream) -> PooledStream:
+        """The stream, with its state in its own instance, and ready for one call that the pool can take back."""
         if stream not in self._seats:
             if isinstance(stream, PooledStream) and stream._pool is self:
                 raise StreamError("this stream is closed. Take a new one from pool.stream().")
@@ -308,7 +318,7 @@ class Pool:
             Stream.restore(stream, Snapshot(stream._fingerprint, False, states, pending).as_arrays())
             self._seats[stream] = None
         else:
-            undo.append(stream._checkpoint())
+            self._undo.append(stream._checkpoint())
         return stream
 
 
