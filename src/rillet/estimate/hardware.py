@@ -78,6 +78,8 @@ class Core(Section):
     loop_ticks: Ticks = 2
     fetch_ticks: Ticks = 0.5
     """For an instruction that comes from the second-level cache."""
+    handover_ticks: Ticks = 0
+    """From one kernel's store of a result to the next one's use of it."""
     fork_ticks: Ticks = 1000
     """For each thread of a kernel that threads share, to hear of the work and to report its end."""
     exposed_loads: Factor = 0.25

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import numbers
 from collections.abc import Collection, Iterable, Mapping
+from typing import Any
 
 import numpy as np
 
-from rillet.graph import LENGTH, POSITION, Array, Dim, Graph, Input, InputError, Validation, Wire, dims
+from rillet.graph import LENGTH, POSITION, Array, Dim, Graph, Input, InputError, Node, Validation, Wire, dims
 from rillet.graph.graph import ancestry, evaluate_node
-from rillet.ops import Loop
+from rillet.ops import If, Loop
 
 TRIPS = "#trips"
 """How many times a loop runs whose end only the data decides."""
@@ -61,6 +62,7 @@ class Values:
         settled = _midstream(graph) if graph else {}
         meanings = (_symbols_in(graph) if graph else {}) | dict.fromkeys(symbols, "a size of the inputs")
         self._meanings = {name: meaning for name, meaning in meanings.items() if name not in settled}
+        self._branches = {node.origin for node in (graph.walk() if graph else ()) if isinstance(node.op, If)}
         self.known = _checked(given, self._meanings) | settled
 
     def __call__(self, dim: Dim, local: Mapping[str, int] | None = None) -> int:
@@ -70,6 +72,14 @@ class Values:
         if not isinstance(value, int):
             raise _missing({name: text for name, text in self._meanings.items() if name not in self.known})
         return value
+
+    def arm_of(self, branch: Node[Any], local: Mapping[str, int]) -> bool | None:
+        """Whether an `If` takes its first arm, if that can be told.
+
+        Where the compiler has made two versions of a node and the data chooses, the first is for ordinary data.
+        """
+        taken = truth_of(branch.inputs[0], {**self.known, **local})
+        return True if taken is None and branch.origin not in self._branches else taken
 
     def broken_guard(self, graph: Graph) -> str | None:
         settled = (guard for guard in graph.guards if guard.symbols <= self.known.keys())

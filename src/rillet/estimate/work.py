@@ -20,7 +20,7 @@ from rillet.driver import pipeline
 from rillet.estimate.boxes import Box, Sizes
 from rillet.estimate.hardware import MachineOps
 from rillet.estimate.partitions import Operation, machine_ops_of
-from rillet.estimate.sizes import TRIPS, Values, truth_of
+from rillet.estimate.sizes import TRIPS, Values
 from rillet.graph import F32, Cost, DType, Fact, Graph, Scope, dims
 from rillet.graph.graph import kept_sizes
 from rillet.ops import MiniOp, elementwise
@@ -161,7 +161,7 @@ def lower(graph: Graph, options: Options, values: Values, *, is_cpu: bool) -> Lo
 def _works(steps: Sequence[Step], values: Values, counters: dict[str, int], repeat: int) -> Iterator[Work]:
     """A loop is its first trip, then a second that stands for all the rest.
 
-    A branch is the side that the sizes choose, or else its dearer side.
+    A branch is the side that is known to be taken, or else its dearer side.
     """
     for i, step in enumerate(steps):
         match step:
@@ -181,7 +181,7 @@ def _works(steps: Sequence[Step], values: Values, counters: dict[str, int], repe
                 for trip, times in list(enumerate((1, trips - 1)))[:trips]:
                     yield from _works(body, values, _in_trip(step, trip, values, counters), repeat * times)
             case Branch(_, then, otherwise):
-                taken = truth_of(step.test, values.known | counters) if step.test else None
+                taken = values.arm_of(step.node, counters) if step.node else None
                 arms = (then, otherwise) if taken is None else (then if taken else otherwise,)
                 sides = [(list(_works(arm, values, told := dict(counters), repeat)), told) for arm in arms]
                 works, told = max(sides, key=lambda side: _weight(side[0]))

@@ -15,7 +15,7 @@ from rillet.codegen.ir.hints import SizeHints
 from rillet.codegen.ir.kernel import Kernel
 from rillet.codegen.ir.nests import LoopNest
 from rillet.codegen.ir.tiling import Schedule
-from rillet.graph import Dim, Fact, Guard, Node, Pulsing, Shape, Wire, dims
+from rillet.graph import Dim, Fact, Guard, Node, Pulsing, Shape, dims
 from rillet.graph.native import CFunction
 from rillet.target.abi import StateBlock
 from rillet.target.processors import Target
@@ -132,8 +132,8 @@ class Branch:
     otherwise: list[Step]
     results: tuple[Either, ...] = ()
     """The buffers that lie wherever the arm that was taken has put them."""
-    test: Wire | None = None
-    """The condition in the graph, from which an estimate can tell the arm that given sizes take."""
+    node: Node[Any] | None = None
+    """The `If`, from which an estimate may tell the arm that is taken."""
 
 
 @dataclass(frozen=True, eq=False)

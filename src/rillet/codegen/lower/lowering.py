@@ -464,7 +464,7 @@ class Lowering:
             steps = self._nested(body, inputs, [view for _, view in sorted((outputs | own[-1]).items())])
             arms.append([*steps, *itertools.starmap(Assign, told.items())])
         results = {i: Either(own[0][i].buffer, own[1][i].buffer) for i in varying}
-        self.steps.append(Branch(condition, arms[0], arms[1], tuple(results.values()), node.inputs[0]))
+        self.steps.append(Branch(condition, arms[0], arms[1], tuple(results.values()), node))
         self._bind(op.varying, None)
         outputs |= {i: View.dense(buffer, op.results[i]) for i, buffer in results.items()}
         return [view for _, view in sorted(outputs.items())]

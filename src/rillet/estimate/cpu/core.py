@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import math
+from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from rillet.codegen.ir.buffers import Buffer
 from rillet.codegen.ir.kernel import Apply, Kernel, Reduction, Store, operands_of
 from rillet.codegen.schedule import workload
 from rillet.estimate.hardware import Core, Element, overlapped
@@ -14,6 +16,8 @@ from rillet.graph import F32, dims
 from rillet.target.processors import LEVELS, Target
 
 _CACHED_INSTRUCTIONS = 4000  # about what a first-level cache of 32 KiB holds
+_WINDOW = 200  # instructions that can wait for their operands while later ones run
+_SORTED_RUN = 6  # vectors that a sort orders by comparing all pairs
 _AROUND_A_KERNEL = 40  # instructions for its arguments, addresses and loops
 
 
@@ -28,24 +32,39 @@ def target_of(core: Core | None) -> Target:
 
 
 def core_ticks(works: Sequence[Work], element: Element) -> dict[Work, float]:
-    """A model with more code than the cache holds fetches each kernel anew, unless it has just run.
+    """How far each kernel moves the end of the run, less the overhead of its call.
 
-    The processor starts on the next kernel early, unless that needs this one's results.
+    The processor runs ahead into later kernels, as far as its window of instructions reaches and their operands are
+    ready. A model with more code than the cache holds fetches each kernel anew, unless it has just run.
     """
-    core = element.config.core
+    core, overhead = element.config.core, element.config.kernel_overhead_ticks
     assert core
     kernels = {work: _Kernel(work, element, core) for work in works if work.call}
     code = {kernel.kernel: kernel.instructions for kernel in kernels.values()}
     coldness = min(1, max(0, sum(code.values()) / _CACHED_INSTRUCTIONS - 0.5))
-    ticks, last_run, clock = {}, dict[Kernel, float](), 0.0
-    for (work, kernel), following in zip(kernels.items(), [*list(kernels)[1:], None], strict=False):
-        is_awaited = not following or any(x.buffer == y.buffer for x in work.writes for y in following.reads)
-        is_warm = clock - last_run.get(kernel.kernel, -math.inf) < _CACHED_INSTRUCTIONS
-        cold = kernel.instructions * core.fetch_ticks
-        fetching = 0 if is_warm else coldness * cold / work.repeat
-        ticks[work] = (kernel.ticks + kernel.drain * is_awaited) * work.bands + fetching
-        last_run[kernel.kernel] = clock = clock + (0 if is_warm else kernel.instructions)
+    ticks, last_run, fetched = {}, dict[Kernel, float](), 0.0
+    ready, window, issued, retired = dict[Buffer, float](), deque[tuple[float, float]](), 0.0, 0.0
+    for work, kernel in kernels.items():
+        is_warm = fetched - last_run.get(kernel.kernel, -math.inf) < _CACHED_INSTRUCTIONS
+        last_run[kernel.kernel] = fetched = fetched + (0 if is_warm else kernel.instructions)
+        fetching = 0 if is_warm else coldness * kernel.instructions * core.fetch_ticks / work.repeat
+        while sum(instructions for instructions, _ in window) > _WINDOW:
+            length, done = window.popleft()  # a long kernel's last instructions overlap the next one's first
+            issued = max(issued, done - _WINDOW * kernel.operation * (length > _WINDOW))
+        start = max([issued, *(ready.get(x.buffer, 0) for x in work.reads)])
+        busy = kernel.ticks * work.bands
+        issued += max(busy, fetching) + overhead
+        end = max(issued, start + busy + kernel.drain, retired + overhead)
+        ready |= {x.buffer: start + busy + kernel.drain + core.handover_ticks for x in work.writes}
+        window.append((max(kernel.instructions, busy / kernel.operation), end))
+        ticks[work], retired = max(0, end - retired - overhead), end
     return ticks
+
+
+def _follows(kernel: Kernel, term: int) -> bool:
+    """Whether it lies on the way from one step's carried values to the next one's."""
+    onward = kernel.needed_for([carried.following for carried in kernel.carried.values()])
+    return term in onward and not kernel.carried.keys().isdisjoint(kernel.needed_for([term]))
 
 
 @dataclass
@@ -82,12 +101,27 @@ class _Kernel:
         self.instructions: float = _AROUND_A_KERNEL
         if self.is_across:
             counts[schedule.vector_axis] = 1
-        shapes = self._tile_shapes()
+        if self.kernel.rank:
+            self.ticks, self.drain = math.prod(self.sizes[:-1]) * self._ranking(target), 0.0
+            return
+        self.tiles, shapes = math.prod(counts), self._tile_shapes()
         row = sum(times * self._tile(vectors, lanes) for times, vectors, lanes in shapes)
         self.ticks = math.prod(counts) * (row + core.loop_ticks * (shapes[0][0] > 1))
         last_tile = self.ticks / (math.prod(counts) * sum(times for times, _, _ in shapes))
         self.drain = max(0, self._latency(range(len(self.kernel.terms))) - last_tile)
         """How long after its last instructions its last results come."""
+
+    def _ranking(self, target: Target) -> float:
+        """Of one row: two passes to shortlist it, then runs sorted by comparing all pairs, and merged."""
+        assert self.kernel.rank
+        length, core = self.sizes[-1], self.core
+        lanes = target.lanes(self.kernel.accesses[self.kernel.rank.room].dtype)
+        wanted = dims.value_of(self.kernel.subscripts[0].length, self.parameters)
+        kept = max(1, min(length, 2 * wanted))
+        run, selections = min(kept, _SORTED_RUN * lanes), 1 + (kept < length)
+        comparing = kept * (2 * -(-run // lanes) + 8) * self.operation
+        merging = kept * math.ceil(math.log2(kept / run)) * 3 * core.latency_ticks
+        return length / lanes * 12 * self.operation + selections * (comparing + merging) + 8 * core.latency_ticks
 
     def _is_fixed(self, axis: int) -> bool:
         return isinstance(self.kernel.sizes[axis], int)
@@ -108,7 +142,7 @@ class _Kernel:
 
     def _tile(self, vectors: int, lanes: int) -> float:
         kernel, schedule, core = self.kernel, self.schedule, self.core
-        cells, ticks = schedule.rows * vectors, 0.0
+        cells, ticks, waiting, before = schedule.rows * vectors, 0.0, 0.0, self.instructions
         outer_stores = [store for store in kernel.stores if not kernel.is_inner_store(store)]
         outer = set(kernel.needed_in([], outer_stores))
         epilogue = _Demand()
@@ -128,12 +162,15 @@ class _Kernel:
                 epilogue.instructions + joins,
             )
             if passes_left:  # the next pass waits for this one's result
-                ticks += (2 * halvings + math.log2(schedule.partials) + 1) * core.latency_ticks
+                waiting += (2 * halvings + math.log2(schedule.partials) + 1) * core.latency_ticks
         outer_terms = sorted(i for i in outer if not kernel.is_inner(i))
         self._add_work(epilogue, outer_terms, outer_stores, vectors, lanes)
         self.instructions += epilogue.instructions
-        waiting = self._latency(outer_terms) if len(kernel.passes) > 1 else 0
-        return ticks + max(self._time(epilogue), waiting)
+        waiting += self._latency(outer_terms) if len(kernel.passes) > 1 else 0
+        ticks += self._time(epilogue)
+        # Short tiles wait side by side.
+        in_flight = min(self.tiles, _WINDOW / max(self.instructions - before, ticks / self.operation, 1))
+        return max(ticks, (ticks + waiting) / max(1, in_flight))
 
     def _pass(self, terms: list[int], reductions: list[int], stores: list[Store], vectors: int, lanes: int) -> float:
         kernel, core = self.kernel, self.core
@@ -154,6 +191,8 @@ class _Kernel:
                 step.arithmetic += schedule.rows * vectors * max(ticks, count * self.operation)
                 step.instructions += schedule.rows * vectors * count
                 chain = max(chain, latency / schedule.partials)
+            if kernel.carried:  # each step waits for the one before
+                chain = self._latency([i for i in terms if _follows(kernel, i)])
             if kernel.block_sum:  # its blocks are chains of their own
                 extra = workload.unpacking(kernel, schedule.rows, vectors)
                 step.arithmetic, step.instructions = step.arithmetic + extra * self.operation, step.instructions + extra
@@ -182,8 +221,12 @@ class _Kernel:
                 self._add_load(demand, access, rows * times, width, movement)
         for store in stores:
             if workload.is_transposed(kernel, store, schedule):  # shuffles, then a short store for each lane
-                columns, shuffles = (vectors - 1) * schedule.lanes + lanes, vectors * 3 * schedule.rows
-                demand.arithmetic += shuffles * 2 * self.operation + columns * self.core.lane_store_ticks
+                columns, shuffles = (vectors - 1) * schedule.lanes + lanes, vectors * schedule.rows
+                shuffles *= (schedule.rows - 1).bit_length()
+                if kernel.accesses[store.access].strides[schedule.vector_axis] == schedule.rows:
+                    columns = vectors * schedule.rows  # they adjoin, and are merged
+                demand.arithmetic += (shuffles + columns) * self.operation
+                demand.stores += columns * self.core.unaligned_store_ticks
                 demand.instructions += shuffles + 2 * columns
                 continue
             for times, width in (vectors - 1, schedule.lanes), (1, lanes):
@@ -195,8 +238,8 @@ class _Kernel:
         core, access = self.core, self.kernel.accesses[number]
         stride, count = access.strides[self.schedule.vector_axis], 1.0
         if movement is workload.Movement.GATHERED:  # each index is taken out of its vector, and checked
-            count = 8 * lanes
-            demand.arithmetic += times * lanes * (core.lane_load_ticks + 2 * core.lane_store_ticks)
+            count = 5 * lanes
+            demand.arithmetic += times * lanes * (core.lane_load_ticks + core.lane_store_ticks)
         elif lanes == 1 or movement is workload.Movement.CONTIGUOUS:
             split = self._split_share(number, lanes)
             demand.loads += times * (core.load_ticks + split * (core.unaligned_load_ticks - core.load_ticks))

@@ -51,6 +51,7 @@ def describe(target: Target, times: Mapping[str, float], sweeps: Mapping[str, Sw
         core[f"{name}_ticks"] = times[name]
     core |= {
         "fetch_ticks": max(0, (times["long_kernels"] - times["kernels"]) / LONG_KERNEL),
+        "handover_ticks": times["kernels"],
         "exposed_loads": _exposed([(times["tile"], *tile)]),
         "exposed_far_loads": _exposed([(times["far_tile"], *tile)], most=4),
         "exposed_transfers": _exposed([(both, computing, reading[size]) for size, both in mixed.items()]),
@@ -65,7 +66,7 @@ def describe(target: Target, times: Mapping[str, float], sweeps: Mapping[str, Sw
     config = dict.fromkeys(["adds_per_tick", "muls_per_tick", "compares_per_tick"], lanes / per_instruction) | {
         "lsu_access_bytes": line,
         "fused_multiply_add": target.has_fma,
-        "kernel_overhead_ticks": times["kernels"],
+        "kernel_overhead_ticks": times["calls"],
         "core": core,
     }
     capacities = fit_capacities(reading)

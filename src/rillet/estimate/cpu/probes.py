@@ -48,6 +48,7 @@ def build_probes(target: Target) -> Probes:
         "stream_and_compute": partial(_Probe.stream, operations=STREAMED_OPERATIONS),
         "stream_out": _Probe.stream_out,
         "kernels": partial(_Probe.kernels, count=8, extra=0),
+        "calls": partial(_Probe.kernels, count=8, extra=0, is_chain=False),
         "long_kernels": partial(_Probe.kernels, count=100, extra=LONG_KERNEL),
     }
     for name in FUNCTIONS:
@@ -181,11 +182,11 @@ class _Probe:
         self._write(self._at(0, written=True), x.get())
         return 1
 
-    def kernels(self, count: int, extra: int) -> int:
-        """Functions of which each reads what the last one wrote."""
+    def kernels(self, count: int, extra: int, is_chain: bool = True) -> int:
+        """Functions of which, in a chain, each reads what the last one wrote."""
         module, names = self.k.module, []
         for number in range(count):
-            names.append(f"kernel_{count}_{extra}_{number}")
+            names.append(f"kernel_{count}_{extra}_{is_chain}_{number}")
             with module.function(names[-1], [POINTER] * 3) as k:
                 inner, (_, source, target) = _Probe(k), k.arguments
                 for vector in range(extra):
@@ -194,5 +195,5 @@ class _Probe:
         k, places = self.k, itertools.cycle([self._at(0, written=True), self._at(8, written=True)])
         with k.loop(self.trips):
             for name, pair in zip(names, itertools.pairwise(places), strict=False):
-                k.call(k.address_of(name), self.memory, *pair)
+                k.call(k.address_of(name), self.memory, *(pair if is_chain else (self.memory, pair[1])))
         return count
