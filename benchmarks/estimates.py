@@ -10,12 +10,13 @@ import numpy as np
 
 import rillet
 from benchmarks import report
-from benchmarks.cases import Case, find_cases
+from benchmarks.cases import Case, Tensors, find_cases
 from benchmarks.streaming import Clip, stepper
 from rillet.cli.timing import measure
 from rillet.estimate.cpu.calibration import QUANTILE, Calibration
 from rillet.estimate.platforms import Platform
 from rillet.graph.facts import solve_sizes
+from rillet.runtime.executable import Context
 
 _TURN_SECONDS = 0.02
 
@@ -29,18 +30,31 @@ class Subject:
     times: list[float] = field(default_factory=list)
 
 
+def sizes_from_data(model: rillet.Model, program: rillet.Program, feeds: Tensors) -> dict[str, int]:
+    """Those that only a run can tell, which an estimate must be given."""
+    graph, arrays = model.recipe.core_graph, [feeds[name] for name in model.inputs]
+    if not graph or not (names := {name for node in graph.walk() for name in node.op.binds}):
+        return {}
+    executable, sizing = program.executable_for(arrays)
+    context, slots = Context(executable), executable.interface.tables.symbols
+    context.start(sizing)
+    context.call(sizing, *arrays, *(np.empty(shape, dtype) for shape, dtype in sizing.outputs))
+    return {name: int(context.frame[slots[name]]) for name in names & slots.keys()}
+
+
 def subject_of(case: Case, threads: int = 1) -> Subject:
     """One pulse of a case that streams, and one run of any other."""
     if "stream" in case.spec:
         clip = Clip(case)
         model, feeds = clip.model, clip.pulses[0]
-        call = stepper(model.compile(threads=threads).stream(), feeds)
+        call, found = stepper(model.compile(threads=threads).stream(), feeds), {}
     else:
         model, feeds = case.load(), case.feeds
-        call = partial(model.compile(threads=threads).run, feeds)
+        program = model.compile(threads=threads)
+        call, found = partial(program.run, feeds), sizes_from_data(model, program, feeds)
     call()
     sizes = solve_sizes((name, fact.shape, feeds[name].shape) for name, fact in model.inputs.items())
-    return Subject(case.name, model, sizes, call)
+    return Subject(case.name, model, sizes | found, call)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -63,7 +77,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     rows, errors = [], []
     for subject in subjects:
         try:
-            predicted = subject.model.estimate(platform, **subject.sizes).seconds
+            predicted = subject.model.estimate(platform, sizes=subject.sizes).seconds
         except rillet.InputError as error:
             report.note(f"{subject.name} is left out: {error}")
             continue

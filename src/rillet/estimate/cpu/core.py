@@ -121,6 +121,8 @@ class _Kernel:
         run, selections = min(kept, _SORTED_RUN * lanes), 1 + (kept < length)
         comparing = kept * (2 * -(-run // lanes) + 8) * self.operation
         merging = kept * math.ceil(math.log2(kept / run)) * 3 * core.latency_ticks
+        if length <= 2 * lanes:  # in registers, with no loops
+            return comparing
         return length / lanes * 12 * self.operation + selections * (comparing + merging) + 8 * core.latency_ticks
 
     def _is_fixed(self, axis: int) -> bool:

@@ -6,11 +6,13 @@ import itertools
 import math
 from collections.abc import Iterable
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
+from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
 
+from rillet.codegen.ir.buffers import Weights
 from rillet.estimate.boxes import Box, Sizes, largest_piece, outermost_counts, refinements
 from rillet.estimate.hardware import DataType, Element, data_type
 from rillet.estimate.planner.chips import Chip
@@ -51,8 +53,9 @@ def varies_along_sums(job: Job, operand: int) -> bool:
 class Cuts:
     """Neither the cuts that a budget admits nor their prices depend on what else the chip has."""
 
-    def __init__(self, job: Job, chip: Chip, ticks: dict[str, float]) -> None:
-        self._job, self._chip, self.ticks = job, chip, ticks
+    def __init__(self, job: Job, chip: Chip, ticks: dict[str, float], kept_bytes: float) -> None:
+        """`kept_bytes` is what SRAM must hold for the weights to stay there from one run to the next."""
+        self._job, self._chip, self.ticks, self._kept_bytes = job, chip, ticks, kept_bytes
         self._bytes = cache(self._bytes_of)
         by_name = {element.name: element for element in chip.elements}
         able = [by_name[name] for name in ticks]
@@ -77,9 +80,7 @@ class Cuts:
 
     def choose(self, count: int, room: int, channels: int) -> tuple[Choice, float]:
         """The cheapest within a budget, and its price. The first two count rungs of the chip's ladders."""
-        prices, cuts, counts = self._tables(channels)
-        at = room, min(count, len(self._counts) - 1)
-        return Choice(self._cuts[cuts[at]], self._counts[counts[at]], int(self._weights[cuts[at]])), prices[at]
+        return self._tables(channels)[room][min(count, len(self._counts) - 1)]
 
     def _refined(self, axes: list[int]) -> Iterable[Sizes]:
         cuts = (counts for counts, _ in refinements(self._job.work.sizes, axes, lambda piece: sum(self._bytes(piece))))
@@ -102,8 +103,8 @@ class Cuts:
         if terms == 1:
             return sum(dict(zip(zip(job.values, job.operands, strict=True), sizes, strict=True)).values())
         summed = sum(size for i, size in enumerate(sizes) if varies_along_sums(job, i))
-        partial = math.prod(piece[:parallel]) * self._partial
-        return max(summed + partial, sum(sizes) - summed + terms * partial)
+        row = math.prod(piece[:parallel]) * self._partial
+        return max(summed + row, sum(sizes) - summed + terms * row)
 
     def _traffic(self, counts: Sizes) -> list[tuple[float, float]]:
         """For each operand, the bytes of a piece and how many pieces in a row have other views of it."""
@@ -113,12 +114,16 @@ class Cuts:
             found.append((float(size), float(math.prod(counts[: moves[-1] + 1]) if moves else 1)))
         return found
 
-    def _table(self, channels: int) -> tuple[Array, Array, Array]:
-        """By room and by count: the least price, its cut and its number of elements."""
+    def _table(self, channels: int) -> list[list[tuple[Choice, float]]]:
+        """By room and by count. Fewer elements than the count may be the cheapest."""
         prices = self._prices(channels)
-        cuts, least = prices.argmin(-1), prices.min(-1)
-        counts = np.stack([least[:, : i + 1].argmin(-1) for i in range(len(self._counts))], -1)
-        return np.take_along_axis(least, counts, -1), np.take_along_axis(cuts, counts, -1), counts
+
+        def choice(count: int, cut: int, price: float) -> tuple[Choice, float]:
+            return Choice(self._cuts[cut], count, int(self._weights[cut])), price
+
+        rows = zip(prices.argmin(-1).tolist(), prices.min(-1).tolist(), strict=True)
+        cheaper = partial(min, key=itemgetter(1))
+        return [list(itertools.accumulate(map(choice, self._counts, *row), cheaper)) for row in rows]
 
     def _prices(self, channels: int) -> Array:
         """A roofline's ticks, by room, by number of elements and by cut."""
@@ -142,16 +147,21 @@ class Cuts:
         for value, (size, changes) in zip(job.values, traffic.transpose(1, 2, 0), strict=True):
             total = size * np.maximum(changes, used)
             stays_on_chip = value.is_passed_on & (2 * value.bytes <= room * count)
-            moved, far = moved + total, far + total * ~stays_on_chip
+            is_kept = isinstance(value.buffer, Weights) & (self._kept_bytes <= room * count)
+            moved, far = moved + total * ~is_kept, far + total * ~(stays_on_chip | is_kept)
         partials = (terms > 1) * terms * math.prod(work.sizes[: work.parallel]) * self._partial
         memory = chip.memories[first.name][0]
-        intake, latency = chip.network.intake(first, memory), chip.network.latency(first, memory)
+        intake = chip.network.intake(first, memory)
+        latency = by_count(max(chip.network.latency(e, chip.memories[e.name][0]) for e in found) for found in groups)
         supply = by_count(chip.supply(found, channels) for found in groups)
         moving = np.maximum(moved / used / intake, far / supply)
 
-        serial = busy + moving + rounds * latency
-        overlapped = np.maximum(np.maximum(busy, moving) + np.minimum(busy, moving) / rounds + latency, serial / 2)
-        ticks = np.where(2 * weights <= room, overlapped, serial) + latency * (1 + (count > 1) + (terms > 1))
+        exchange = np.maximum(latency - memory.delay_ticks, 0)  # with another element
+        waiting = np.where(far > 0, latency, exchange * (moved > 0))
+        serial = busy + moving + rounds * waiting
+        overlapped = np.maximum(np.maximum(busy, moving) + np.minimum(busy, moving) / rounds + waiting, serial / 2)
+        # Results that lie on several elements keep their reader waiting too.
+        ticks = np.where(2 * weights <= room, overlapped, serial) + exchange * (1 * (count > 1) + (terms > 1))
         ticks = ticks + partials / np.minimum(pieces / terms, count) / intake
         is_allowed = (weights <= room) & (self._fewest <= count) & (pieces >= count)
         return np.where(is_allowed, ticks * rounds**_PLAINNESS * count**_THRIFT, np.inf)

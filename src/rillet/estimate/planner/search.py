@@ -10,10 +10,12 @@ from __future__ import annotations
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from rillet.codegen.ir.buffers import Weights
 from rillet.codegen.options import Options
 from rillet.estimate.cpu.core import target_of
 from rillet.estimate.hardware import Element, Hardware
@@ -32,7 +34,9 @@ from rillet.graph import Error, Graph, InputError
 
 _GAIN = 1.01  # what a plan must gain on one with a lower price, which is plainer
 _DEARER, _FINER = 2, 5  # a plan with so many times the price or the tasks of the cheapest is not simulated
-_EFFORT = 6000  # tasks that are simulated, after which the best plan so far is kept
+_EFFORT = 3000  # tasks that are simulated in the order of their plans' prices
+_MOST_EFFORT = 30_000  # and in all, for a model too large for that to try every plan
+_HALVINGS = 3
 _BRANCHES = 4  # elements that kernels too small to cut may spread over
 
 
@@ -62,6 +66,12 @@ class _Plan(NamedTuple):
         return sum(math.prod(choice.counts) for choice in self.choices)
 
 
+class _Budget(NamedTuple):
+    channels: int
+    count: int
+    room: int
+
+
 def estimate(graph: Graph, hardware: Hardware, values: Values, request: Request) -> Estimate:
     if not hardware.processing_elements or not hardware.memories_of(hardware.processing_elements[0]):
         raise Error("the platform has no processing element, or its first has no memory. Add one.")
@@ -70,93 +80,141 @@ def estimate(graph: Graph, hardware: Hardware, values: Values, request: Request)
     is_warm = bool(core or graph.states) if request.warm is None else request.warm
     lowered = lower(graph, options, values, is_cpu=core is not None)
     call = {"kind": "step" if graph.states else "run", "arrays": len(graph.fed) + len(graph.results)}
-    search = _Search(hardware, call if hardware.call_overheads else None, is_warm=is_warm)
+
+    def simulated(draft: Draft) -> _Outcome:
+        timetable = draft.timetable(call if hardware.call_overheads else None)
+        return _Outcome(draft, timetable, simulate(timetable, hardware))
+
     if core:
         pins = _pins(lowered.works, threads_of(hardware), request.placement)
-        best = search.simulated(on_cores(lowered, hardware, options.target, pins, is_warm=is_warm))
+        best = simulated(on_cores(lowered, hardware, options.target, pins, is_warm=is_warm))
     else:
         chip = Chip(hardware)
-        best = search.fastest(lowered.works, chip, _pins(lowered.works, chip.elements, request.placement))
+        pins = _pins(lowered.works, chip.elements, request.placement)
+        best = _Search(lowered.works, chip, pins, simulated, is_warm=is_warm).fastest()
     unknown = tuple(dict.fromkeys(work.origins[0] for work in lowered.works if not work.is_known))
     is_pulse = graph.pulsing is not None
     return Estimate(best.timetable, hardware, best.draft.kernels, unknown, is_pulse=is_pulse, run=best.run)
 
 
 class _Search:
-    def __init__(self, hardware: Hardware, call: Mapping[str, Any] | None, *, is_warm: bool) -> None:
-        self._hardware, self._call, self._is_warm = hardware, call, is_warm
+    def __init__(
+        self,
+        works: Sequence[Work],
+        chip: Chip,
+        pins: Mapping[Work, Sequence[Element]],
+        simulated: Callable[[Draft], _Outcome],
+        *,
+        is_warm: bool,
+    ) -> None:
+        self._chip, self._simulated, self._is_warm = chip, simulated, is_warm
+        self._jobs = jobs = connect(works, keeps_writes_apart=True)
+        self._cuts = _cuts(jobs, chip, [pins.get(work, chip.elements) for work in works], is_warm=is_warm)
+        self._plans, self._prices = _plans(jobs, self._cuts, chip)
+        self._best: tuple[_Budget, _Outcome] | None = None
+        self._tried: set[Hashable] = set()
+        self._effort = 0
 
-    def simulated(self, draft: Draft) -> _Outcome:
-        timetable = draft.timetable(self._call)
-        return _Outcome(draft, timetable, simulate(timetable, self._hardware))
+    def fastest(self) -> _Outcome:
+        """Plans are tried from the cheapest on. If there are too many, then each resource in turn is cut by halves."""
+        widest = max((shard_count(v, self._chip.channels[-1]) for job in self._jobs for v in job.values), default=1)
 
-    def fastest(self, works: Sequence[Work], chip: Chip, pins: Mapping[Work, Sequence[Element]]) -> _Outcome:
-        jobs = connect(works, keeps_writes_apart=True)
-        cuts = _cuts(jobs, chip, [pins.get(work, chip.elements) for work in works])
-        best, tried, effort = None, set[Hashable](), 0
+        def likelihood(budget: _Budget) -> tuple[float, ...]:
+            return self._prices[budget], -self._plans[budget].pool, abs(budget.channels - widest), *budget
+
+        budgets = sorted(self._plans, key=likelihood)
+        first = self._first_that_fits(budgets)
+        most_tasks, is_complete = _FINER * max(self._plans[first].tasks, 8), True
+
+        def is_likely(budget: _Budget) -> bool:
+            plan = self._plans[budget]
+            is_cheap = self._prices[budget] <= _DEARER * self._prices[first]
+            return is_cheap and plan.tasks <= most_tasks and plan not in self._tried
+
+        for budget in filter(is_likely, budgets):
+            if not (is_complete := self._effort + self._plans[budget].tasks <= _EFFORT):
+                break
+            self._try_if_it_fits(budget)
+        for resource in () if is_complete else _Budget._fields:
+            for budget in self._halvings(resource):
+                if is_likely(budget) and self._effort + self._plans[budget].tasks <= _MOST_EFFORT:
+                    self._try_if_it_fits(budget)
+        assert self._best
+        return self._best[1]
+
+    def _first_that_fits(self, budgets: Sequence[_Budget]) -> _Budget:
+        """More memories may hold what fewer cannot, and a single element needs no copies."""
         refusals: dict[tuple[int, bool], Error] = {}
-        for plan, is_hopeless in _plans(jobs, cuts, chip):
-            # More memories may hold what these cannot, and a single element needs no copies.
-            if (kind := (plan.channels, plan.pool > 1)) in refusals and not best:
-                continue
-            if best and (is_hopeless or effort + plan.tasks > _EFFORT):
-                continue
-            if best and _least_ticks(jobs, cuts, plan.choices) * _GAIN >= best.run.ticks:
-                continue
-            try:
-                places = place(jobs, cuts, plan.choices, plan.pool)
-                if (key := (plan.choices, plan.channels, *places)) in tried:
-                    continue
-                tried.add(key)
-                effort += plan.tasks
-                writer = Writer(chip, plan.channels, is_warm=self._is_warm)
-                for job, cut, choice, found in zip(jobs, cuts, plan.choices, places, strict=True):
-                    writer.add(job, choice.counts, [cut.elements[i] for i in found])
-                outcome = self.simulated(writer.draft)
-            except Error as error:
-                refusals[kind] = error
-                continue
-            if best is None or outcome.run.ticks * _GAIN < best.run.ticks:
-                best = outcome
-        if best is None:
-            raise next(iter(refusals.values()))
-        return best
+        for budget in budgets:
+            if (kind := (budget.channels, budget.count > 1)) not in refusals:
+                try:
+                    self._try(budget)
+                except Error as error:
+                    refusals[kind] = error
+                if self._best:
+                    return budget
+        raise next(iter(refusals.values()))
+
+    def _halvings(self, resource: str) -> list[_Budget]:
+        """The best budget so far, with each lower power of two of one resource."""
+        assert self._best
+        best, amount = self._best[0], getattr(self._best[0], resource)
+        fewer = (best._replace(**{resource: 1 << shift}) for shift in reversed(range((amount - 1).bit_length())))
+        return [budget for budget in fewer if budget in self._plans][:_HALVINGS]
+
+    def _try_if_it_fits(self, budget: _Budget) -> None:
+        with suppress(Error):
+            self._try(budget)
+
+    def _try(self, budget: _Budget) -> None:
+        plan, jobs, cuts = self._plans[budget], self._jobs, self._cuts
+        least = self._best[1].run.ticks if self._best else math.inf
+        self._tried.add(plan)
+        if _least_ticks(jobs, cuts, plan.choices) * _GAIN >= least:
+            return
+        places = place(jobs, cuts, plan.choices, plan.pool)
+        if (key := (plan.choices, plan.channels, *places)) in self._tried:
+            return
+        self._tried.add(key)
+        self._effort += plan.tasks
+        writer = Writer(self._chip, plan.channels, is_warm=self._is_warm)
+        for job, cut, choice, found in zip(jobs, cuts, plan.choices, places, strict=True):
+            writer.add(job, choice.counts, [cut.elements[i] for i in found])
+        outcome = self._simulated(writer.draft)
+        if outcome.run.ticks * _GAIN < least:
+            self._best = budget, outcome
 
 
-def _cuts(jobs: Sequence[Job], chip: Chip, allowed: Sequence[Sequence[Element]]) -> list[Cuts]:
+def _cuts(jobs: Sequence[Job], chip: Chip, allowed: Sequence[Sequence[Element]], *, is_warm: bool) -> list[Cuts]:
     """Layers repeat, and equal ones share their cuts."""
     made: dict[Hashable, Cuts] = {}
-    found = []
+    found, weights = [], {value for job in jobs for value in job.values if isinstance(value.buffer, Weights)}
+    kept_bytes = 1.5 * sum(value.bytes for value in weights) if is_warm else math.inf  # with room for the rest
     for job, elements in zip(jobs, allowed, strict=True):
         work = job.work
         if not (able := [element for element in elements if chip.can_run(element, job)]):
             raise Error(f'"{work.origins[0]}" is pinned to "{elements[0].name}", which cannot reach its tensors.')
         ticks, operands = speeds(job, able), [*zip(job.values, job.operands, strict=True)]
-        looks = [(operands.index((v, x)), v.shape, v.width, v.is_passed_on, x.strides, x.shape) for v, x in operands]
+        looks = [(operands.index((v, x)), v.shape, v.width, v.is_passed_on, v in weights, x.strides, x.shape) for v, x in operands]
         key = work.sizes, work.parallel, work.operation, len(work.reads), *work.reductions, *looks, *ticks.items()
         if key not in made:
-            made[key] = Cuts(job, chip, ticks)
+            made[key] = Cuts(job, chip, ticks, kept_bytes)
         found.append(made[key])
     return found
 
 
-def _plans(jobs: Sequence[Job], cuts: Sequence[Cuts], chip: Chip) -> Iterator[tuple[_Plan, bool]]:
-    """The distinct plans of all budgets, cheapest first, each with whether it is too unlike the first to beat it."""
+def _plans(jobs: Sequence[Job], cuts: Sequence[Cuts], chip: Chip) -> tuple[dict[_Budget, _Plan], dict[_Budget, float]]:
+    """The plan of each budget, and its price."""
     trips = defaultdict[Cuts, int](int)
     for job, cut in zip(jobs, cuts, strict=True):
         trips[cut] += job.work.repeat
-    widest = max((shard_count(value, chip.channels[-1]) for job in jobs for value in job.values), default=1)
-    prices: dict[_Plan, float] = {}
-    for channels, count, room in itertools.product(chip.channels, *map(range, map(len, (chip.counts, chip.rooms)))):
-        chosen = {cut: cut.choose(count, room, channels) for cut in trips}
-        choices = tuple(chosen[cut][0] for cut in cuts)
-        pool = max([min(chip.counts[count], _BRANCHES), *(choice.elements for choice, _ in chosen.values())])
-        price, plan = sum(price * trips[cut] for cut, (_, price) in chosen.items()), _Plan(choices, pool, channels)
-        prices[plan] = min(price, prices.get(plan, math.inf))
-    first, *_ = plans = sorted(prices, key=lambda plan: (prices[plan], -plan.pool, abs(plan.channels - widest)))
-    most = _FINER * max(first.tasks, 8)
-    for plan in plans:
-        yield plan, prices[plan] > _DEARER * prices[first] or plan.tasks > most
+    plans, prices = {}, {}
+    for channels, (i, count), (j, room) in itertools.product(chip.channels, *map(enumerate, (chip.counts, chip.rooms))):
+        budget, chosen = _Budget(channels, count, room), {cut: cut.choose(i, j, channels) for cut in trips}
+        pool = max([min(count, _BRANCHES), *(choice.elements for choice, _ in chosen.values())])
+        plans[budget] = _Plan(tuple(chosen[cut][0] for cut in cuts), pool, channels)
+        prices[budget] = sum(price * trips[cut] for cut, (_, price) in chosen.items())
+    return plans, prices
 
 
 def _least_ticks(jobs: Sequence[Job], cuts: Sequence[Cuts], choices: Sequence[Choice]) -> float:
