@@ -95,13 +95,13 @@ def cost(recipe: Recipe, given: Mapping[str, int]) -> ModelCost:
 
 def estimate(recipe: Recipe, platform: Platform | PlatformSource, given: Mapping[str, int], **choices: Any) -> Estimate:
     hardware = (platform if isinstance(platform, Platform) else Platform.load(platform)).hardware
-    from rillet.estimate.planner import search  # needs the extra
+    from rillet.estimate.planner import request  # needs the extra
 
     graph, values = _graph_at(recipe, given, expanded=True)
     for wire in graph.inputs:
         for dim in wire.shape:
             values(dim)
-    return search.estimate(graph, hardware, values, search.Request(**choices))
+    return request.estimate(graph, hardware, values, request.Request(**choices))
 
 
 def _graph_at(recipe: Recipe, given: Mapping[str, int], *, expanded: bool) -> tuple[Graph, sizes.Values]:

@@ -1,8 +1,9 @@
-"""From a model to its fastest timetable.
+"""The fastest plan for a chip whose elements work from SRAM.
 
 A plan is made for a *budget*: so many of the chip's elements, bytes of SRAM and memories. Budgets come from fixed
 ladders, so the plans for a chip include those for every smaller one. They are simulated, and the fastest is kept.
 That is why more hardware does not make an estimate worse, whatever the prices that steer each plan get wrong.
+A large model has too many plans for that, so only the likeliest and a few of smaller budgets are simulated.
 """
 
 from __future__ import annotations
@@ -12,25 +13,19 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from rillet.codegen.ir.buffers import Weights
-from rillet.codegen.options import Options
-from rillet.estimate.cpu.core import target_of
-from rillet.estimate.hardware import Element, Hardware
+from rillet.estimate.hardware import Element
 from rillet.estimate.planner.chips import Chip
 from rillet.estimate.planner.cuts import Choice, Cuts, speeds
 from rillet.estimate.planner.dataflow import Job, Value, connect
 from rillet.estimate.planner.drafts import Draft, shard_count
 from rillet.estimate.planner.placing import Writer, place
-from rillet.estimate.planner.threads import on_cores, threads_of
-from rillet.estimate.simulator.engine import Run, simulate
-from rillet.estimate.simulator.results import Estimate
+from rillet.estimate.simulator.engine import Run
 from rillet.estimate.simulator.timetable import Timetable
-from rillet.estimate.sizes import Values
-from rillet.estimate.work import Work, lower
-from rillet.graph import Error, Graph, InputError
+from rillet.estimate.work import Work
+from rillet.graph import Error
 
 _GAIN = 1.01  # what a plan must gain on one with a lower price, which is plainer
 _DEARER, _FINER = 2, 5  # a plan with so many times the price or the tasks of the cheapest is not simulated
@@ -40,17 +35,7 @@ _HALVINGS = 3
 _BRANCHES = 4  # elements that kernels too small to cut may spread over
 
 
-@dataclass(frozen=True)
-class Request:
-    """The user's choices. See `Model.estimate`."""
-
-    weights: str = "f32"
-    precision: str = "f32"
-    warm: bool | None = None
-    placement: Mapping[str, str | Sequence[str]] | None = None
-
-
-class _Outcome(NamedTuple):
+class Outcome(NamedTuple):
     draft: Draft
     timetable: Timetable
     run: Run
@@ -72,38 +57,13 @@ class _Budget(NamedTuple):
     room: int
 
 
-def estimate(graph: Graph, hardware: Hardware, values: Values, request: Request) -> Estimate:
-    if not hardware.processing_elements or not hardware.memories_of(hardware.processing_elements[0]):
-        raise Error("the platform has no processing element, or its first has no memory. Add one.")
-    core = hardware.processing_elements[0].config.core
-    options = Options(target_of(core), weights=request.weights, precision=request.precision)
-    is_warm = bool(core or graph.states) if request.warm is None else request.warm
-    lowered = lower(graph, options, values, is_cpu=core is not None)
-    call = {"kind": "step" if graph.states else "run", "arrays": len(graph.fed) + len(graph.results)}
-
-    def simulated(draft: Draft) -> _Outcome:
-        timetable = draft.timetable(call if hardware.call_overheads else None)
-        return _Outcome(draft, timetable, simulate(timetable, hardware))
-
-    if core:
-        pins = _pins(lowered.works, threads_of(hardware), request.placement)
-        best = simulated(on_cores(lowered, hardware, options.target, pins, is_warm=is_warm))
-    else:
-        chip = Chip(hardware)
-        pins = _pins(lowered.works, chip.elements, request.placement)
-        best = _Search(lowered.works, chip, pins, simulated, is_warm=is_warm).fastest()
-    unknown = tuple(dict.fromkeys(work.origins[0] for work in lowered.works if not work.is_known))
-    is_pulse = graph.pulsing is not None
-    return Estimate(best.timetable, hardware, best.draft.kernels, unknown, is_pulse=is_pulse, run=best.run)
-
-
-class _Search:
+class Search:
     def __init__(
         self,
         works: Sequence[Work],
         chip: Chip,
         pins: Mapping[Work, Sequence[Element]],
-        simulated: Callable[[Draft], _Outcome],
+        simulated: Callable[[Draft], Outcome],
         *,
         is_warm: bool,
     ) -> None:
@@ -111,11 +71,11 @@ class _Search:
         self._jobs = jobs = connect(works, keeps_writes_apart=True)
         self._cuts = _cuts(jobs, chip, [pins.get(work, chip.elements) for work in works], is_warm=is_warm)
         self._plans, self._prices = _plans(jobs, self._cuts, chip)
-        self._best: tuple[_Budget, _Outcome] | None = None
+        self._best: tuple[_Budget, Outcome] | None = None
         self._tried: set[Hashable] = set()
         self._effort = 0
 
-    def fastest(self) -> _Outcome:
+    def fastest(self) -> Outcome:
         """Plans are tried from the cheapest on. If there are too many, then each resource in turn is cut by halves."""
         widest = max((shard_count(v, self._chip.channels[-1]) for job in self._jobs for v in job.values), default=1)
 
@@ -195,7 +155,10 @@ def _cuts(jobs: Sequence[Job], chip: Chip, allowed: Sequence[Sequence[Element]],
         if not (able := [element for element in elements if chip.can_run(element, job)]):
             raise Error(f'"{work.origins[0]}" is pinned to "{elements[0].name}", which cannot reach its tensors.')
         ticks, operands = speeds(job, able), [*zip(job.values, job.operands, strict=True)]
-        looks = [(operands.index((v, x)), v.shape, v.width, v.is_passed_on, v in weights, x.strides, x.shape) for v, x in operands]
+        looks = [
+            (operands.index((v, x)), v.shape, v.width, v.is_passed_on, v in weights, x.strides, x.shape)
+            for v, x in operands
+        ]
         key = work.sizes, work.parallel, work.operation, len(work.reads), *work.reductions, *looks, *ticks.items()
         if key not in made:
             made[key] = Cuts(job, chip, ticks, kept_bytes)
@@ -209,7 +172,8 @@ def _plans(jobs: Sequence[Job], cuts: Sequence[Cuts], chip: Chip) -> tuple[dict[
     for job, cut in zip(jobs, cuts, strict=True):
         trips[cut] += job.work.repeat
     plans, prices = {}, {}
-    for channels, (i, count), (j, room) in itertools.product(chip.channels, *map(enumerate, (chip.counts, chip.rooms))):
+    budgets = itertools.product(chip.channels, enumerate(chip.counts), enumerate(chip.rooms))
+    for channels, (i, count), (j, room) in budgets:
         budget, chosen = _Budget(channels, count, room), {cut: cut.choose(i, j, channels) for cut in trips}
         pool = max([min(count, _BRANCHES), *(choice.elements for choice, _ in chosen.values())])
         plans[budget] = _Plan(tuple(chosen[cut][0] for cut in cuts), pool, channels)
@@ -226,23 +190,3 @@ def _least_ticks(jobs: Sequence[Job], cuts: Sequence[Cuts], choices: Sequence[Ch
         for value in job.values[reads:]:
             ends[value] = max(ends[value], start + fastest * job.work.repeat / choice.elements)
     return max(ends.values(), default=0)
-
-
-def _pins(
-    works: Sequence[Work], elements: Sequence[Element], placement: Mapping[str, str | Sequence[str]] | None
-) -> dict[Work, list[Element]]:
-    """The elements that each pinned kernel may use."""
-    if not isinstance(placement, Mapping | None):
-        raise InputError(f'placement must be a dict such as {{"node": "pe0"}}, not {placement!r}.')
-    by_name, pins = {element.name: element for element in elements}, dict[Work, list[Element]]()
-    for node, given in (placement or {}).items():
-        names = list(given) if isinstance(given, list | tuple) else [given]
-        if not names or not all(isinstance(name, str) and name in by_name for name in names):
-            raise InputError(f'"{node}" is pinned to {given!r}, but the elements to use are: {", ".join(by_name)}.')
-        if not (found := [work for work in works if node in work.origins]):
-            raise InputError(f'no kernel computes a node "{node}". The origins of an estimate\'s nodes are the names.')
-        for work in found:
-            pins[work] = [element for element in pins.get(work, elements) if element.name in names]
-            if not pins[work]:
-                raise InputError(f'"{" + ".join(work.origins)}" is one kernel, but its nodes are pinned apart.')
-    return pins
