@@ -53,7 +53,7 @@ class _Plan(NamedTuple):
 
 class _Budget(NamedTuple):
     channels: int
-    count: int
+    elements: int
     room: int
 
 
@@ -106,7 +106,7 @@ class Search:
         """More memories may hold what fewer cannot, and a single element needs no copies."""
         refusals: dict[tuple[int, bool], Error] = {}
         for budget in budgets:
-            if (kind := (budget.channels, budget.count > 1)) not in refusals:
+            if (kind := (budget.channels, budget.elements > 1)) not in refusals:
                 try:
                     self._try(budget)
                 except Error as error:
