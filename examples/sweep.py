@@ -30,7 +30,7 @@ def chip(elements, sram_kib):
     }
 
 
-def main(path, counts=(1, 2, 4, 8, 16), sizes=(32, 64, 128, 256, 512, 1024)):
+def main(path, counts=(1, 2, 4, 8), sizes=(128, 256, 512, 1024)):
     model, figure = network(), Figure(layout="constrained")
     axes = figure.add_subplot(xlabel="SRAM of each element (KiB)", ylabel="time (µs)")
     for count in counts:
