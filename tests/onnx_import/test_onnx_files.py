@@ -262,7 +262,7 @@ def test_dim_names_are_labels():
         ({"inputs": {"input": "1,3"}}, 'Its inputs are "x", "z"'),
         ({"outputs": "y"}, "list of names"),
         ({"outputs": []}, "no outputs"),
-        ({"inputs": {"x": (1, 3)}}, "names to strings"),
+        ({"inputs": {"x": (1, 3)}}, "To state a shape, give a string"),
     ],
 )
 def test_a_bad_cut(cut, message):
