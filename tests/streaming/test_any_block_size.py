@@ -144,3 +144,10 @@ def test_weights_as_inputs_are_packed_when_they_are_fed():
     steps = ir.walk(pipeline.generate(pulsed.recipe.core_graph, host_options()).program.steps)
     products = [step.kernel for step in steps if isinstance(step, ir.Call) and step.kernel.factors]
     assert products and all(any(access.role == "constant" for access in kernel.accesses) for kernel in products)
+
+
+def test_an_estimate_is_of_one_pulse_without_the_work_on_knobs():
+    model = rillet.load(network(KNOBS, ", float[1, 3] knobs"))
+    fixed, free = (model.pulse("T", 8, up_to=up_to).estimate("raspberry-pi-5").ticks for up_to in (None, 64))
+    baked = model.with_weights({"knobs": noise(1, 3)}).pulse("T", 8).estimate("raspberry-pi-5").ticks
+    assert fixed == free == pytest.approx(baked, rel=0.2)

@@ -148,8 +148,10 @@ class Lowered:
 
 
 def lower(graph: Graph, options: Options, values: Values, *, is_cpu: bool) -> Lowered:
-    """One call, or a stream's first pulse. Only a CPU runs its kernels in bands, and its scans side by side."""
-    program = pipeline.lowered(pipeline.run(pipeline.preparing(options, specializes=is_cpu), graph), options)
+    """One call or one pulse, without its work on settings. Only a CPU runs kernels in bands, and scans side by side."""
+    single = replace(graph, pulsing=graph.pulsing and replace(graph.pulsing, most=None), bursts={})
+    step = pipeline.divided(single, options).steps[1]
+    program = pipeline.lowered(pipeline.run(pipeline.preparing(options, specializes=is_cpu), step), options)
     program = pipeline.scheduled(pipeline.interleaved(program, options) if is_cpu else program)
     slots = [slot for segment in plan_arena(program).values() for slot in segment]
     numbers: dict[Buffer, int] = {buffer: i for i, slot in enumerate(slots) for buffer in slot.buffers}

@@ -21,7 +21,7 @@ from rillet.transforms.pulse.masks import Region, Unseen, within_clip
 from rillet.transforms.pulse.pulser import Pulser
 from rillet.transforms.pulse.tracks import ALWAYS, Pulse, Refusal, Span, TimeInvariant, Track, earliest
 
-_WIDEST_BAND = 1 << 16
+_USUAL_BAND, _WIDEST_BAND = 1 << 11, 1 << 16
 _ROUNDING = 2**-10
 """Scores this close, as a share of their size, may come out the same. Bounds are exact, and do not show it."""
 
@@ -224,12 +224,18 @@ class _Band:
         self.unproved = [d for d in demands if not all(_is_met(pulser, d, x, math.inf) for x in self._regions)]
 
     def _edges(self) -> tuple[list[int], list[int]]:
+        """A bias that grows with distance outweighs any score far enough out. A mask nearer in is the real edge."""
         causal: list[int] = []
+        band = None
         for largest in LARGEST_SCORES:
             key_ends, query_ends = (self._ends_of_sight(largest, of_query=x) for x in (True, False))
             if key_ends and query_ends:
-                return key_ends, query_ends
+                band = key_ends, query_ends
+                if key_ends[0] + query_ends[0] <= _USUAL_BAND:
+                    break
             causal = causal or key_ends
+        if band:
+            return band
         if causal and self._pulser.caches:
             return causal, []
         window = (
