@@ -102,7 +102,7 @@ def test_the_llvm_stage_is_a_valid_module_that_calls_the_kernel(program):
     module = llvm.parse_assembly(program("llvm"))
     module.verify()
     assert re.search(r"fmuladd\.v\d+f32", str(module.get_function("kernel0")))
-    assert "call void @kernel0(" in str(module.get_function("body"))
+    assert "call void @kernel0(" in str(module.get_function("run_body"))
 
 
 @pytest.mark.parametrize("stage", ["lowered", "scheduled", "llvm"])
