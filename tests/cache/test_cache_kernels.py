@@ -1,5 +1,6 @@
 """Kernels that compile apart, on several threads, and are reused from model to model."""
 
+import _thread
 import re
 import signal
 import threading
@@ -99,13 +100,15 @@ def test_an_error_in_any_thread_reaches_the_caller():
 
 
 def test_no_item_begins_after_an_interrupt():
-    begun, release = [], threading.Event()
+    begun, release, ended = [], threading.Event(), threading.Semaphore(0)
+    both = threading.Barrier(2, action=_thread.interrupt_main)  # which, like an early signal, wakes no wait
 
     def work(item):
         begun.append(item)
-        if item == 1:
-            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
-        release.wait(10)
+        if item < 2:
+            both.wait()
+            release.wait(60)  # only so that a failure is not a hang
+        ended.release()
 
     handler = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
@@ -114,5 +117,5 @@ def test_no_item_begins_after_an_interrupt():
     finally:
         release.set()
         signal.signal(signal.SIGINT, handler)
-    time.sleep(0.1)
+    assert ended.acquire() and ended.acquire() and not ended.acquire(timeout=0.1)
     assert sorted(begun) == [0, 1]

@@ -9,18 +9,20 @@ from __future__ import annotations
 
 import _thread
 import atexit
+import math
 import os
 import threading
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
 S = TypeVar("S")
 T = TypeVar("T")
 
 _POLL_SECONDS = 0.001
+_SIGNAL_POLL_SECONDS = 0.05
 
 _gate = threading.RLock()
 """Held during a fork, so that no work begins."""
@@ -88,7 +90,7 @@ def shielded(work: Callable[[], T], timeout: float | None = None, meanwhile: Cal
         if not has_started:
             return delaying_forks(work)
         result: T
-        result, error = outcomes.get(timeout=timeout)
+        result, error = _awaited(outcomes, timeout)
     except BaseException:
         is_wanted = timeout is not None
         raise
@@ -126,6 +128,17 @@ def shielded_map(
         pending.clear()
         raise
     return [results[index] for index in range(len(items))]
+
+
+def _awaited(queue: SimpleQueue[T], timeout: float | None) -> T:
+    """`queue.get`, in short waits. A signal that comes just before a wait does not end it, nor does any on Windows."""
+    deadline = math.inf if timeout is None else time.monotonic() + timeout
+    while True:
+        try:
+            return queue.get(timeout=_SIGNAL_POLL_SECONDS)
+        except Empty:
+            if time.monotonic() >= deadline:
+                raise
 
 
 def _popped(queue: deque[T]) -> T | None:
