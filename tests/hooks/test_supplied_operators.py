@@ -102,6 +102,13 @@ def test_an_input_follows_from_a_later_node():
     assert str(rillet.load(graph, ops=[fold]).inputs["x"]) == "x[0],8,f32"
 
 
+def test_solving_for_an_input_uses_up_no_random_numbers():
+    generator = np.random.default_rng(0)
+    noisy = rillet.op("acme::Noisy", shape_rules=folding_rules)(lambda x, *, parts=1: x + generator.random(3, "f"))
+    model = rillet.load(onnx_model("float[2, 3] y", "y = acme.Noisy(x)"), ops=[noisy])
+    np.testing.assert_array_equal(model(X)["y"], X + np.random.default_rng(0).random(3, "f"))
+
+
 def test_wrong_rules_are_blamed():
     def load(rules):
         own = rillet.op("acme::Own", shape_rules=rules)(lambda x: x)

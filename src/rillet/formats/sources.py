@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, cast
 from rillet.formats.common.held import HeldFile, Memo, MemoryFile, hold
 from rillet.formats.common.locations import Source, file_beside, files_of, resolve
 from rillet.formats.common.reader import Place, Reader
-from rillet.formats.common.supplied import UserOperator, supplying
+from rillet.formats.common.supplied import NONE_SUPPLIED, Supplied
 from rillet.formats.detection import Format, format_of
 from rillet.graph import LoadError
 
@@ -43,11 +43,10 @@ class ModelFile:
         self,
         inputs: Mapping[str, str] | None = None,
         outputs: Sequence[str] | None = None,
-        operators: Mapping[str, UserOperator] | None = None,
+        supplied: Supplied = NONE_SUPPLIED,
     ) -> tuple[Reader, dict[str, str]]:
         """Parse the model and cut it to `inputs`, which maps names to fact strings, and `outputs`.
 
-        `operators` are the user's own. The reader must be `supplying` them when it builds, too.
         Also gives the digest of each file of external data that the cut needs, by the model's name for it.
         """
         used: dict[str, HeldFile] = {}
@@ -57,10 +56,10 @@ class ModelFile:
                 used[location] = file
             return file
 
+        beside = locate if self._path else None
         try:
-            with supplying(operators or {}):
-                # No name holds the bytes, so they are freed as soon as the message exists.
-                reader = _parsed(self._content.whole(), self._name)(inputs, outputs, locate if self._path else None)
+            # No name holds the bytes, so they are freed as soon as the message exists.
+            reader = _parsed(self._content.whole(), self._name, supplied)(inputs, outputs, beside)
         finally:
             for file in used.values():
                 file.verify()
@@ -102,20 +101,20 @@ class ModelFile:
         return file
 
 
-def _parsed(content: bytes, name: str) -> Callable[..., Reader]:
+def _parsed(content: bytes, name: str, supplied: Supplied) -> Callable[..., Reader]:
     """The readers are slow to import, and a cached program does without them."""
     if (form := format_of(content)) is Format.ONNX:
         from rillet.formats.onnx.reader import OnnxReader, parse
 
-        return partial(OnnxReader, parse(content, name))
+        return partial(OnnxReader, parse(content, name), supplied=supplied)
     if form is Format.TFLITE:
         from rillet.formats.tflite import flatbuffer
         from rillet.formats.tflite.reader import TFLiteReader
 
-        return partial(TFLiteReader, flatbuffer.parse(content, name))
+        return partial(TFLiteReader, flatbuffer.parse(content, name, supplied))
     from rillet.formats.tensorflow import messages, reader
 
-    return partial(reader.TensorFlowReader, messages.parse(content, form, name))
+    return partial(reader.TensorFlowReader, messages.parse(content, form, name), supplied=supplied)
 
 
 def _serialised(source: Source) -> bytes:

@@ -16,7 +16,7 @@ from rillet.driver.recipes.readers import Exposing, Fixing, Redeclaring, as_valu
 from rillet.driver.recipes.recipe import Recipe, Signature, Specialised, decluttered, digest_of, symbols_in
 from rillet.formats.common.locations import Source
 from rillet.formats.common.reader import NeedsInputs, Place, Reader
-from rillet.formats.common.supplied import UserOperator
+from rillet.formats.common.supplied import NONE_SUPPLIED, Supplied
 from rillet.formats.sources import ModelFile
 from rillet.graph import (
     Array,
@@ -150,17 +150,14 @@ class FromFile(Recipe):
         """Digests of whatever else decides the graph: for the key, and for the fingerprint."""
         return [], []
 
-    @property
-    def _supplied(self) -> Mapping[str, UserOperator]:
-        """The user's operators."""
-        return {}
-
-    def _parsed(self, outputs: Sequence[str] | None = None) -> tuple[Reader, dict[str, str]]:
+    def _parsed(
+        self, outputs: Sequence[str] | None = None, supplied: Supplied = NONE_SUPPLIED
+    ) -> tuple[Reader, dict[str, str]]:
         """The file's reader, with other `outputs` if those are given, and the digests of its external data."""
         facts, outputs = self._cut[0], self._cut[1] if outputs is None else outputs
-        reader, digests = self._file.open(facts, outputs, self._supplied)
+        reader, digests = self._file.open(facts, outputs, supplied)
         if inner := {name: ",".join(map(str, x.shape)) for name, x in self._fixed.items() if name not in reader.inputs}:
-            reader, digests = self._file.open({**(facts or {}), **inner}, outputs, self._supplied)
+            reader, digests = self._file.open({**(facts or {}), **inner}, outputs, supplied)
         return reader, digests
 
     def _survey(self) -> tuple[dict[str, str], list[str], dict[str, str], dict[str, PartialFact]]:

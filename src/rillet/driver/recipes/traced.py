@@ -13,7 +13,7 @@ from rillet.driver.recipes.readers import Fixing, Forwarding
 from rillet.driver.recipes.recipe import Recipe, Signature, decluttered, digest_of
 from rillet.formats.common.locations import Source
 from rillet.formats.common.reader import Place, Reader
-from rillet.formats.common.supplied import supplying
+from rillet.formats.common.supplied import NONE_SUPPLIED, Supplied
 from rillet.graph import Array, Error, Fact, Graph, Journal, LoadError, Rules
 from rillet.tracing.digests import Digest
 from rillet.tracing.freezing import frozen
@@ -70,14 +70,13 @@ class Rewritten(FromGraph):
 
 
 @dataclass(frozen=True)
-class _TracingReader(Forwarding):
-    """A reader that builds each graph with the user's operators, as `operators` gives them at that time."""
+class _Reopening(Forwarding):
+    """Each graph is built by a reader of its own, since tracing may change the operators that a reader holds."""
 
-    operators: Callable[[], Mapping[str, Operator]]
+    reopen: Callable[[], Reader]
 
     def build(self, facts: Mapping[str, Fact], values: Mapping[str, Array]) -> Graph:
-        with supplying(self.operators()):
-            return self.reader.build(facts, values)
+        return self.reopen().build(facts, values)
 
 
 class WithOperators(FromFile):
@@ -99,17 +98,17 @@ class WithOperators(FromFile):
         super().__init__(source, inputs, outputs)
         del self._live
 
-    @property
-    def _supplied(self) -> Mapping[str, Operator]:
-        """Parsing runs those with shape rules, which may change a copy."""
-        return {name: frozen(x) if x.shape_rules else x for name, x in self._operators.items()}
+    def _parsed(
+        self, outputs: Sequence[str] | None = None, supplied: Supplied = NONE_SUPPLIED
+    ) -> tuple[Reader, dict[str, str]]:
+        """With new copies of the operators, unless others are given."""
+        return super()._parsed(outputs, supplied or frozen(self._operators))
 
-    def cut_at(self, outputs: Sequence[str]) -> Graph | None:
-        reader = Fixing.of(self._parsed(outputs)[0], self._fixed)
-        return general_graph(_TracingReader(reader, lambda: frozen(self._operators)))
+    def _reopening(self, supplied: Supplied = NONE_SUPPLIED) -> Reader:
+        return _Reopening(super()._opened(), lambda: Fixing.of(self._parsed(None, supplied)[0], self._fixed))
 
     def _other_sources(self) -> tuple[list[str], list[str]]:
-        self._made = general_graph(_TracingReader(super()._opened(), lambda: self._live), verbatim=True)
+        self._made = general_graph(self._reopening(self._live), verbatim=True)
         if self._made is None:  # nothing is traced until it runs
             return [secrets.token_hex()], sorted(self._operators)
         digest = Digest(self._made)
@@ -125,7 +124,7 @@ class WithOperators(FromFile):
 
     def _opened(self) -> Reader:
         """For whoever reads the model again. What no copy holds, such as a file on disk, must not have changed."""
-        reader = _TracingReader(super()._opened(), lambda: frozen(self._operators))  # tracing may change a copy
+        reader = self._reopening()
         if self._made and (again := general_graph(reader, verbatim=True)) and Digest(again).fingerprint != self._traced:
             names = ", ".join(self._operators)
             raise LoadError(f"an operator among {names} has changed since the model was loaded. Load it again.")

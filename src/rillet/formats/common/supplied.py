@@ -1,18 +1,16 @@
-"""The operators that were given to `load` in `ops=`. They are in force while a file is parsed or built."""
+"""The operators that were given to `load` in `ops=`. Decoding puts each into the calls that it stands for."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
-from contextvars import ContextVar
+from collections.abc import Callable, Mapping, Sequence
 from types import MappingProxyType
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeAlias
 
 from rillet.formats.common.refusals import unsupported
 from rillet.ops import Wire
 
 SUPPLIED = "rillet.Supplied"
-"""The operator of a call to one of them, and also the attribute that holds its name in `ops=`."""
+"""The operator of a call to one of them, and also the attribute that holds the `UserOperator`."""
 
 
 class UserOperator(Protocol):
@@ -29,53 +27,42 @@ class UserOperator(Protocol):
     ) -> None: ...
 
 
-_operators: ContextVar[Mapping[str, UserOperator]] = ContextVar("supplied operators", default=MappingProxyType({}))
+Supplied: TypeAlias = Mapping[str, UserOperator]
+NONE_SUPPLIED: Supplied = MappingProxyType({})
 
 
-def supplied() -> Mapping[str, UserOperator]:
-    return _operators.get()
-
-
-@contextmanager
-def supplying(operators: Mapping[str, UserOperator]) -> Iterator[None]:
-    token = _operators.set(operators)
-    try:
-        yield
-    finally:
-        _operators.reset(token)
-
-
-def only_those_with_rules() -> AbstractContextManager[None]:
-    """For the solver, which learns nothing across the others."""
-    return supplying({name: operator for name, operator in supplied().items() if operator.shape_rules})
-
-
-def supplied_for(operator: str, *, is_built_in: bool) -> str | None:
+def supplied_for(operator: str, supplied: Supplied, *, is_built_in: bool) -> UserOperator | None:
     """For a format that has no domains. There, `acme::Snake` stands for a `Snake` that rillet does not know."""
-    if operator in supplied():
-        return operator
-    names = [] if is_built_in else [name for name in supplied() if name.rpartition("::")[2] == operator]
+    if operator in supplied:
+        return supplied[operator]
+    names = [] if is_built_in else [name for name in supplied if name.rpartition("::")[2] == operator]
     if names[1:]:
         raise unsupported(f"both {names[0]} and {names[1]} in ops= could stand for {operator}")
-    return names[0] if names else None
+    return supplied[names[0]] if names else None
+
+
+def lacks_rules(attributes: Mapping[str, Any]) -> bool:
+    """Whether these are of a call to a user's operator that has no shape rules. The solver learns nothing across it."""
+    return SUPPLIED in attributes and not attributes[SUPPLIED].shape_rules
 
 
 def build_supplied(
     inputs: Sequence[object], attributes: Mapping[str, Any], is_implied: Callable[[str], bool] = lambda name: False
 ) -> Sequence[Wire]:
     """An attribute that `is_implied` by the inputs is passed only if the operator has a parameter for it."""
-    operator, wires = supplied()[attributes[SUPPLIED]], [x for x in inputs if isinstance(x, Wire | None)]
-    own = {name: x for name, x in attributes.items() if name != SUPPLIED}
+    (operator, own), wires = _unpacked(attributes), [x for x in inputs if isinstance(x, Wire | None)]
     if len(wires) < len(inputs) or any(map(callable, own.values())):
         raise unsupported("an operator from ops= takes only tensors, and no graphs as attributes")
-    with supplying({}):  # it may load a model of its own
-        return operator.build(
-            wires, {name: x for name, x in own.items() if operator.takes(name) or not is_implied(name)}
-        )
+    return operator.build(wires, {name: x for name, x in own.items() if operator.takes(name) or not is_implied(name)})
 
 
 def state_supplied_rules(
     solver: object, inputs: Sequence[object], outputs: Sequence[object], attributes: Mapping[str, Any]
 ) -> None:
-    if operator := supplied().get(attributes[SUPPLIED]):
-        operator.state_rules(solver, inputs, outputs, {name: x for name, x in attributes.items() if name != SUPPLIED})
+    operator, own = _unpacked(attributes)
+    operator.state_rules(solver, inputs, outputs, own)
+
+
+def _unpacked(attributes: Mapping[str, Any]) -> tuple[UserOperator, dict[str, Any]]:
+    own = dict(attributes)
+    return own.pop(SUPPLIED), own

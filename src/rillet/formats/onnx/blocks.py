@@ -10,7 +10,7 @@ from typing import Any
 
 from rillet.formats.common.importers import Importer
 from rillet.formats.common.refusals import malformed, with_places
-from rillet.formats.common.supplied import SUPPLIED
+from rillet.formats.common.supplied import NONE_SUPPLIED, SUPPLIED, Supplied
 from rillet.formats.onnx import operators  # noqa: F401  (registers the importers)
 from rillet.formats.onnx.messages import AttributeProto, FunctionProto, GraphProto, NodeProto, OperatorSetIdProto
 from rillet.formats.onnx.registry import IMPORTERS, qualified
@@ -63,6 +63,11 @@ class Call:
         captured = (name for value in self.attributes.values() if isinstance(value, Block) for name in value.captures)
         return [*filter(None, self.inputs), *captured]
 
+    @property
+    def blocks(self) -> list[Block]:
+        """Its function and its bodies."""
+        return [x for x in (self.function, *self.attributes.values()) if isinstance(x, Block)]
+
 
 @dataclass(frozen=True)
 class Block:
@@ -110,9 +115,9 @@ class Decoder:
     """Turns protobuf messages into blocks, and notes each operator that cannot be imported."""
 
     def __init__(
-        self, store: TensorStore, functions: Iterable[FunctionProto] = (), supplied: Collection[str] = ()
+        self, store: TensorStore, functions: Iterable[FunctionProto] = (), supplied: Supplied = NONE_SUPPLIED
     ) -> None:
-        """The operators named in `supplied` win over the file's own functions, and over the standard."""
+        """The `supplied` operators win over the file's own functions, and over the standard."""
         self._store, self._supplied = store, supplied
         self._definitions = {(_domain(f.domain), f.name, f.overload): f for f in functions}
         self._functions: dict[tuple[str, str, str], Block | None] = {}
@@ -176,7 +181,7 @@ class Decoder:
         domain = _domain(node.domain)
         if (key := f"{domain}::{node.op_type}" if domain else node.op_type) in self._supplied:
             with scope.origin(name):
-                given = {x.name: self.attribute(x, opsets) for x in node.attribute} | {SUPPLIED: key}
+                given = {x.name: self.attribute(x, opsets) for x in node.attribute} | {SUPPLIED: self._supplied[key]}
             return Call(name, "", SUPPLIED, 0, tuple(node.input), _without_blank_tail(node.output), given, None)
         opset = opsets.get(domain, 0)
         schema = partial(find_schema, domain, node.op_type, opset)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache, cached_property, partial
 
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
 
@@ -13,7 +13,7 @@ from rillet.formats.common.held import Locate
 from rillet.formats.common.operands import bound_inputs, explaining_failures
 from rillet.formats.common.reader import chosen_outputs, given_facts
 from rillet.formats.common.refusals import quoted, unknown_tensor
-from rillet.formats.common.supplied import only_those_with_rules, supplied
+from rillet.formats.common.supplied import NONE_SUPPLIED, Supplied
 from rillet.formats.common.widening import widen_halves
 from rillet.formats.detection import lookalike
 from rillet.formats.onnx import stateful
@@ -65,6 +65,7 @@ class OnnxReader:
         inputs: Mapping[str, str] | None = None,
         outputs: Sequence[str] | None = None,
         locate: Locate | None = None,
+        supplied: Supplied = NONE_SUPPLIED,
     ) -> None:
         graph = model.graph
         given = given_facts({} if inputs is None else inputs)
@@ -90,7 +91,7 @@ class OnnxReader:
         if not weights.issuperset(initials):
             raise damaged("the initial value of a state is missing")
         try:
-            decoder = Decoder(TensorStore(locate), model.functions, supplied())
+            decoder = Decoder(TensorStore(locate), model.functions, supplied)
             block = _decode(model, decoder, read, [*self._made, *initials])
             strings = _holding_strings(names, graph)
             self._block, self.edges = without_edges(block, strings)
@@ -102,12 +103,10 @@ class OnnxReader:
         if (outputs is not None or len(names) > len(fed)) and not metadata.states:
             names = [name for name in names if name in self._block.reads]
         inferred = cache(partial(_inferred_graph, model))
-        self.inputs = {name: _input_fact(name, given.get(name), graph, inferred, metadata.dims) for name in names}
-        if any(fact.shape is None for fact in self.inputs.values()):
-            with only_those_with_rules():
-                # Exporters leave stale shapes on outputs, so they count only where the user's rules may need them.
-                ends = {x.name: declared_fact(x) for x in graph.output if supplied() and _has_numbers(x)}
-                self.inputs = implied_inputs(self._block, self.inputs, {} if given else ends)
+        self._fed = {name: _input_fact(name, given.get(name), graph, inferred, metadata.dims) for name in names}
+        # Exporters leave stale shapes on outputs, so they count only where the user's rules may need them.
+        ends = graph.output if not given and any(x.shape_rules for x in supplied.values()) else ()
+        self._ends = {x.name: declared_fact(x) for x in ends if _has_numbers(x)}
         self.defaults = {
             info.name: declared_fact(info)
             for info in default_inputs(model)
@@ -120,6 +119,11 @@ class OnnxReader:
             if info.name not in weights
         }
         """The inputs as they were, if rillet saved the model."""
+
+    @cached_property
+    def inputs(self) -> dict[str, PartialFact]:
+        is_partial = any(fact.shape is None for fact in self._fed.values())
+        return implied_inputs(self._block, self._fed, self._ends) if is_partial else self._fed
 
     @property
     def weights(self) -> dict[str, Array]:
@@ -140,7 +144,7 @@ class OnnxReader:
             states = {state.tensor: self._state_input(State(state.name), sizes) for state in self._metadata.states}
             read = bound_inputs(inputs, values) | states
             block = sizes.restored(self._block)
-            block = _with_inputs(block, [name for name in facts if name not in self.inputs])
+            block = _with_inputs(block, [name for name in facts if name not in self._fed])
             with explaining_failures(inputs):
                 results = translate_main(block, Frame(), [read.get(name) for name in block.inputs])
             outputs = {}
@@ -180,8 +184,8 @@ def _decode(model: ModelProto, decoder: Decoder, inputs: Sequence[str], outputs:
 
 
 def _survey(block: Block) -> tuple[int, list[Block]]:
-    held = (x for call in block.calls for x in (call.function, *call.attributes.values()))
-    return len(block.calls), [x for x in (*held, *block.defaults.values()) if isinstance(x, Block)]
+    defaults = (x for x in block.defaults.values() if isinstance(x, Block))
+    return len(block.calls), [*(x for call in block.calls for x in call.blocks), *defaults]
 
 
 def _check_names(role: str, names: Collection[str], tensors: Collection[str], usual: Sequence[str]) -> None:

@@ -10,7 +10,7 @@ from contextlib import suppress
 from functools import partial
 
 from rillet.formats.common.solver import Facts, Solver
-from rillet.formats.common.supplied import SUPPLIED, state_supplied_rules
+from rillet.formats.common.supplied import SUPPLIED, lacks_rules, state_supplied_rules
 from rillet.formats.onnx.blocks import Block, Call
 from rillet.formats.onnx.translation import Frame, translate
 from rillet.graph import PartialFact, scope
@@ -31,7 +31,7 @@ def implied_inputs(
         solver.equal(Facts(name).value, array)
     for call in block.calls:
         has_bodies = any(isinstance(value, Block) for value in call.attributes.values())
-        if has_bodies or not inputs.keys().isdisjoint(call.outputs):
+        if has_bodies or _is_opaque(call) or not inputs.keys().isdisjoint(call.outputs):
             continue
         with scope.origin(call.name), suppress(LookupError, ValueError, TypeError):  # translation says what is wrong
             outputs = [Facts(name, None if name else (call.name, slot)) for slot, name in enumerate(call.outputs)]
@@ -44,6 +44,10 @@ def implied_inputs(
             elif not (call.domain or call.function):
                 _state_rules(solver, call, [Facts(name) for name in call.inputs], outputs[0])
     return solver.completed(inputs)
+
+
+def _is_opaque(call: Call) -> bool:
+    return lacks_rules(call.attributes) or any(_is_opaque(inner) for block in call.blocks for inner in block.calls)
 
 
 def _state_rules(solver: Solver, call: Call, inputs: Sequence[Facts], y: Facts) -> None:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from rillet.formats.common.refusals import unsupported, with_places
-from rillet.formats.common.supplied import SUPPLIED, supplied_for
+from rillet.formats.common.supplied import SUPPLIED, Supplied, UserOperator, supplied_for
 from rillet.formats.common.tf_dialect.attributes import FunctionName, attribute_of
 from rillet.formats.common.tf_dialect.registry import IMPORTERS
 from rillet.formats.tensorflow import operators  # noqa: F401  (fills the table of importers)
@@ -65,7 +65,8 @@ def _tensor(text: str, kinds: Mapping[str, str]) -> Tensor:
 class Decoder:
     """Notes each operator that cannot be imported, so that one message can list them all."""
 
-    def __init__(self, library: Message) -> None:
+    def __init__(self, library: Message, supplied: Supplied) -> None:
+        self._operators = supplied
         self.definitions = {function.signature.name: function for function in library.function}
         self._functions: dict[tuple[str, frozenset[int] | None], Function] = {}
         self._open: list[str] = []
@@ -91,13 +92,14 @@ class Decoder:
         return structured(decoded, parameters, results, effects)
 
     def _call(self, call: Call, slots: Collection[int]) -> Call:
+        is_built_in = call.operator in IMPORTERS or call.operator in ARITIES
         with scope.origin(call.name):
-            if name := supplied_for(call.operator, is_built_in=call.operator in IMPORTERS or call.operator in ARITIES):
-                return self._supplied(call, name, slots)
+            if operator := supplied_for(call.operator, self._operators, is_built_in=is_built_in):
+                return self._supplied(call, operator, slots)
         if call.operator in self.definitions and call.operator not in IMPORTERS:
             function = self._function(call.operator, frozenset(slots), call.name)
             return replace(call, operator=CALLS[0], attributes={"f": function})
-        if call.operator not in IMPORTERS and call.operator not in ARITIES:
+        if not is_built_in:
             self._unsupported[call.operator].append(call.name)
             return replace(call, attributes={})
         wanted = frozenset(slots) if call.operator in _SELECTIVE else None
@@ -109,14 +111,14 @@ class Decoder:
 
         return replace(call, attributes={name: resolved(value) for name, value in attributes_of(call).items()})
 
-    def _supplied(self, call: Call, name: str, slots: Collection[int]) -> Call:
+    def _supplied(self, call: Call, operator: UserOperator, slots: Collection[int]) -> Call:
         if call.operator in ARITIES or call.operator in ASSIGNMENTS:
             raise unsupported(f"{call.operator} is part of the graph's structure, so ops= cannot replace it")
         attributes = attributes_of(call)
         if any(isinstance(value, FunctionName) for value in attributes.values()):
             raise unsupported("an operator from ops= takes no functions as attributes")
         is_by_name = bool(self._open) and call.operator not in IMPORTERS
-        marks = {SUPPLIED: name, READ: Reading(max(slots, default=0) + 1, is_by_name)}
+        marks = {SUPPLIED: operator, READ: Reading(max(slots, default=0) + 1, is_by_name)}
         return replace(call, operator=SUPPLIED, attributes=attributes | marks)
 
     def _function(self, name: str, wanted: frozenset[int] | None, caller: str) -> Function:

@@ -11,6 +11,7 @@ import numpy as np
 from rillet.formats.common.held import Locate
 from rillet.formats.common.operands import Unsettled, known
 from rillet.formats.common.reader import chosen_outputs, given_facts
+from rillet.formats.common.supplied import NONE_SUPPLIED, Supplied
 from rillet.formats.common.tf_dialect.building import Declaration, build_with_variables, declared_input, names_by_tensor
 from rillet.formats.common.tf_dialect.values import Value, Variable
 from rillet.formats.tensorflow.calls import Call, Calls, Function, Tensor, malformed_at, needed
@@ -38,8 +39,9 @@ class TensorFlowReader:
         inputs: Mapping[str, str] | None = None,
         outputs: Sequence[str] | None = None,
         locate: Locate | None = None,
+        supplied: Supplied = NONE_SUPPLIED,
     ) -> None:
-        calls, decoder = outline(meta.graph_def.node), Decoder(meta.graph_def.library)
+        calls, decoder = outline(meta.graph_def.node), Decoder(meta.graph_def.library, supplied)
         names, given = Names(meta, calls), given_facts({} if inputs is None else inputs)
         self.output_names = chosen_outputs(names.default_outputs() if outputs is None else outputs)
         results = [names.tensor("output", name) for name in self.output_names]
@@ -62,13 +64,16 @@ class TensorFlowReader:
             for call in variables
         }
 
-        self.inputs: dict[str, PartialFact] = {}
+        self._fed: dict[str, PartialFact] = {}
         version = meta.graph_def.versions.producer
         for tensor in parameters[: len(parameters) - len(variables)]:
-            name = names.input_name(tensor, asked.get(tensor), self.output_names, self.inputs)
-            self.inputs[name] = _input_fact(name, given.get(name), fed[tensor], tensor.slot, version)
-        if any(fact.shape is None for fact in self.inputs.values()):
-            self.inputs = implied_inputs(self._function, self.inputs, self._variables.values())
+            name = names.input_name(tensor, asked.get(tensor), self.output_names, self._fed)
+            self._fed[name] = _input_fact(name, given.get(name), fed[tensor], tensor.slot, version)
+
+    @cached_property
+    def inputs(self) -> dict[str, PartialFact]:
+        is_partial = any(fact.shape is None for fact in self._fed.values())
+        return implied_inputs(self._function, self._fed, self._variables.values()) if is_partial else self._fed
 
     @property
     def weights(self) -> dict[str, Array]:
@@ -81,9 +86,9 @@ class TensorFlowReader:
         return build_with_variables(facts, values, list(self._variables.values()), self.output_names, self._translate)
 
     def _translate(self, inputs: Mapping[str, Wire], variables: Sequence[Variable]) -> list[Value]:
-        weights = {Tensor(n): wire for n, wire in inputs.items() if n not in self.inputs and n not in self._variables}
+        weights = {Tensor(n): wire for n, wire in inputs.items() if n not in self._fed and n not in self._variables}
         function = replace(self._function, parameters=(*self._function.parameters, *weights))
-        return translate(function, [*(inputs[name] for name in self.inputs), *variables, *weights.values()])
+        return translate(function, [*(inputs[name] for name in self._fed), *variables, *weights.values()])
 
 
 def _survey(function: Function) -> tuple[int, list[Function]]:

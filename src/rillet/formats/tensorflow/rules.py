@@ -11,7 +11,7 @@ from functools import partial
 from typing import Any, TypeAlias
 
 from rillet.formats.common.solver import Facts, Solver
-from rillet.formats.common.supplied import SUPPLIED, only_those_with_rules, state_supplied_rules
+from rillet.formats.common.supplied import SUPPLIED, lacks_rules, state_supplied_rules
 from rillet.formats.common.tf_dialect.building import Declaration
 from rillet.formats.tensorflow.calls import READ, Function, Tensor
 from rillet.formats.tensorflow.translation import translate_call
@@ -27,9 +27,8 @@ def implied_inputs(
     function: Function, inputs: Mapping[str, PartialFact], variables: Iterable[Declaration]
 ) -> dict[str, PartialFact]:
     solver, stated = Solver(), {**inputs, **{x.name: PartialFact(x.initial.dtype, x.initial.shape) for x in variables}}
-    with only_those_with_rules():
-        _state_function(solver, function, solver.declare(stated), ())
-        return solver.completed(inputs)
+    _state_function(solver, function, solver.declare(stated), ())
+    return solver.completed(inputs)
 
 
 def _state_function(
@@ -50,7 +49,7 @@ def _state_function(
                     _same(solver, result, outputs(slot))
             elif isinstance(body := call.attributes.get("body"), Function):
                 _state_loop(solver, body, inputs, list(map(outputs, range(len(inputs)))), inner)
-            elif not any(isinstance(value, Function) for value in call.attributes.values()):
+            elif not (lacks_rules(call.attributes) or any(isinstance(x, Function) for x in call.attributes.values())):
                 solver.follow(inputs, outputs, partial(translate_call, call))
                 if call.operator == SUPPLIED:
                     results = list(map(outputs, range(call.attributes[READ].outputs)))

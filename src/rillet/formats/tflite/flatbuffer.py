@@ -14,6 +14,7 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
+from rillet.formats.common.supplied import Supplied
 from rillet.formats.tflite import custom
 from rillet.formats.tflite.contents import Blocks, Contents, Operation, Quantization, Signature, Subgraph, Tensor
 from rillet.formats.tflite.sparsity import Compressed, flat_positions
@@ -58,9 +59,9 @@ class _Bytes(bytes):
         return super().__getitem__(key)
 
 
-def parse(content: bytes, name: str) -> Contents:
+def parse(content: bytes, name: str, supplied: Supplied) -> Contents:
     try:
-        return _Decoder(_Bytes(content)).contents()
+        return _Decoder(_Bytes(content), supplied).contents()
     except _Damaged as damage:
         cause = str(damage)
     except (struct.error, ValueError, TypeError, IndexError, OverflowError):
@@ -69,7 +70,8 @@ def parse(content: bytes, name: str) -> Contents:
 
 
 class _Decoder:
-    def __init__(self, content: bytes) -> None:
+    def __init__(self, content: bytes, supplied: Supplied) -> None:
+        self._supplied = supplied
         self._content, self._model = content, tflite.Model.GetRootAs(content)
         self._codes = _tables(self._model, "OperatorCodes")
         self._operators = list(map(_operator_name, self._codes))
@@ -127,7 +129,7 @@ class _Decoder:
         for option in [option for option in options if option.endswith("subgraph_index")]:
             options[option.removesuffix("_index")] = self._subgraph(options.pop(option))
         name = outputs[0].name if outputs else f"{operator} {position}"
-        return claimed(Operation(name, operator, inputs, outputs, options, obstacle, inner), code, raw)
+        return claimed(Operation(name, operator, inputs, outputs, options, obstacle, inner), code, raw, self._supplied)
 
     def _tensor(self, table: Table, name: str) -> Tensor:
         kind = _name_in(tflite.TensorType, table.Type())

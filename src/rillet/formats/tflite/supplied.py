@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from rillet.formats.common.supplied import SUPPLIED, build_supplied, supplied_for
+from rillet.formats.common.supplied import SUPPLIED, Supplied, build_supplied, supplied_for
 from rillet.formats.common.tf_dialect.registry import is_implied
 from rillet.formats.tflite import custom
 from rillet.formats.tflite.contents import Operation
@@ -15,11 +15,11 @@ from rillet.graph import scope
 from rillet.ops import Wire
 
 
-def claimed(operation: Operation, custom_code: str, custom_options: bytes) -> Operation:
-    """As it is, unless `ops=` has its name. A Flex operator goes by TensorFlow's."""
+def claimed(operation: Operation, custom_code: str, custom_options: bytes, supplied: Supplied) -> Operation:
+    """As it is, unless `supplied` has its name. A Flex operator goes by TensorFlow's."""
     name = custom_code.removeprefix("Flex") or operation.operator
     with scope.origin(operation.name):
-        own = supplied_for(name, is_built_in=operation.operator in IMPORTERS)
+        own = supplied_for(name, supplied, is_built_in=operation.operator in IMPORTERS)
     if own is None:
         return operation
     if not custom_code:
