@@ -136,6 +136,8 @@ def _halved(layer: Layer, storage: str, target: Target) -> Wire | None:
 
 def _exactly(weights: Array, kind: str) -> Array | None:
     for part in (weights.flat[:_FEWEST_HALVED], weights):  # the first settles it for most layers, and all take long
+        if kind == "bf16" and (part.view(np.uint32) & 0xFFFF).any():  # without the dtype, which is slow to import
+            return None
         with np.errstate(over="ignore"):
             if not np.array_equal(halves := part.astype(dtype_named(kind)), part):
                 return None
