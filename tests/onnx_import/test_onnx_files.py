@@ -296,3 +296,25 @@ def test_a_malformed_node_is_named(nodes, message):
     with pytest.raises(rillet.Error, match=message) as error:
         rillet.load(parse(f"g (float[2,3] x) => (float[2,3] y) {{ {nodes} }}", opset=24))
     assert '"y"' in str(error.value)
+
+
+def wide_network():
+    """Its weights are large enough to be left in the file: one as raw data, one listed, and one that is not read."""
+    w, v = noise(3, 2000), noise(2000, 3)
+    model = parse("g (float[N,3] x) => (float[N,3] y) { h = MatMul(x, w) y = MatMul(h, v) }", unread=-w, w=w)
+    model.graph.initializer.append(helper.make_tensor("v", onnx.TensorProto.FLOAT, v.shape, v.ravel()))
+    return model, X @ w @ v
+
+
+def test_weights_are_read_from_a_large_file_one_by_one(tmp_path, monkeypatch):
+    monkeypatch.setattr("rillet.formats.sources._LARGEST_KEPT", 0)
+    model, wanted = wide_network()
+    unknown_fields = b"\xf9\x07" + bytes(8) + b"\xfd\x07" + bytes(4)
+    (path := tmp_path / "m.onnx").write_bytes(model.SerializeToString() + unknown_fields)
+    check(path, {"x": X}, [wanted])
+    assert ModelFile(path).message(needs_weights=False).ByteSize() < model.ByteSize() / 2
+    assert ModelFile(path).paths(ModelFile(path).open()[0].locations) == [path]
+    for size in (model.ByteSize() // 2, 3):
+        path.write_bytes(model.SerializeToString()[:size])
+        with pytest.raises(rillet.LoadError, match="cut short"):
+            rillet.load(path)

@@ -34,7 +34,8 @@ _KINDS = {
     _ZIP + rb"|\x1f\x8b\x08|.{257}ustar[\x00 ]": ("an archive", "Unpack it, and give the model inside"),
     _TEXT + rb'\{\s*"': ("JSON", "Give the model's own file"),
 }
-_LOOKED_AT = 1 << 16
+LOOKED_AT = 1 << 16
+"""The bytes that tell a format."""
 
 
 class Format(Enum):
@@ -63,7 +64,7 @@ def format_of(content: bytes) -> Format:
     """Whatever is nothing else goes to the ONNX reader, which says what is wrong with it."""
     if content.startswith(b"\n") and lookalike(content):  # a page's blank lines read as the start of a graph
         return Format.ONNX
-    opening = content[:_LOOKED_AT].removeprefix(codecs.BOM_UTF8)
+    opening = content[:LOOKED_AT].removeprefix(codecs.BOM_UTF8)
     if opening.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         opening = opening.decode("utf-16", "replace").encode()
     return next((form for form, pattern in _OPENINGS.items() if re.match(pattern, opening)), Format.ONNX)

@@ -7,11 +7,11 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
-from rillet.formats.common.held import HeldFile, Memo, MemoryFile, hold
+from rillet.formats.common.held import OWN_FILE, HeldFile, Memo, MemoryFile, hold
 from rillet.formats.common.locations import Source, file_beside, files_of, resolve
 from rillet.formats.common.reader import Place, Reader
 from rillet.formats.common.supplied import NONE_SUPPLIED, Supplied
-from rillet.formats.detection import Format, format_of
+from rillet.formats.detection import LOOKED_AT, Format, format_of
 from rillet.graph import LoadError
 
 if TYPE_CHECKING:
@@ -52,6 +52,8 @@ class ModelFile:
         used: dict[str, HeldFile] = {}
 
         def locate(location: str) -> HeldFile | None:
+            if location == OWN_FILE:
+                return self._content
             if file := self._beside(location):
                 used[location] = file
             return file
@@ -59,25 +61,27 @@ class ModelFile:
         beside = locate if self._path else None
         try:
             # No name holds the bytes, so they are freed as soon as the message exists.
-            reader = _parsed(self._content.whole(), self._name, supplied)(inputs, outputs, beside)
+            reader = _parsed(self._outline(), self._name, supplied)(inputs, outputs, beside)
         finally:
-            for file in used.values():
+            for file in (self._content, *used.values()):
                 file.verify()
         return reader, {location: file.digest for location, file in used.items()}
 
     def places(self) -> dict[str, Place]:
         """By node name. The file is parsed again for these, so that loading pays nothing."""
-        if format_of(content := self._content.whole()) is not Format.ONNX:
+        if not self._is_onnx:
             return {}
-        from rillet.formats.onnx import places, reader  # for start-up time
+        from rillet.formats.onnx.places import places_of  # for start-up time
 
-        return places.places_of(reader.parse(content, self._name))
+        return places_of(self.message(needs_weights=False))
 
-    def message(self) -> ModelProto:
+    def message(self, *, needs_weights: bool = True) -> ModelProto:
         """The ONNX message, without its external data."""
         from rillet.formats.onnx.reader import parse  # for start-up time
 
-        return parse(self._content.whole(), self._name)
+        content = self._content.whole() if needs_weights else self._outline()
+        self._content.verify()
+        return parse(content, self._name)
 
     def external_digests(self, locations: Iterable[str]) -> dict[str, str]:
         """Of those files that exist, which are held from here on."""
@@ -86,6 +90,18 @@ class ModelFile:
     def paths(self, locations: Iterable[str]) -> list[Path]:
         """Every file that is a part of the model, given the names of all its external data."""
         return files_of(self._path, locations) if self._path else []
+
+    @property
+    def _is_onnx(self) -> bool:
+        return format_of(self._content.read(0, LOOKED_AT)) is Format.ONNX
+
+    def _outline(self) -> bytes:
+        """The file, less the weights that the reader can fetch from it by itself. Verify it after reading those."""
+        if isinstance(self._content, MemoryFile) or not self._is_onnx:
+            return self._content.whole()
+        from rillet.formats.onnx.outline import outline_of  # for start-up time
+
+        return outline_of(self._content)
 
     def _beside(self, location: str) -> HeldFile | None:
         if self._path is None:

@@ -143,7 +143,7 @@ def _raising(kind: type[Error]) -> Iterator[None]:
 def _header(file: ModelFile) -> Header:
     header: Header | None = cache.fetch(("header", file.digest), [Header, Port])
     if header is None:
-        cache.store(("header", file.digest), header := header_of(file.message()), [Header, Port])
+        cache.store(("header", file.digest), header := header_of(file.message(needs_weights=False)), [Header, Port])
     return header
 
 

@@ -20,6 +20,9 @@ from rillet.graph import LoadError
 Memo: TypeAlias = Callable[[tuple[int, ...], Callable[[], str]], str]
 """Gives the digest that it knows for a file's stamp, or else the one that it computes."""
 
+OWN_FILE = "\0"
+"""The location of data that lies in the model's own file. No path is spelled so."""
+
 _CHUNK = 1 << 20
 _MOST_OPEN = 128  # a model may have a file for each tensor, and macOS gives a process 256 descriptors
 

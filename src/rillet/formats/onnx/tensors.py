@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from rillet.formats.common.held import Locate
+from rillet.formats.common.held import OWN_FILE, Locate
 from rillet.formats.common.refusals import unsupported
 from rillet.formats.onnx.messages import (
     GraphProto,
@@ -91,7 +91,7 @@ def external_locations(model: ModelProto) -> list[str]:
     """The name of every file of external data."""
     tensors = [*_tensors_in(model.graph), *(x for function in model.functions for x in _held_by(function.node))]
     names = {entry.value for tensor in tensors for entry in tensor.external_data if entry.key == "location"}
-    return sorted(name for name in names if isinstance(name, str))  # it is bytes unless it is UTF-8
+    return sorted(name for name in names - {OWN_FILE} if isinstance(name, str))  # it is bytes unless it is UTF-8
 
 
 def _tensors_in(graph: GraphProto) -> Iterator[TensorProto]:
