@@ -312,6 +312,8 @@ class Graph:
     def nodes(self) -> list[Node[Any]]:
         """In an order that can run, and as near as possible to the order in which they were made."""
         binder_of = {name: node for node in self.binders for name in node.op.binds}
+        if not binder_of:
+            return ancestry(self.inputs + self.outputs)
         waiting: dict[Node[Any], int] = {}
         followers = defaultdict(list)
         pending = [wire.producer for wire in self.inputs + self.outputs]
@@ -319,7 +321,7 @@ class Graph:
             node = pending.pop()
             if node not in waiting:
                 needs = {wire.producer for wire in node.inputs}
-                for name in node.symbols if binder_of else ():
+                for name in node.symbols:
                     if name in binder_of:
                         needs.add(binder_of[name])
                 waiting[node] = len(needs)

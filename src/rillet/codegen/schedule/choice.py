@@ -8,10 +8,11 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from statistics import fmean
+from typing import NamedTuple
 
-from rillet.codegen.ir.kernel import Access, Apply, Kernel, Reduction
+from rillet.codegen.ir.kernel import Access, Apply, Kernel, Load, Reduction, Store
 from rillet.codegen.ir.tiling import Schedule
 from rillet.codegen.schedule.workload import (
     LIGHT,
@@ -71,13 +72,15 @@ def choose_schedule(kernel: Kernel, target: Target, *, is_heavy: bool = False) -
 def _cheapest(model: _CostModel, candidates: Iterable[Schedule]) -> Schedule:
     """A geometric mean weighs the sizes, since being twice too slow is as bad at one as at another."""
     kernel, target = model.kernel, model.target
-    priced = [replace(schedule, cycles=model.cycles(schedule)) for schedule in candidates]
+    priced = [(model.cycles(schedule), schedule) for schedule in candidates]
     symbolic = [axis for axis in kernel.parallel_axes if not isinstance(kernel.sizes[axis], int)]
     if not symbolic or any(kernel.size_hints[axis] >= _SHORT for axis in symbolic):
-        return min(priced, key=lambda schedule: schedule.cycles)
-    hints = tuple(_LONG if axis == symbolic[0] else hint for axis, hint in enumerate(kernel.size_hints))
-    long = _CostModel(replace(kernel, size_hints=hints), target, shrinkings=(1,))
-    return min(priced, key=lambda s: s.cycles ** (1 - _CHANCE_OF_LONG) * long.cycles(s) ** _CHANCE_OF_LONG)
+        cycles, best = min(priced, key=lambda pair: pair[0])
+    else:
+        hints = tuple(_LONG if axis == symbolic[0] else hint for axis, hint in enumerate(kernel.size_hints))
+        long = _CostModel(replace(kernel, size_hints=hints), target, shrinkings=(1,))
+        cycles, best = min(priced, key=lambda x: x[0] ** (1 - _CHANCE_OF_LONG) * long.cycles(x[1]) ** _CHANCE_OF_LONG)
+    return replace(best, cycles=cycles)
 
 
 def _with_usual_panels(model: _CostModel, best: Schedule) -> Schedule:
@@ -94,9 +97,13 @@ def _with_usual_panels(model: _CostModel, best: Schedule) -> Schedule:
         return best
     axis = best.vector_axis if best.vector_axis in filters else filters[-1]
     usual = _cheapest(model, model.usual_candidates(axis))
-    count = math.prod(hint for hint, stride in zip(kernel.size_hints, weights.strides, strict=True) if stride != 0)
-    reading = count * weights.dtype.itemsize / target.costs.uncached_bytes_per_cycle
+    reading = _bytes(kernel, weights) / target.costs.uncached_bytes_per_cycle
     return usual if usual.cycles <= max(best.cycles, reading) * _PRICE_OF_SHARING else best
+
+
+def _bytes(kernel: Kernel, access: Access) -> int:
+    sizes = (hint for hint, stride in zip(kernel.size_hints, access.strides, strict=True) if stride != 0)
+    return math.prod(sizes) * access.dtype.itemsize
 
 
 def _can_place_rows(kernel: Kernel, schedule: Schedule) -> bool:
@@ -148,6 +155,22 @@ def _streamed_operand(kernel: Kernel, schedule: Schedule, target: Target) -> int
     return None
 
 
+class _Work(NamedTuple):
+    """What a tile does for each cell: in one step of a pass, or in its epilogue."""
+
+    loads: list[int]
+    """Terms."""
+    instructions: int
+    reductions: int
+    stores: list[Store]
+
+    @classmethod
+    def of(cls, kernel: Kernel, reductions: list[int], stores: list[Store], *, inner: bool) -> _Work:
+        terms = [i for i in kernel.needed_in(reductions, stores) if kernel.is_inner(i) == inner]
+        loads = [i for i in terms if isinstance(kernel.terms[i], Load)]
+        return cls(loads, kernel.cost_of(terms, inner=inner), len(reductions), stores)
+
+
 class _CostModel:
     def __init__(self, kernel: Kernel, target: Target, shrinkings: tuple[int, ...] = _SHRINKINGS) -> None:
         self.kernel, self.target, self.costs, self._shrinkings = kernel, target, target.costs, shrinkings
@@ -157,10 +180,8 @@ class _CostModel:
         is_fused = target.has_fma and all(t.dtype.kind == "f" for t in kernel.terms if isinstance(t, Reduction))
         self.spare_registers = 1 if is_fused else 2
         outer_stores = [store for store in kernel.stores if not kernel.is_inner_store(store)]
-        self.epilogue = kernel.needed_in([], outer_stores), outer_stores
-        self.passes = [
-            (kernel.needed_in(reductions, stores), stores, len(reductions)) for reductions, stores in kernel.passes
-        ]
+        self.epilogue = _Work.of(kernel, [], outer_stores, inner=False)
+        self.passes = [_Work.of(kernel, reductions, stores, inner=True) for reductions, stores in kernel.passes]
 
     def candidates(self) -> Iterator[Schedule]:
         kernel = self.kernel
@@ -183,7 +204,7 @@ class _CostModel:
         kernel, size = self.kernel, self.kernel.sizes[axis]
         is_plain = all(is_contiguous(access, axis) for access in kernel.accesses if access.strides[-1] != 0)
         lanes = self._lanes_for(axis) if is_plain else 1
-        most = _MOST_VECTORS if kernel.cost_of(self.passes[0][0], inner=True) <= LIGHT else 1
+        most = _MOST_VECTORS if self.passes[0].instructions <= LIGHT else 1
         return Schedule(axis, lanes, max(1, min(most, -(-size // lanes))) if isinstance(size, int) else most)
 
     def usual_candidates(self, axis: int) -> Iterator[Schedule]:
@@ -205,10 +226,9 @@ class _CostModel:
     @property
     def is_tiled(self) -> bool:
         """Tiles pay where the inner loop is a few loads. Elsewhere they only add code."""
-        kernel = self.kernel
-        if len(self.passes) != 1 or self.passes[0][1] or kernel.subscripts:
+        if len(self.passes) != 1 or self.passes[0].stores or self.kernel.subscripts:
             return False
-        return kernel.cost_of(self.passes[0][0], inner=True) <= 2 and self.reductions == 1
+        return self.passes[0].instructions <= 2 and self.reductions == 1
 
     def _across(self, axis: int) -> Iterator[Schedule]:
         """With the lanes along a parallel axis, so that each is a result of its own."""
@@ -216,18 +236,25 @@ class _CostModel:
         if not self.is_tiled:
             is_light = sum(term.cost for term in kernel.terms if isinstance(term, Apply)) <= LIGHT
             if math.prod(kernel.size_hints[kernel.parallel :]) >= _LONG_PASS:  # only the passes' own work counts
-                is_light = all(kernel.cost_of(terms, inner=True) <= LIGHT for terms, _, _ in self.passes)
+                is_light = all(work.instructions <= LIGHT for work in self.passes)
             is_plain = all(is_contiguous(access, axis) for access in kernel.accesses) and not kernel.subscripts
             most = _MOST_VECTORS if self.reductions else 2 if isinstance(kernel.sizes[axis], int) else 1
             yield Schedule(axis, lanes, self._vectors_in(axis, most if is_plain and is_light else 1))
             if is_light and not kernel.reduced_axes and not kernel.subscripts:
                 yield from self._transposing(axis, lanes)
             return
-        yield self._with_partials(Schedule(axis, lanes, self._vectors_in(axis, self.costs.chains)))
+        yield self._with_partials(row := Schedule(axis, lanes, self._vectors_in(axis, self.costs.chains)))
         for row_axis in reversed(kernel.parallel_axes):
-            if row_axis != axis:
+            if row_axis != axis and not self._has_enough_work(row, row_axis):
                 for vectors in range(1, self._vectors_in(axis, _MOST_VECTORS) + 1):
                     yield from self._tiles(Schedule(axis, lanes, vectors, row_axis))
+
+    def _has_enough_work(self, row: Schedule, row_axis: int) -> bool:
+        """Whether more rows would only add code: this one hides its latency, and they would share no load or store."""
+        kernel, axis = self.kernel, row.vector_axis
+        is_wide = isinstance(kernel.sizes[axis], int) and row.vectors == self.costs.chains
+        is_plain = kernel.factors is None and all(is_contiguous(access, axis) for access in kernel.accesses)
+        return is_wide and is_plain and not _rows_share_loads(kernel, row_axis)
 
     def _transposing(self, axis: int, lanes: int) -> Iterator[Schedule]:
         """Pointwise tiles that are stored along their rows. A few rows, as in a pixel shuffle, run on across lines."""
@@ -352,19 +379,19 @@ class _CostModel:
         kernel, costs, cells = self.kernel, self.costs, schedule.rows * vectors
         joining = _HORIZONTAL_SUM if schedule.vector_axis >= kernel.parallel else schedule.partials / 2
         cycles = _TILE_OVERHEAD
-        for terms, stores, reductions in self.passes:
-            memory = self._loads(schedule, vectors, terms, inner=True) / costs.loads_per_cycle
+        for loads, instructions, reductions, stores in self.passes:
+            memory = self._loads(schedule, vectors, loads, inner=True) / costs.loads_per_cycle
             memory += sum(cells * _store(kernel.accesses[store.access], schedule) for store in stores)
-            work = cells * (kernel.cost_of(terms, inner=True) + reductions) / costs.operations_per_cycle
+            work = cells * (instructions + reductions) / costs.operations_per_cycle
             far = vectors * schedule.lanes * self._far_bytes(schedule) / _FAR_BYTES_PER_CYCLE
             step = max(memory, far, work, costs.latency / schedule.partials if reductions else 1)
             cycles += (
                 steps * (step + memory * _EXPOSED_LOADS + _LOOP_OVERHEAD / schedule.unroll)
                 + reductions * cells * joining
             )
-        terms, stores = self.epilogue
-        instructions = self._loads(schedule, vectors, terms, inner=False) + cells * kernel.cost_of(terms, inner=False)
-        cycles += instructions / costs.operations_per_cycle
+        loads, instructions, _, stores = self.epilogue
+        operations = self._loads(schedule, vectors, loads, inner=False) + cells * instructions
+        cycles += operations / costs.operations_per_cycle
         for store in stores:
             if is_transposed(kernel, store, schedule):
                 cycles += vectors * (_PER_LANE * schedule.lanes + _TRANSPOSE)
@@ -373,19 +400,24 @@ class _CostModel:
         return cycles
 
     def _far_bytes(self, schedule: Schedule) -> int:
-        """For each lane and step, of weights that are too many to stay in the first-level cache."""
-        hints, found = self.kernel.size_hints, 0
-        for access in (self.kernel.accesses[number] for number in self.kernel.factors or ()):
-            size = math.prod(hint for hint, stride in zip(hints, access.strides, strict=True) if stride != 0)
-            is_far = size * access.dtype.itemsize > 2 * self.target.caches.near_budget
-            if is_far and access.role == "constant" and access.strides[schedule.vector_axis] != 0:
+        """For each lane and step."""
+        found = 0
+        for access in self._far_weights:
+            if access.strides[schedule.vector_axis] != 0:
                 is_shared = schedule.row_axis is None or access.strides[schedule.row_axis] == 0
                 found += access.dtype.itemsize * (1 if is_shared else schedule.rows)
         return found
 
+    @cached_property
+    def _far_weights(self) -> list[Access]:
+        """Those that are too many to stay in the first-level cache."""
+        kernel, room = self.kernel, 2 * self.target.caches.near_budget
+        factors = (kernel.accesses[number] for number in kernel.factors or ())
+        return [access for access in factors if access.role == "constant" and _bytes(kernel, access) > room]
+
     def _loads(self, schedule: Schedule, vectors: int, terms: list[int], *, inner: bool) -> float:
         kernel, count = self.kernel, 0.0
-        for access, rows, movement in tile_loads(kernel, schedule, [i for i in terms if kernel.is_inner(i) == inner]):
+        for access, rows, movement in tile_loads(kernel, schedule, terms):
             match movement, kernel.accesses[access].strides[schedule.vector_axis]:
                 case Movement.SHUFFLED, int(stride):
                     each: float = _PER_SHUFFLED_VECTOR * abs(stride)

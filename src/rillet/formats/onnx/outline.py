@@ -41,7 +41,7 @@ def _message(file: HeldFile, start: int, stop: int, path: tuple[int, ...]) -> by
     """`path` has the numbers of the fields that lead from this message to a tensor."""
     if not path:
         return _tensor(file, start, stop)
-    pieces = []
+    pieces: list[bytes] = []
     for field in _fields(file, start, stop):
         if field.number == path[0] and field.stop - field.content >= _LEAST_LEFT:
             inner = _message(file, field.content, field.stop, path[1:])
