@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import Any
 
-# A step saves the look-up, which is slow in a module with `__getattr__`.
-from numpy import ascontiguousarray, concatenate, empty, moveaxis
+import numpy as np
 
 from rillet.graph import F32, Array, InputError, is_float
 from rillet.graph.streaming import PEAKS
@@ -35,7 +34,8 @@ class Instance:
         """Those that the setter last ran on."""
         self._written = tables.symbols.get(WRITTEN)
         self.may_fail = bool(tables.guards or tables.indexing_origins or tables.host_calls)
-        self._match, self._reclaimer = executable.bridge.match, Reclaimer()
+        self._match, self._allocate = executable.bridge.match, executable.bridge.allocate
+        self._reclaimer = Reclaimer()
         self._was_loaded = False
         self._began = 0, 0, sizing, False
         self._backups: tuple[tuple[Array, Array], ...] = ()
@@ -146,10 +146,7 @@ class Instance:
         """One call, into the arrays of `out`, or into new ones if that is None."""
         context, results = self._context, out
         if out is None:
-            results, arguments = {}, arrays.copy()
-            for name, dtype, shape in self._output_specs:
-                results[name] = result = empty(shape, dtype)
-                arguments.append(result)
+            results = self._allocate(self._output_specs, arguments := arrays.copy())
             context.invoke(arguments, 0)
             if self.interface.late:
                 results |= context.late_outputs()
@@ -160,7 +157,7 @@ class Instance:
             or not context.invoke(arrays + outputs, len(outputs))
         ):
             results = destinations(out, self.interface.outputs)
-            self._staging = self._staging or {name: empty(shape, dtype) for name, dtype, shape in self._output_specs}
+            self._staging = self._staging or self._allocate(self._output_specs, [])
             context.invoke([*arrays, *self._staging.values()], 0)
             deliver(self._staging | context.late_views() if self.interface.late else self._staging, results)
         if context.is_large and not self._written:  # a journal must last until the next call begins
@@ -182,7 +179,9 @@ class Instance:
         parts = [self._run_from(first, min(most, pulses - first), arrays) for first in range(0, pulses or 1, most)]
         if len(parts) == 1:
             return parts[0]
-        return {name: concatenate([part[name] for part in parts], line.axis) for name, line in pulsing.outputs.items()}
+        return {
+            name: np.concatenate([part[name] for part in parts], line.axis) for name, line in pulsing.outputs.items()
+        }
 
     def _run_from(self, first: int, pulses: int, arrays: Mapping[str, Array]) -> dict[str, Array]:
         """In one call. Code for a fixed pulse takes the pulses along an extra first axis."""
@@ -192,19 +191,19 @@ class Instance:
         for name, line in pulsing.inputs.items():
             x = cut(arrays[name], line.axis, first * line.frames, (first + pulses) * line.frames)
             if not pulsing.most:
-                x = moveaxis(
+                x = np.moveaxis(
                     x.reshape(*x.shape[: line.axis], pulses, line.frames, *x.shape[line.axis + 1 :]), line.axis, 0
                 )
-            fed.append(ascontiguousarray(x))
+            fed.append(np.ascontiguousarray(x))
         whole = lengthened(self._pulse_specs, pulsing.outputs, pulses)
         if pulsing.most:
-            self._call(pulses, fed + (results := [empty(shape, dtype) for _, dtype, shape in whole]))
+            self._call(pulses, fed + (results := [np.empty(shape, dtype) for _, dtype, shape in whole]))
         else:
             self._call(
-                pulses, fed + (rows := [empty((pulses, *shape), dtype) for _, dtype, shape in self._pulse_specs])
+                pulses, fed + (rows := [np.empty((pulses, *shape), dtype) for _, dtype, shape in self._pulse_specs])
             )
             pairs = zip(rows, whole, strict=True)
-            results = [moveaxis(y, 0, pulsing.outputs[name].axis).reshape(shape) for y, (name, _, shape) in pairs]
+            results = [np.moveaxis(y, 0, pulsing.outputs[name].axis).reshape(shape) for y, (name, _, shape) in pairs]
         return dict(zip(pulsing.outputs, results, strict=True))
 
     def _call(self, pulses: int, arrays: list[Array]) -> None:

@@ -1,6 +1,6 @@
 """The functions through which Python calls generated code, and is called back. `runtime/bridge.py` says what each does.
 
-They use CPython's stable ABI, at the addresses that its functions have in this process.
+They use the stable ABIs of CPython and NumPy, at the addresses that their functions have in this process.
 """
 
 from __future__ import annotations
@@ -8,6 +8,7 @@ from __future__ import annotations
 import ctypes
 
 import numpy as np
+from numpy._core._multiarray_umath import _ARRAY_API  # type: ignore[import-not-found, unused-ignore]
 
 from rillet.codegen.cpu import parallel
 from rillet.codegen.llvm.builder import POINTER, Builder, Index, Module, Value
@@ -22,18 +23,20 @@ _TYPE = object.__basicsize__ - 8  # the last field of every object's header
 _DATA, _RANK, _SHAPE, _DTYPE, _FLAGS = (object.__basicsize__ + 8 * i for i in (0, 1, 2, 5, 6))  # in NumPy's ABI
 _C_CONTIGUOUS = 1
 _PY_EQ = 2
+_PYARRAY_EMPTY = 184  # in the table of NumPy's C functions
+_MOST_AXES = 64
 
 
 def bridge_module(target: Target) -> Module:
     module = Module(target)
-    for define in (_define_call, _define_match, _define_host, _define_poll, parallel.define_work):
+    for define in (_define_call, _define_match, _define_allocate, _define_host, _define_poll, parallel.define_work):
         define(module)
     return module
 
 
 def _python(k: Builder, function: str, *arguments: Index, result: DType | None = None) -> Value:
     address = ctypes.cast(getattr(ctypes.pythonapi, function), ctypes.c_void_p).value or 0
-    callee = Value(k, f"inttoptr (i64 {address} to ptr)", POINTER, 1, 0)
+    callee = _pointer(k, address)
     if result is None:
         k.call(callee, *arguments)
         return callee
@@ -42,7 +45,15 @@ def _python(k: Builder, function: str, *arguments: Index, result: DType | None =
 
 def _object(k: Builder, value: object) -> Value:
     """The address of a Python object that lives as long as the process."""
-    return Value(k, f"inttoptr (i64 {id(value)} to ptr)", POINTER, 1, 0)
+    return _pointer(k, id(value))
+
+
+def _pointer(k: Builder, address: int) -> Value:
+    return Value(k, f"inttoptr (i64 {address} to ptr)", POINTER, 1, 0)
+
+
+def _item(k: Builder, items: Value, i: Index) -> Value:
+    return _python(k, "PyTuple_GetItem", items, i, result=POINTER)
 
 
 def _define_call(module: Module) -> None:
@@ -112,6 +123,11 @@ def _run(k: Builder, frame: Value, arrays: Value) -> Value:
     return status
 
 
+def _spec(k: Builder, specs: Value, i: Index) -> list[Value]:
+    entry = _item(k, specs, i)
+    return [_item(k, entry, field) for field in range(3)]
+
+
 def _define_match(module: Module) -> None:
     with module.function("match", [POINTER, POINTER, I64], POINTER, public=True) as k:
         given, specs, flags = (k.load(k.offset(k.arguments[1], i, POINTER), POINTER) for i in range(3))
@@ -125,14 +141,10 @@ def _define_match(module: Module) -> None:
             with k.when(~condition):
                 k.finish(k.call_for(POINTER, k.address_of("mismatch"), found))
 
-        def item(items: Value, i: Index) -> Value:
-            return _python(k, "PyTuple_GetItem", items, i, result=POINTER)
-
         require(k.load(k.offset(given, _TYPE), I64).equal(id(dict)))
         require(_python(k, "PyDict_Size", given, result=I64).equal(count))
         with k.loop(count) as i:
-            entry = item(specs, i)
-            name, dtype, shape = (item(entry, field) for field in range(3))
+            name, dtype, shape = _spec(k, specs, i)
             array = _python(k, "PyDict_GetItem", given, name, result=POINTER)
             require(~array.equal(0))
             kind = k.load(k.offset(array, _TYPE), POINTER)
@@ -147,12 +159,40 @@ def _define_match(module: Module) -> None:
             )
             with k.loop(rank) as axis:
                 size = k.load(k.offset(k.load(k.offset(array, _SHAPE), POINTER), axis, I64), I64)
-                require(size.equal(_python(k, "PyLong_AsLongLong", item(shape, axis), result=I64)))
+                require(size.equal(_python(k, "PyLong_AsLongLong", _item(k, shape, axis), result=I64)))
         k.finish(found)
     with module.function("mismatch", [POINTER], POINTER) as k:
         _python(k, "Py_DecRef", k.arguments[0])
         _python(k, "Py_IncRef", _object(k, None))
         k.finish(_object(k, None))
+
+
+def _define_allocate(module: Module) -> None:
+    with module.function("allocate", [POINTER, POINTER, I64], POINTER, public=True) as k:
+        specs, arrays = (k.load(k.offset(k.arguments[1], i, POINTER), POINTER) for i in range(2))
+        table = _python(k, "PyCapsule_GetPointer", _object(k, _ARRAY_API), k.value(0, POINTER), result=POINTER)
+        empty, sizes = k.load(k.offset(table, _PYARRAY_EMPTY, POINTER), POINTER), k.scratch(_MOST_AXES, I64)
+        named = _python(k, "PyDict_New", result=POINTER)
+
+        def fail_if(condition: Value) -> None:
+            with k.when(condition):
+                _python(k, "Py_DecRef", named)
+                k.finish(k.value(0, POINTER))
+
+        fail_if(named.equal(0))
+        with k.loop(_python(k, "PyTuple_Size", specs, result=I64)) as i:
+            name, dtype, shape = _spec(k, specs, i)
+            rank = _python(k, "PyTuple_Size", shape, result=I64)
+            with k.loop(k.smaller(rank, _MOST_AXES)) as axis:
+                k.store(k.offset(sizes, axis, I64), _python(k, "PyLong_AsLongLong", _item(k, shape, axis), result=I64))
+            _python(k, "Py_IncRef", dtype)  # NumPy takes this reference
+            array = k.call_for(POINTER, empty, rank.to(I32), sizes, dtype, k.value(0, I32))
+            fail_if(array.equal(0))
+            failed = _python(k, "PyList_Append", arrays, array, result=I32)
+            failed |= _python(k, "PyDict_SetItem", named, name, array, result=I32)
+            _python(k, "Py_DecRef", array)
+            fail_if(failed < 0)
+        k.finish(named)
 
 
 def _define_host(module: Module) -> None:
