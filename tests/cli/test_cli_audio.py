@@ -1,6 +1,7 @@
 """Audio as users have it: compressed, cut short, written to a pipe, or at another rate."""
 
 import io
+import os
 import struct
 import sys
 from pathlib import Path
@@ -89,6 +90,13 @@ def test_an_mp3_that_states_no_length_is_read_to_its_end(cli, tag):
 def test_a_container_on_stdin_is_refused(cli, monkeypatch, kind):
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(encoded(kind, 44100))))
     cli(*STREAM, "-").refused("raw PCM", "header")
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="it has no /dev/fd")
+def test_a_pipe_by_name_is_refused(cli):
+    outlet, inlet = os.pipe()
+    with os.fdopen(outlet), os.fdopen(inlet):
+        cli(*STREAM, f"/dev/fd/{outlet}").refused("is a pipe")
 
 
 def test_pcm_is_never_taken_for_frames():

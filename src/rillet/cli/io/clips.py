@@ -79,6 +79,8 @@ def open_feeds(arguments: Sequence[str] | None, inputs: Sequence[str], stated: S
             return at_models_rate(StandardInput(stated.stdin_rate or rate, stated.channels or 1, encoding))
         try:
             with Path(os.path.expanduser(path)).open("rb", buffering=0) as file:  # noqa: PTH111
+                if not file.seekable():
+                    raise InputError(f'cannot read "{path}": it is a pipe. Save it first, or pipe raw PCM into "-".')
                 sound = None if file.read(4).startswith(_NUMPY_MAGIC) else AudioFile(path, file)
         except OSError as error:
             raise InputError(f'cannot read "{path}": {error.strerror}.') from None
