@@ -91,7 +91,7 @@ GRAPHS = {
     "convolution and pool": (pooled, ["1,16,128,128"], Decisions(2, 5, 1_278_208)),
     "attention in bands": (attention, [HEADS] * 3, Decisions(3, 1, 1_314_752)),
     "recurrence": (recurrent, ["T,1,40"], Decisions(2, 1, 26_112)),
-    "running sum": (lambda x: np.cumsum(x, 1), ["3,T"], Decisions(1, 0, 12)),
+    "running sum": (lambda x: np.cumsum(x, 1), ["3,T"], Decisions(1, 0, 24)),
     "windows of halves": (
         lambda x: np.lib.stride_tricks.sliding_window_view(x, 9).astype(np.float32) @ w(9, 16),
         ["T,f16"],

@@ -42,6 +42,20 @@ def test_deep_products_do_not_drift(rows, columns, free):
     np.testing.assert_allclose(*run(*fed("MatMul", a, b, free=free)), a.astype(float) @ b, rtol=1e-5)
 
 
+@pytest.mark.parametrize(
+    ("body", "oracle"),
+    [
+        ("y = CumSum(x, zero)", np.cumsum),
+        ("y = CumSum<reverse = 1>(x, zero)", lambda x: x.cumsum()[::-1]),
+        ('i = Cast<to = 7>(x) y = ScatterElements<reduction = "add">(slots, i, x)', lambda x: [x.sum(), 0]),
+    ],
+)
+def test_running_and_scattered_sums_do_not_drift(body, oracle):
+    x = np.full(500_000, 0.1, np.float32)
+    model = parse("m (float[N] x) => (float[?] y) {" + body + "}", zero=np.int64(0), slots=np.zeros(2, np.float32))
+    np.testing.assert_allclose(*run(model, {"x": x}), oracle(x.astype(float)), rtol=2e-7)
+
+
 @pytest.mark.parametrize("value", [np.inf, -np.inf, np.nan, 3e38])
 def test_long_sums_keep_what_is_not_finite(value):
     x = np.ones(100_000, np.float32)
@@ -101,11 +115,15 @@ def test_a_cast_in_the_file_still_rounds(tmp_path):
         ("s = Mul(x, tiny) t = Greater(s, zero) y = Cast<to = 1>(t)", lambda x: x),
         ("s = Mul(x, far) e = Exp(s) y = Log(e)", lambda x: -90 * x),
         ("s = Mul(x, far) e = Sigmoid(s) y = Log(e)", lambda x: -np.logaddexp(0, 90 * x)),
+        ("s = Mul(x, far) e = Exp(s) y = Sign(e)", np.ones_like),
+        ("s = Mul(x, far) e = Exp(s) t = Cast<to = 9>(e) y = Cast<to = 1>(t)", np.ones_like),
+        ("s = Add(x, small) p = Mul(s, s) y = Log(p)", lambda x: (x - 1) * 132 * np.log(2)),
     ],
 )
 def test_denormals_count_where_they_matter(body, oracle, threads):
     x = (noise(400_000) > 0).astype(np.float32)
     constants = {"tiny": np.float32(1e-45), "zero": np.float32(0), "far": np.float32(-90)}
+    constants["small"] = np.float32(2.0**-66)
     (got,) = run(parse("m (float[N] x) => (float[N] y) {" + body + "}", **constants), {"x": x}, threads=threads)
     np.testing.assert_allclose(got, oracle(x.astype(float)), rtol=1e-6, atol=1e-30)
 

@@ -48,6 +48,23 @@ def test_a_stored_snapshot_of_format_1_opens(program, wanted):
     assert_goes_on(stream, wanted)
 
 
+def test_a_stored_snapshot_of_float16_goes_on():
+    """Version 0.1.0 stored it after 15 frames. Its history is scaled, where that of the widened model is not."""
+    path, clip = Path(__file__).with_name("stored") / "scaled_halves.onnx", CLIP.astype(np.float16)
+    stream = rillet.load(path).pulse("T").compile().stream()
+    stream.restore(np.load(path.with_suffix(".npz")))
+    wanted = oracle(onnx.load(path))({"x": clip})["y"][..., 15:]
+    np.testing.assert_allclose(stream.push({"x": clip[..., 15:]})["y"], wanted, atol=3e-3)
+
+
+def test_a_running_sum_takes_small_terms_at_any_age():
+    """The total of 2^24 is put in as float32, as older snapshots hold it."""
+    stream = rillet.load(parse("(float[T] x) => (float[T] y) { y = CumSum(x, a) }", a=0)).pulse("T").compile().stream()
+    stream.push({"x": np.ones(1, np.float32)})
+    stream.restore(stream.snapshot() | {"state.y.0": np.float32(2**24)})
+    assert stream.push({"x": np.full(40, 0.5, np.float32)})["y"][-1] == 2**24 + 20
+
+
 def test_a_snapshot_is_plain_arrays_that_outlive_the_stream_and_the_program(stream, wanted):
     snapshot, file = stream.snapshot(), io.BytesIO()
     assert_goes_on(stream, wanted)

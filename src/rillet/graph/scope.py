@@ -20,6 +20,8 @@ from rillet.graph.inequalities import Conditions
 class Spelling(Enum):
     """How new sizes are written."""
 
+    LITERAL = auto()
+    """Verbatim, and a file's float16 arithmetic is not widened. Older snapshots are of graphs that were read so."""
     VERBATIM = auto()
     """As the algebra gives them. A graph that is its own fingerprint, as a traced one is, must be built so."""
     PLAIN = auto()
@@ -179,7 +181,11 @@ def spelled(spelling: Spelling) -> Iterator[None]:
 
 
 def simplifies() -> bool:
-    return _spelling.get() is not Spelling.VERBATIM
+    return _spelling.get() in (Spelling.PLAIN, Spelling.ABBREVIATED)
+
+
+def widens() -> bool:
+    return _spelling.get() is not Spelling.LITERAL
 
 
 def abbreviates() -> bool:

@@ -99,15 +99,19 @@ def scan(
     return outputs[:count], outputs[count:]
 
 
-def cumulative_sum(x: Wire, axis: int, *, reverse: bool = False) -> Wire:
-    steps = x.moveaxis(axis, 0)
+def running(x: Wire, combine: Callable[[Wire, Wire], Wire], start: float, axis: int, reverse: bool = False) -> Wire:
+    """Each position combined with all before it."""
 
-    def add(carried: list[Wire], items: list[Wire]) -> tuple[list[Wire], list[Wire]]:
-        total = carried[0] + items[0]
+    def step(carried: list[Wire], items: list[Wire]) -> tuple[list[Wire], list[Wire]]:
+        total = combine(carried[0], items[0])
         return [total], [total]
 
-    _, (sums,) = scan(add, [full(steps.shape[1:], 0, x.dtype)], [steps], reverse=reverse)
-    return sums.moveaxis(0, axis)
+    steps = x.moveaxis(axis, 0)
+    return scan(step, [full(steps.shape[1:], start, x.dtype)], [steps], reverse=reverse)[1][0].moveaxis(0, axis)
+
+
+def cumulative_sum(x: Wire, axis: int, *, reverse: bool = False) -> Wire:
+    return running(x, Wire.__add__, 0, axis, reverse)
 
 
 def while_loop(step: Callable[[list[Wire]], Sequence[Wire]], initial: Sequence[Wire]) -> list[Wire]:

@@ -8,8 +8,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from rillet.graph import Array, Axes, Cost, Dim, Fact, Graph, Op, Reads, Validation, Wire, dims, scope
-from rillet.graph.facts import BOOL, solve_sizes
+from rillet.graph.facts import BOOL, F32, F64, solve_sizes
 from rillet.graph.traits import least_exact
+from rillet.ops.elementwise import ADD, Elementwise
 from rillet.ops.views import known
 
 
@@ -65,6 +66,15 @@ class Scan(Control):
     def is_scanned(self, index: int) -> bool:
         return self.carried <= index < self.carried + self.scanned
 
+    @property
+    def is_running_sum(self) -> bool:
+        """Whether it only adds up one sequence, and stacks the totals. Those of float32 are taken in float64."""
+        body = self.body
+        if (self.carried, self.scanned, len(body.inputs)) != (1, 1, 2) or body.outputs != body.outputs[:1] * 2:
+            return False
+        step = body.outputs[0].producer
+        return step.op == Elementwise(ADD) and set(step.inputs) == set(body.inputs) and not body.guards
+
     def facts(self, inputs: Sequence[Fact]) -> Sequence[Fact]:
         scope.require(self.length, at_least=0, reason="a loop cannot run a negative number of times")
         taken, given = _facts(self.body.inputs), _facts(self.body.outputs)
@@ -75,6 +85,10 @@ class Scan(Control):
 
     def eval(self, inputs: Sequence[Array]) -> Sequence[Array]:
         (length,) = known([self.length])
+        if self.is_running_sum and inputs[0].dtype == F32 and length:
+            order = slice(None, None, -1 if self.reverse else 1)
+            totals = (inputs[0] + inputs[1][order].cumsum(0, F64)).astype(F32)
+            return [totals[-1, ...], totals[order]]
         carried, body = list(inputs[: self.carried]), self.body
         others = [(i, x) for i, x in enumerate(inputs) if i >= self.carried]
         shapes = [x.shape[self.is_scanned(i) :] for i, x in enumerate(inputs)]

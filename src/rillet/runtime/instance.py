@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from rillet.graph import F32, Array, InputError, is_float
+from rillet.graph import F32, F64, Array, InputError
 from rillet.graph.streaming import PEAKS
 from rillet.runtime.bridge import WRITABLE
 from rillet.runtime.executable import Context, Executable, Sizing
@@ -134,8 +134,7 @@ class Instance:
             raise InputError(f'the state "{name}" is {"unknown" if name in states else "missing"}.')
         for name, value in states.items():
             own = self.state(name)
-            # Older snapshots hold the histories of a float16 or bfloat16 model in that dtype.
-            widens = own.dtype == F32 and is_float(value.dtype) and value.itemsize == 2
+            widens = (value.dtype, own.dtype) == (F32, F64)  # older snapshots hold a running sum in float32
             if own.shape != value.shape or not (widens or own.dtype == value.dtype.newbyteorder("=")):
                 given, needed = (f"{x.dtype} {list(x.shape)}" for x in (value, own))
                 raise InputError(f'the state "{name}" is {given}, not {needed}.')

@@ -12,6 +12,7 @@ from rillet.ops import elementwise as mini
 from rillet.ops.blocks import BlockProduct
 from rillet.ops.forests import Forest
 from rillet.ops.layers.formulas import spelled_out
+from rillet.ops.layers.running import scattered_in_float64, summed_in_float64
 from rillet.ops.wire import new_node
 
 rewrite = Rules()
@@ -44,6 +45,8 @@ def spell_out_fourier(node: Node[ops.Fourier]) -> Wire:
 
 rewrite(BlockProduct)(sum_in_blocks)  # what `specialize_contractions` has not seen
 rewrite(Forest)(descend_by_keys)
+rewrite(ops.Scan)(summed_in_float64)
+rewrite(ops.Scatter)(scattered_in_float64)
 
 
 @rewrite(ops.Pad)

@@ -55,7 +55,7 @@ def _try_reading(reader: Reader, *, verbatim: bool = False) -> Graph | NeedsInpu
 
 def _built(reader: Reader, facts: Mapping[str, Fact], verbatim: bool) -> Graph:
     """Sizes stay formulas if they can, since only those stream and bound memory. Strides multiply them later on."""
-    with suppress(dims.FormulaTooLong), scope.spelled(Spelling.VERBATIM if verbatim else Spelling.PLAIN):
+    with suppress(dims.FormulaTooLong), scope.spelled(Spelling.LITERAL if verbatim else Spelling.PLAIN):
         graph = reader.build(facts, {})
         sizes = map(dims.product, {wire.shape for node in graph.nodes for wire in node.outputs})
         if verbatim or all(isinstance(size, int) or size.length <= _LONGEST_PRODUCT for size in sizes):

@@ -64,7 +64,7 @@ class Recipe(ABC):
     defaults: Sequence[str] = ()
     """The inputs that are not among `inputs`, since the file has values for them. See `overriding`."""
     is_verbatim = False
-    """Whether a file's sizes are left as the algebra gives them. See `verbatim`."""
+    """Whether a file's sizes and float16 arithmetic are left as they are read. See `verbatim`."""
 
     @property
     def inputs(self) -> Facts:

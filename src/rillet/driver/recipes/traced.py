@@ -14,6 +14,7 @@ from rillet.driver.recipes.recipe import Recipe, Signature, decluttered, digest_
 from rillet.formats.common.locations import Source
 from rillet.formats.common.reader import Place, Reader
 from rillet.formats.common.supplied import NONE_SUPPLIED, Supplied
+from rillet.formats.common.widening import widen_halves
 from rillet.graph import Array, Error, Fact, Graph, Journal, LoadError, Rules
 from rillet.tracing.digests import Digest
 from rillet.tracing.freezing import frozen
@@ -85,8 +86,6 @@ class WithOperators(FromFile):
     Any later tracing, as for other shapes, is of copies that were frozen then.
     """
 
-    is_verbatim = True  # the graph is part of the fingerprint
-
     def __init__(
         self,
         source: Source,
@@ -120,7 +119,11 @@ class WithOperators(FromFile):
 
     @cached_property
     def graph(self) -> Graph | None:
-        return self._made and decluttered(self._made)
+        return (graph := self.imported_graph()) and decluttered(graph)
+
+    def imported_graph(self) -> Graph | None:
+        """It was read literally, since it is part of the fingerprint."""
+        return self._made if self.is_verbatim or not self._made else widen_halves(self._made)
 
     def _opened(self) -> Reader:
         """For whoever reads the model again. What no copy holds, such as a file on disk, must not have changed."""

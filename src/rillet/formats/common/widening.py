@@ -25,7 +25,7 @@ def file_cast(x: Wire, dtype: DType) -> Wire:
 
 def widen_halves(graph: Graph) -> Graph:
     """For a graph as it is read. Its inputs and outputs keep their dtypes, and so do halves that are only moved."""
-    if not any(map(_has_halves, graph.nodes)):
+    if not (scope.widens() and any(map(_has_halves, graph.nodes))):
         return graph
     with graph.scope():
         closed = Graph.close(graph.inputs, _like(graph.replay(graph.inputs, _widened_node), graph.outputs))

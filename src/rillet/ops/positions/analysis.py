@@ -200,10 +200,7 @@ class Positions:
         node, position = element.wire.producer, element.position
         op = node.op
         assert isinstance(op, Scan)
-        body = op.body
-        step = body.outputs[0].producer
-        is_sum = step.op == Elementwise(mini.ADD) and set(step.inputs) == set(body.inputs) and len(body.inputs) == 2
-        if not (is_sum and op.carried == op.scanned == element.wire.slot == 1 and len(set(body.outputs)) == 1):
+        if not (op.is_running_sum and element.wire.slot == 1):
             return None
         fold, (initial, x) = Fold("add", element.wire.dtype, self.trust), node.inputs
         steps = (position[0], op.length) if op.reverse else (0, position[0] + 1)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from rillet.graph import BOOL, F64, Dim, DType, dims, scope
-from rillet.ops import Wire, full, scan
+from rillet.ops import Wire, bodies
 from rillet.ops.layers.indexing import arg_extreme
 from rillet.ops.layers.pointwise import widened
 from rillet.ops.reductions import COMBINERS, Combiner, identity_of, working_dtype
@@ -127,14 +127,8 @@ implements(np.argmin)(partial(_position, "min"))
 
 def running(x: Wire, axis: int | None, combiner: Combiner) -> Wire:
     x, axis = (x.reshape([x.size]), 0) if axis is None or not x.rank else (x, int(axis))
-    steps = widened(x).moveaxis(axis, 0)
-
-    def step(carried: list[Wire], items: list[Wire]) -> tuple[list[Wire], list[Wire]]:
-        so_far = formulas.REAL[COMBINERS[combiner].__name__](carried[0], items[0])
-        return [so_far], [so_far]
-
-    _, (results,) = scan(step, [full(steps.shape[1:], identity_of(combiner, steps.dtype), steps.dtype)], [steps])
-    return results.moveaxis(0, axis).astype(x.dtype)
+    wide, combine = widened(x), formulas.REAL[COMBINERS[combiner].__name__]
+    return bodies.running(wide, combine, identity_of(combiner, wide.dtype), axis).astype(x.dtype)
 
 
 @implements(np.cumsum)

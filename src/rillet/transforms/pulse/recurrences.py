@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import partial
+from typing import cast
 
-from rillet.graph import Node
+from rillet.graph import Fact, Node
 from rillet.ops import Scan, Wire, constant
 from rillet.ops.bodies import branch, scan
 from rillet.ops.functions import full, where
+from rillet.ops.layers.running import summed_in_float64
 from rillet.transforms.pulse.frames import Prelude
 from rillet.transforms.pulse.framewise import holds_indices
 from rillet.transforms.pulse.hosts import Run, calls_user
@@ -35,6 +37,8 @@ def recurrence(pulser: Pulser, node: Node[Scan]) -> list[StreamValue] | None:
 class _Steps:
     def __init__(self, pulser: Pulser, node: Node[Scan]) -> None:
         self.node, self.rate = node, pulser.rate(node.op.length)
+        wide = summed_in_float64(node)
+        self.op: Scan = cast(Scan, wide[1].producer.op) if wide else node.op
         courses = [pulser.track(w) if node.op.is_scanned(i) else pulser[w] for i, w in enumerate(node.inputs)]
         self.tracks = [course for course in courses if isinstance(course, Track)]
         held = [course for course in courses if isinstance(course, TimeInvariant)]
@@ -52,12 +56,17 @@ class _Steps:
         last = self._outputs(pulse, newest)[0]  # a surplus goes on from there, and leaves no state
         return pulse.once((self, span), lambda: self._run(pulse, span, last, resets=False))[1][slot]
 
+    def _initial(self, pulse: Pulse) -> list[Wire]:
+        return [pulse.held(x).astype(own.dtype) for x, own in zip(self.initial, self.op.body.inputs, strict=False)]
+
     def _outputs(self, pulse: Pulse, span: Span) -> tuple[list[Wire], list[Wire]]:
         def build() -> tuple[list[Wire], list[Wire]]:
             if isinstance(pulse, Prelude):
-                return self._run(pulse, span, list(map(pulse.held, self.initial)), resets=False)
+                return self._run(pulse, span, self._initial(pulse), resets=False)
             states = [
-                pulse.carry(wire.fact, partial(initial, i) if span.start >= 0 else None)
+                pulse.carry(
+                    Fact(self.op.body.inputs[i].dtype, wire.shape), partial(initial, i) if span.start >= 0 else None
+                )
                 for i, wire in enumerate(self.node.inputs[: len(self.initial)])
             ]
             last, stacked = self._run(pulse, span, [state.value for state in states], resets=span.start < 0)
@@ -67,14 +76,14 @@ class _Steps:
 
         def initial(index: int, prelude: Pulse) -> Wire:
             if span.start == 0:
-                return pulse.held(self.initial[index])
+                return self._initial(pulse)[index]
             return self._outputs(prelude, Span(self.rate, span.start))[0][index]
 
         return pulse.once(self, build)
 
     def _run(self, pulse: Pulse, span: Span, carried: list[Wire], *, resets: bool) -> tuple[list[Wire], list[Wire]]:
         """With `resets`, the clip starts in a later pulse, and the warm-up before it must leave no trace."""
-        op, initial = self.node.op, list(map(pulse.held, self.initial))
+        op, initial = self.op, self._initial(pulse)
         sequences = [pulse.fetch(track, span) for track in self.tracks]
         for i, track in enumerate(self.tracks):
             if holds_indices(self.node, op.carried + i):

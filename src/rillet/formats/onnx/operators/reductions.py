@@ -9,11 +9,11 @@ from functools import partial
 from rillet.formats.common.operands import integers
 from rillet.formats.common.operators.indexing import cumulative
 from rillet.formats.onnx.registry import importer
-from rillet.graph import F64, is_float
+from rillet.graph import F64, is_float, scope
 from rillet.ops import Combiner, Wire, exp, log, maximum, sqrt, where
+from rillet.ops.bodies import running
 from rillet.ops.layers.indexing import arg_extreme
 from rillet.ops.layers.pointwise import log1p, widened
-from rillet.ops.layers.running import running
 
 
 def reduction(name: str, function: Callable[[Wire, tuple[int, ...]], Wire]) -> None:
@@ -67,4 +67,5 @@ def running_log_sum_exp(x: Wire, *, axis: int = 0) -> Wire:
     def log_add_exp(a: Wire, b: Wire) -> Wire:
         return maximum(a, b) + log1p(exp(where(a.equal(b), 0, -abs(a - b))))
 
-    return running(widened(x), log_add_exp, -math.inf, x.axis(axis)).astype(x.dtype)
+    wide = x.astype(F64) if scope.widens() else widened(x)  # as for any running sum
+    return running(wide, log_add_exp, -math.inf, x.axis(axis)).astype(x.dtype)

@@ -10,8 +10,7 @@ from rillet.formats.onnx.writer.checks import failing_unless_zero
 from rillet.formats.onnx.writer.movement import with_stated_shape
 from rillet.formats.onnx.writer.table import Body, Standard, standard, with_kernels, writer
 from rillet.graph import BOOL, I64, Fact, Graph, Node
-from rillet.ops import Broadcast, Elementwise, If, Loop, Scan, Wire, constant, from_sizes, placeholder
-from rillet.ops import elementwise as mini
+from rillet.ops import Broadcast, If, Loop, Scan, Wire, constant, from_sizes, placeholder
 
 
 def _facts(wires: Sequence[Wire]) -> tuple[Fact, ...]:
@@ -55,12 +54,9 @@ def scan(node: Node[Scan]) -> Sequence[Wire]:
 
 
 def _running_sum(node: Node[Scan]) -> list[Wire] | None:
-    op, graph = node.op, node.op.body
-    if (op.carried, op.scanned, len(graph.inputs)) != (1, 1, 2) or graph.outputs != graph.outputs[:1] * 2:
+    if not (op := node.op).is_running_sum:
         return None
-    addition, (initial, items) = graph.outputs[0].producer, node.inputs
-    if addition.op != Elementwise(mini.ADD) or set(addition.inputs) != set(graph.inputs) or graph.guards:
-        return None
+    initial, items = node.inputs
     start = initial.producer.inputs[0] if isinstance(initial.producer.op, Broadcast) else initial
     if start.value is None or start.value.any() or items.shape[1:] != initial.shape or with_kernels(items) is not items:
         return None
