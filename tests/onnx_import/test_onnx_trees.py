@@ -90,6 +90,13 @@ def test_every_mode_is_exact(trees, targets, votes, depth, dtype, aggregate, tmp
         compare(program.run({"x0": feeds["x0"][:count]}).values(), [wanted[0][:count]], tolerance, tolerance)
 
 
+def test_a_lone_target_takes_only_a_leafs_first_vote():
+    attributes = forest(3, dense(3), depth=3)
+    attributes["target_ids"] = [0] * len(attributes["target_ids"])
+    model, feeds = fed("ai.onnx.ml.TreeEnsembleRegressor", rows(60), n_targets=1, **attributes)
+    compare(evaluate(model, feeds), by_onnxruntime(model, feeds), 0, 0)
+
+
 @pytest.mark.parametrize("transform", ["NONE", "LOGISTIC", "SOFTMAX", "SOFTMAX_ZERO"])
 @pytest.mark.parametrize("bases", [0, 1, 2])
 @pytest.mark.parametrize(

@@ -144,7 +144,10 @@ class Nodes(AttributeGroup):
         )
         vote_trees, vote_nodes, vote_targets = (np.array(each, I64) for each in ids)
         voters = links[find(vote_trees, vote_nodes)]
-        votes = _Votes(~voters[voters < 0], vote_targets[voters < 0], weights[voters < 0])
+        counted = np.flatnonzero(voters < 0)
+        if targets == 1:  # onnxruntime reads only a leaf's first vote, and skl2onnx's decision paths rest on that
+            counted = counted[np.unique(voters[counted], return_index=True)[1]]
+        votes = _Votes(~voters[counted], vote_targets[counted], weights[counted])
         return _Ensemble(x, trees, int((~is_branch).sum()), votes, targets)
 
 
