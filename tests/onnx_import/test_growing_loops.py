@@ -96,6 +96,11 @@ OTHERS = {
         LIST, EMPTY, "k = Add(n, four)  item = Slice(row, second, k)" + APPEND,
         "y = ConcatFromSequence<axis=1, new_axis=1>(end)",
     ),
+    "masks pasted onto an empty tensor": (
+        TENSOR, "start = Slice(x, first, first)",
+        "rest = Sub(four, n)  blank = ConstantOfShape(rest)  p = Slice(row, first, n)  line = Concat<axis=0>(blank, p)"
+        "  item = Unsqueeze(line, first)  new = Concat<axis=0>(old, item)", AS_IT_IS,
+    ),
     "a first trip that stretches": (
         TENSOR, "top = Slice(x, first, second)  start = Slice(top, first, second, last)",
         "wide = Add(old, row)  " + REPEATED + "  new = Concat<axis=0>(wide, item)", AS_IT_IS,

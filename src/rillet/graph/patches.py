@@ -10,7 +10,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias, TypeVar
 
-from rillet.graph import limits, scope
+from rillet.graph import dims, limits, scope
 from rillet.graph.attributes import exact_key
 from rillet.graph.errors import CompileError, ShapeError
 from rillet.graph.graph import Graph, Node, Op, Replacement, Wire, ancestry, is_outside
@@ -184,7 +184,9 @@ class _Sweep:
                     elif node.outputs[0] not in self._settled:
                         stack.append(self._settle(node))
                 current.binders[:] = {node.op.binds: node for node in current.binders}.values()
-                closed = Graph.close(graph.inputs, [self._settled[wire] for wire in graph.outputs])
+                own = {name for node in current.binders for name in node.op.binds if nested}
+                outputs = [_keeping_outer_sizes(wire, self._settled[wire], own) for wire in graph.outputs]
+                closed = Graph.close(graph.inputs, outputs)
         finally:
             _sweep.reset(token)
         if closed.outputs == graph.outputs and set(closed.binders) == set(graph.binders):
@@ -246,6 +248,13 @@ def _keeping_fixed_sizes(old: Wire, new: Wire) -> Wire:
     """Readers may rely on a size being spelled as a number: only a literal 1 broadcasts."""
     lost = any(isinstance(a, int) and not isinstance(b, int) for a, b in zip(old.shape, new.shape, strict=True))
     return new.reshape(old.shape) if lost else new
+
+
+def _keeping_outer_sizes(old: Wire, new: Wire, own: Set[str]) -> Wire:
+    """Nothing outside a body knows its `own` symbols, so they must not take the place of a result's equal sizes."""
+    pairs = zip(old.shape, new.shape, strict=True)
+    shape = tuple(a if own.isdisjoint(dims.symbols_of(a)) and own & dims.symbols_of(b) else b for a, b in pairs)
+    return new if shape == new.shape else new.reshape(shape)
 
 
 _sweep: ContextVar[_Sweep] = ContextVar("sweep")
