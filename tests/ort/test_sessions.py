@@ -237,6 +237,20 @@ def test_a_run_on_another_thread():
     assert later(ort) == [plain([np.maximum(-X, 0)]), "mine", ""]
 
 
+def test_terminate_stops_a_loop_that_would_never_end():
+    text = """(bool on, float x) => (float y) { y = Loop("", on, x) <body = b (int64 i, bool c, float old)
+        => (bool d, float new) { new = Sin(old)  d = LessOrEqual(new, old) }> }"""
+
+    class SetOnceRunning(ort.RunOptions):
+        terminate = property(lambda _: next(answers), lambda *_: None)
+
+    answers, made = iter([False, True]), session(ort, text)
+    feeds = {"on": np.array(True), "x": np.array(0, np.float32)}
+    with pytest.raises(ort.capi.Fail, match="terminate flag"):
+        made.run(None, feeds, SetOnceRunning())
+    assert made.run(None, feeds | {"on": np.array(False)}) == [0]
+
+
 def test_a_provider_that_is_missing_gets_a_warning():
     with pytest.warns(UserWarning, match="CUDAExecutionProvider"):
         made = ort.InferenceSession(model_of(PLAIN).SerializeToString(), providers=[("CUDAExecutionProvider", {})])

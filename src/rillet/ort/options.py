@@ -8,7 +8,7 @@ from enum import IntEnum
 from typing import Any, NoReturn
 
 from rillet.graph import Array
-from rillet.ort.errors import Misuse, Refusal
+from rillet.ort.errors import Fail, Misuse, Refusal
 from rillet.ort.values import OrtValue
 
 
@@ -112,12 +112,16 @@ class SessionOptions:
 @dataclass(slots=True, eq=False, kw_only=True)
 class RunOptions:
     terminate: bool = False
-    """A run that starts while this is set fails. One that has started goes on to its end."""
+    """While this is set, runs fail. One that has started stops in its next long loop, or else at its end."""
     only_execute_path_to_fetches: bool = False
     log_severity_level: int = -1
     log_verbosity_level: int = 0
     logid: str = ""
     _entries: dict[str, str] = field(default_factory=dict, init=False)
+
+    def _check(self) -> None:
+        if self.terminate:
+            raise Fail("Exiting due to terminate flag being set to true.")
 
     def add_run_config_entry(self, key: str, value: str, /) -> None:
         self._entries[key] = value

@@ -21,6 +21,7 @@ from rillet.ort.errors import Fail, InvalidArgument, ModelLoadCanceled, Refusal,
 from rillet.ort.feeds import FeedChecker
 from rillet.ort.options import RunOptions, SessionOptions
 from rillet.ort.values import OrtValue
+from rillet.support.interrupts import watched
 
 _NO_VERSION = (1 << 63) - 1
 
@@ -87,8 +88,11 @@ class InferenceSession:
         """The outputs that are named, or else all, as new arrays."""
         if isinstance(output_names, str):
             raise TypeError(f"output_names must be a list, as in [{output_names!r}].")
-        if run_options is not None and run_options.terminate:
-            raise Fail("Exiting due to terminate flag being set to true.")
+        if run_options is not None:
+            run_options._check()
+            outputs = watched(lambda: self.run(output_names, input_feed), run_options._check)
+            run_options._check()
+            return outputs
         try:
             specs = [(name, type(x), x.dtype, x.shape) for name, x in input_feed.items()]
         except AttributeError:
@@ -105,6 +109,8 @@ class InferenceSession:
             runner = self._engine.narrowed(runner, tuple(output_names))
         try:
             results = self._timed(runner, input_feed) if self._is_profiling else runner(input_feed)
+        except Fail:
+            raise
         except Error as error:
             raise (RunFailure if isinstance(error, InputError) else Refusal)(str(error)) from None
         try:

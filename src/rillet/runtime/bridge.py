@@ -48,7 +48,7 @@ class Bridge:
     work: Callable[[int], None]
     """A pool's worker loop, also without the GIL."""
     poll: int
-    """The address for `Frame.POLL`. It runs Python's signal handlers, and `call` raises what they raise."""
+    """The address for `Frame.POLL`. It runs signal handlers and the run's watcher; `call` raises what they raise."""
 
     @classmethod
     def load(cls, library: Library) -> Bridge:

@@ -15,6 +15,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar, copy_context
 from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
@@ -24,12 +25,25 @@ T = TypeVar("T")
 _POLL_SECONDS = 0.001
 _SIGNAL_POLL_SECONDS = 0.05
 
+_watcher: ContextVar[Callable[[], None] | None] = ContextVar("watcher", default=None)
 _gate = threading.RLock()
 """Held during a fork, so that no work begins."""
 _busy: dict[object, int] = {}
 """The thread of each piece of work that a fork must wait for."""
 _shielded: set[int] = set()
 """The threads that `shielded` has started and that are still at work."""
+
+
+def watched(work: Callable[[], T], watcher: Callable[[], None]) -> T:
+    """Do `work`. Where its long loops look for signals they call `watcher` too, which stops them by raising."""
+    context = copy_context()
+    context.run(_watcher.set, watcher)
+    return context.run(work)
+
+
+def call_watcher() -> None:
+    if watcher := _watcher.get():
+        watcher()
 
 
 def holding(lock: Any, work: Callable[[], T]) -> T:

@@ -13,6 +13,7 @@ from numpy._core._multiarray_umath import _ARRAY_API  # type: ignore[import-not-
 from rillet.codegen.cpu import parallel
 from rillet.codegen.llvm.builder import POINTER, Builder, Index, Module, Value
 from rillet.graph import BOOL, I32, I64, DType
+from rillet.support.interrupts import call_watcher
 from rillet.target.abi import OVERLAP, Frame, Pool, Status
 from rillet.target.processors import Target
 
@@ -214,6 +215,10 @@ def _define_host(module: Module) -> None:
 def _define_poll(module: Module) -> None:
     with module.function("poll_signals", [], I64, public=True) as k:
         state = _python(k, "PyGILState_Ensure", result=I32)
-        raised = _python(k, "PyErr_CheckSignals", result=I32)
+        has_raised = k.variable(1)
+        with k.when(_python(k, "PyErr_CheckSignals", result=I32).equal(0)):
+            result = _python(k, "PyObject_CallNoArgs", _object(k, call_watcher), result=POINTER)
+            has_raised.set(result.equal(0).to(I64))
+            _python(k, "Py_DecRef", result)
         _python(k, "PyGILState_Release", state)
-        k.finish(raised.to(I64))
+        k.finish(has_raised.get())
