@@ -137,6 +137,37 @@ def test_a_squeeze_whose_rank_the_data_decide(nodes):
     assert not program.host_ops
 
 
+@pytest.mark.parametrize("node", ["Mul(picked, z)", "CumSum(picked, first)"])
+def test_branches_of_unlike_ranks_that_the_data_choose_between(node):
+    """PyTorch's `squeeze(0)` of an axis whose size is not fixed."""
+    model = parse(
+        f"""g (float[N, 2] x) => (y) {{
+            z = ReduceMax<keepdims=0>(x, first)  tops = ReduceMax<keepdims=0>(x, flat)  keep = Greater(tops, half)
+            rows = Compress<axis=0>(x, keep)  count = Shape<end=1>(rows)  is_one = Equal(count, one)
+            picked = If(is_one) <
+                then_branch = t () => (a) {{ a = Squeeze(rows, first) }},
+                else_branch = e () => (b) {{ b = Identity(rows) }}>
+            r = {node}  y = Reshape(r, flat) }}""",
+        half=np.float32(0.5),
+        flat=ints(-1),
+        first=ints(0),
+        one=ints(1),
+    )
+    loaded = rillet.load(model)
+    assert loaded.outputs["y"].shape is not None
+    program = loaded.compile()
+    for x in floats(1, 0, 2, 3, 0, 0), floats(0, 0, 7, 1), floats(4, 1):
+        feeds = {"x": x.reshape(-1, 2)}
+        compare(program.run(feeds).values(), by_onnxruntime(model, feeds), 0, 0)
+
+
+def test_what_suits_only_one_rank_fails_only_the_other():
+    program = rillet.load(picking("y = Transpose <perm = [0]> (chosen)")).compile()
+    np.testing.assert_array_equal(program.run({"x": floats(1, 0, 2)})["y"].shape, [2])
+    with pytest.raises(rillet.InputError, match="does not suit"):
+        program.run({"x": floats(0, 2)})
+
+
 def test_a_rank_that_nothing_settles_is_refused(tmp_path):
     with pytest.raises(rillet.LoadError, match="which axes have size 1"):
         rillet.load(

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar
 
-from rillet.formats.common.operators.shapes import AxisInDoubt
+from rillet.formats.common.operators.shapes import RankInDoubt
 from rillet.formats.onnx.registry import MaybeSqueezed, Value
-from rillet.ops import Wire, branch, from_sizes
+from rillet.graph import LoadError, ShapeError
+from rillet.ops import Wire, branch
 
 T = TypeVar("T")
 
@@ -21,30 +22,33 @@ def settled(values: Iterable[T]) -> list[T]:
     return values
 
 
-def either_rank(doubt: AxisInDoubt, rest: Callable[[Wire], Sequence[Value]]) -> list[Value]:
-    """What `rest` makes of the squeezed tensor. A result may still have the doubtful axis, and lack it at size 1."""
+def either_rank(doubt: RankInDoubt, rest: Callable[[Sequence[Value]], Sequence[Value]]) -> list[Value]:
+    """What `rest` makes of the node's results. After a Squeeze, one may still have the axis, and lack it at size 1."""
     usual: list[Wire] = []
     axes: dict[int, int] = {}
 
-    def tensors(x: Wire) -> list[Wire]:
-        results = rest(x)
+    def tensors(way: Callable[[], Sequence[Value]]) -> list[Wire]:
+        try:
+            results = rest(way())
+        except LoadError as error:  # a node that is meant for the other rank. It fails only the runs that come this way
+            raise ShapeError(*error.args) from None
         if len(wires := [result for result in results if isinstance(result, Wire)]) < len(results):
             raise doubt
         return wires
 
-    def with_axis() -> list[Wire]:
-        usual[:] = tensors(doubt.kept)
+    def first_way() -> list[Wire]:
+        usual[:] = tensors(doubt.ways[0])
         return usual
 
-    def without_axis() -> list[Wire]:
-        results = tensors(doubt.dropped())
+    def second_way() -> list[Wire]:
+        results = tensors(doubt.ways[1])
         for i, (result, other) in enumerate(zip(results, usual, strict=False)):
-            if result.rank == other.rank - 1 and other.shape.count(doubt.size) == 1:
+            if result.rank == other.rank - 1 and doubt.size is not None and other.shape.count(doubt.size) == 1:
                 axes[i] = other.shape.index(doubt.size)
                 results[i] = result.unsqueeze(axes[i])
-            elif result.rank != other.rank:
+            elif (result.rank, result.dtype) != (other.rank, other.dtype):
                 raise doubt
         return results
 
-    results = branch(~from_sizes(doubt.size).equal(1), with_axis, without_axis)
+    results = branch(doubt.condition, first_way, second_way)
     return [MaybeSqueezed(x, axes[i], doubt) if i in axes else x for i, x in enumerate(results)]

@@ -9,7 +9,7 @@ from typing import Any
 
 from rillet.formats.common.importers import blaming_node, refuse_unread
 from rillet.formats.common.operands import Unsettled
-from rillet.formats.common.operators.shapes import AxisInDoubt
+from rillet.formats.common.operators.shapes import RankInDoubt
 from rillet.formats.common.refusals import malformed, unsupported
 from rillet.formats.common.supplied import SUPPLIED, build_supplied
 from rillet.formats.onnx.blocks import Block, Call, Decoder, Reference, find_schema
@@ -35,7 +35,7 @@ class Frame:
     """False inside the standard's function bodies, whose node names would mean nothing to the user."""
 
     doubts: int = 0
-    """How many enclosing Squeezes are being taken both ways."""
+    """How many enclosing nodes are being taken both ways."""
 
     def name_of(self, inner: str) -> str:
         return self.caller if not self.is_in_file else f"{self.caller}/{inner}" if self.caller else inner
@@ -65,8 +65,9 @@ def _translate_calls(
         try:
             with scope.origin(frame.name_of(call.name)):
                 made = _translate_call(call, inner)
-        except AxisInDoubt as doubt:
-            if call.operator != "Squeeze" or not doubt.is_decided_by_data or frame.doubts >= _MOST_DOUBTS:
+        except RankInDoubt as doubt:
+            may_fork, doubt.may_fork = doubt.may_fork, False  # it is not the doubt of a node around this block
+            if not may_fork or frame.doubts >= _MOST_DOUBTS:
                 raise
             return _both_ways(doubt, calls[position:], outputs, values, frame)
         for name, result in zip(call.outputs, made, strict=False):
@@ -78,10 +79,10 @@ def _translate_calls(
 
 
 def _both_ways(
-    doubt: AxisInDoubt, calls: Sequence[Call], outputs: Sequence[str], values: dict[str, Value | None], frame: Frame
+    doubt: RankInDoubt, calls: Sequence[Call], outputs: Sequence[str], values: dict[str, Value | None], frame: Frame
 ) -> list[Value]:
-    """The calls after a Squeeze whose rank the data decide. Those that depend on it are in both arms of an `If`."""
-    squeeze, tainted, dependent, others = calls[0], set(calls[0].outputs), list[Call](), list[Call]()
+    """The calls after one whose rank the data decide. Those that depend on it are in both arms of an `If`."""
+    fork, tainted, dependent, others = calls[0], set(calls[0].outputs), list[Call](), list[Call]()
     for call in calls[1:]:
         (others if tainted.isdisjoint(call.reads) else dependent).append(call)
         tainted.update(call.outputs if dependent and dependent[-1] is call else ())
@@ -90,10 +91,10 @@ def _both_ways(
     settled(values[name] for call in dependent for name in call.reads if name in values)
     names, inner = [name for name in outputs if name in tainted], replace(frame, doubts=frame.doubts + 1)
 
-    def arm(x: Wire) -> list[Value]:
-        return _translate_calls(dependent, names, {**values, squeeze.outputs[0]: x}, inner)
+    def arm(results: Sequence[Value]) -> list[Value]:
+        return _translate_calls(dependent, names, {**values, **dict(zip(fork.outputs, results, strict=False))}, inner)
 
-    with scope.origin(frame.name_of(squeeze.name)):
+    with scope.origin(frame.name_of(fork.name)):
         values |= zip(names, either_rank(doubt, arm), strict=True)
     return _translate_calls((), outputs, values, frame)
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from rillet.formats.common import operands
 from rillet.formats.common.operands import scalar
@@ -41,16 +42,14 @@ def _measured_shape(x: Wire, items: Sequence[Dim | Unknown], allowzero: int) -> 
     ]
 
 
-class AxisInDoubt(operands.Unsettled):
-    """A Squeeze drops one more axis if `size` is 1. The reader may go on both ways."""
+class RankInDoubt(operands.Unsettled):
+    """The data decide the rank of a node's results. A reader may go on both ways, in the arms of an `If`."""
 
-    def __init__(self, x: Wire, size: Dim) -> None:
-        super().__init__("which axes have size 1", measured := from_sizes([size]))
-        self.is_decided_by_data = bool(self.sources) and not operands.follows_small_inputs(measured)
-        self.size, self.kept = size, x.reshape(dim for dim in x.shape if dim != 1)
-
-    def dropped(self) -> Wire:
-        return self.kept.pick(self.kept.shape.index(self.size), 0)
+    def __init__(self, what: str, condition: Wire, *ways: Callable[[], Sequence[Any]], size: Dim | None = None) -> None:
+        """`ways` give the results if `condition` holds, and if not. For a Squeeze, it holds unless `size` is 1."""
+        super().__init__(what, condition)
+        self.condition, self.ways, self.size = condition, ways, size
+        self.may_fork = True
 
 
 def squeeze(x: Wire, chosen: Wire | None, *, axes: Sequence[int] = ()) -> Wire:
@@ -58,7 +57,11 @@ def squeeze(x: Wire, chosen: Wire | None, *, axes: Sequence[int] = ()) -> Wire:
         return x.squeeze(operands.integers(chosen or axes, "its axes"))
     doubtful = [dim for dim in x.shape if not isinstance(dim, int) and not scope.proves(dim, at_least=2)]
     if len(doubtful) == 1:
-        raise AxisInDoubt(x, doubtful[0])
+        (size,), kept = doubtful, x.reshape(dim for dim in x.shape if dim != 1)
+        ways = lambda: [kept], lambda: [kept.pick(kept.shape.index(size), 0)]
+        doubt = RankInDoubt("which axes have size 1", ~from_sizes(size).equal(1), *ways, size=size)
+        doubt.may_fork = bool(doubt.sources) and not operands.follows_small_inputs(doubt.condition)
+        raise doubt
     if doubtful:
         raise operands.Unsettled("which axes have size 1", from_sizes(doubtful))
     return x.reshape(dim for dim in x.shape if dim != 1)

@@ -7,6 +7,7 @@ from contextlib import suppress
 
 from rillet.formats.common.loops.induction import Irregular
 from rillet.formats.common.operands import Unsettled, known
+from rillet.formats.common.operators.shapes import RankInDoubt
 from rillet.formats.common.predication import without_branch
 from rillet.formats.common.refusals import malformed
 from rillet.formats.onnx.lists import Packing
@@ -36,11 +37,14 @@ def conditional(condition: Wire, *, then_branch: Subgraph, else_branch: Subgraph
     try:
         return (then_branch if known(condition, what).item() else else_branch)([])
     except Unsettled as doubt:
-        if _is_decided_by_data(doubt):
-            with suppress(Irregular, BranchesDiffer):
-                return _with_lists(condition, then_branch, else_branch)
-        doubt.shapes_first = True
-        raise
+        if not _is_decided_by_data(doubt):
+            doubt.shapes_first = True
+            raise
+    with suppress(Irregular, BranchesDiffer):
+        return _with_lists(condition, then_branch, else_branch)
+    fork = RankInDoubt(what, condition, lambda: then_branch([]), lambda: else_branch([]))
+    fork.shapes_first = True
+    raise fork
 
 
 def _is_decided_by_data(doubt: Unsettled) -> bool:
