@@ -149,13 +149,30 @@ def test_denormals_are_flushed_for_the_call_only(threads):
     assert (x[:1] / 4).view(np.int32) == 1 << 21
 
 
-def test_an_input_of_unknown_rank_compiles_once_for_each_shape(compilations):
+def test_an_input_of_unknown_rank_compiles_once_for_each_rank(compilations):
     program = compiled("g (float[] x) => (y) { y = Neg(x) }")
     assert not compilations
-    for shape in [(3,), (2, 3), (3,), (), (2, 3)]:
+    for shape in [(3,), (2, 3), (40,), (), (7, 5)]:
         x = whole_numbers(*shape)
         np.testing.assert_array_equal(program.run({"x": x})["y"], -x, strict=True)
     assert len(compilations) == 3
+
+
+def test_sizes_that_decide_a_rank_compile_once_for_one_and_once_for_more(compilations):
+    program = compiled("g (float[B, 1, T] x) => (y) { y = Squeeze(x) }")
+    for shape in [(1, 1, 5), (1, 1, 90), (2, 1, 5), (30, 1, 2), (1, 1, 2)]:
+        x = whole_numbers(*shape)
+        np.testing.assert_array_equal(program.run({"x": x})["y"], x.squeeze(), strict=True)
+    assert len(compilations) == 2
+
+
+def test_a_size_after_strides_that_decides_a_rank_compiles_for_whole_ranges(compilations):
+    program = compiled("g (float[1, 1, T] x) => (y) { p = MaxPool<kernel_shape=[8], strides=[8]>(x)  y = Squeeze(p) }")
+    for length in 64, 200, 255, 9:
+        x = whole_numbers(1, 1, length)
+        wanted = x[0, 0, : length // 8 * 8].reshape(-1, 8).max(1).squeeze()
+        np.testing.assert_array_equal(program.run({"x": x})["y"], wanted, strict=True)
+    assert len(compilations) == 2
 
 
 def test_a_value_that_shapes_the_graph_compiles_once_for_each_value(compilations):
@@ -179,9 +196,10 @@ def test_sizes_that_the_general_code_excludes_get_their_own(compilations):
 
 def test_old_specialisations_make_way_for_new_ones(compilations, monkeypatch):
     monkeypatch.setattr(program_module, "_MOST_SPECIALISATIONS", 4)
-    program = compiled("g (float[] x) => (y) { y = Neg(x) }")
-    for length in (1, 2, 3, 4, 5, 5, 1):
-        np.testing.assert_array_equal(program.run({"x": whole_numbers(length)})["y"], -whole_numbers(length))
+    program = compiled("g (float[2,2,2,2,2] x, int64[1] axes) => (y) { y = Unsqueeze(x, axes) }")
+    x = whole_numbers(2, 2, 2, 2, 2)
+    for axis in (1, 2, 3, 4, 5, 5, 1):
+        np.testing.assert_array_equal(program.run({"x": x, "axes": [axis]})["y"], np.expand_dims(x, axis), strict=True)
     assert len(compilations) == 6
 
 

@@ -8,7 +8,7 @@ from contextlib import suppress
 from rillet.codegen.options import Options
 from rillet.driver.compiler import Compiler
 from rillet.driver.recipes import Recipe
-from rillet.graph import Array, CompileError, InputError, LoadError, ShapeError
+from rillet.graph import Array, CompileError, InputError
 from rillet.runtime.building import building
 from rillet.runtime.feeds import conform
 from rillet.target.host import portable_targets
@@ -44,12 +44,10 @@ def _deploy_for(recipe: Recipe, options: Options, feeds: Mapping[str, Array]) ->
     """It chooses as `Program.executable_for` does."""
     if _takes(recipe, feeds):
         return
-    with suppress(LoadError, ShapeError):
-        loose = recipe.signature.has_graph and recipe.loosened({name: x.shape for name, x in feeds.items()})
-        if loose and loose.signature.has_graph:
-            deploy(loose, options, [])
-            if _takes(loose, feeds):
-                return
+    if loose := building(CompileError, lambda: recipe.loosened({name: x.shape for name, x in feeds.items()})):
+        deploy(loose, options, [])
+        if _takes(loose, feeds):
+            return
     graph, values = building(CompileError, lambda: recipe.core_graph_for(feeds))
     Compiler(recipe.key, options).deploy(graph, feeds, values)
 

@@ -10,7 +10,7 @@ from rillet.codegen.options import Options, Sizes
 from rillet.driver.compiler import Compiler, bridge
 from rillet.driver.pools import compile_for_pool
 from rillet.driver.recipes import Recipe
-from rillet.graph import CompileError, LoadError, ShapeError, dims
+from rillet.graph import CompileError, dims
 from rillet.runtime.edges import EdgedProgram
 from rillet.runtime.executable import Executable
 from rillet.runtime.program import Defaults, Program
@@ -73,8 +73,8 @@ def compile_recipe(
 def _loosened(
     recipe: Recipe, options: Options, made: dict[str, Executable], shapes: Mapping[str, tuple[int, ...]]
 ) -> Executable | None:
-    with suppress(LoadError, ShapeError):  # the model may rest on the label
-        if (loose := recipe.loosened(shapes)) and loose.signature.has_graph:
+    with suppress(CompileError):  # as when nothing may be compiled: the cache may still have code for these shapes
+        if loose := recipe.loosened(shapes):
             if loose.key not in made:
                 made[loose.key] = Compiler(loose.key, options).general(loose.graph_to_compile)
             return made[loose.key]

@@ -22,7 +22,7 @@ from rillet.support.interrupts import holding
 Specialiser: TypeAlias = Callable[[dict[str, Array]], tuple[Executable, frozenset[str]]]
 """Compiles for just the shapes of these feeds, and says whose values it took as constants too."""
 Loosener: TypeAlias = Callable[[dict[str, tuple[int, ...]]], Executable | None]
-"""Gives general code that does without the labels that feeds of these shapes contradict, if there are any."""
+"""Gives code for these shapes and others like them, if there is any. See `Recipe.loosened`."""
 
 T = TypeVar("T")
 
@@ -68,6 +68,7 @@ class Program:
         self._loosened = loosened
         self._seen: dict[Hashable, tuple[Executable, Sizing]] = {}
         self._specialised: dict[Hashable, Executable] = {}
+        self._loose: dict[Executable, None] = {}
         self._value_inputs: list[str] = []
         self._compiling = threading.RLock()
         self._reclaimer = general.reclaimer if general else Reclaimer()
@@ -83,7 +84,7 @@ class Program:
     @property
     def host_ops(self) -> list[str]:
         """The nodes that run in NumPy instead of native code."""
-        executables = [self.general, *self._specialised.values()]
+        executables = [self.general, *self._loose, *self._specialised.values()]
         return list(dict.fromkeys(name for found in executables if found for name in found.host_ops))
 
     def run(self, feeds: Mapping[str, Any]) -> dict[str, Array]:
@@ -132,9 +133,9 @@ class Program:
                 return _remember(self._seen, key, (self.general, self.general.sizing(shapes)), _MOST_SHAPES)
             except UnsuitedSizes as error:
                 complaint = f"{error} "
-            if loose := self._loosened_for(dict(zip(self._names, shapes, strict=True))):
-                with suppress(UnsuitedSizes):
-                    return _remember(self._seen, key, (loose, loose.sizing(shapes)), _MOST_SHAPES)
+        if loose := self._loosened_for(dict(zip(self._names, shapes, strict=True))):
+            with suppress(UnsuitedSizes):
+                return _remember(self._seen, key, (loose, loose.sizing(shapes)), _MOST_SHAPES)
         try:
             executable = self._specialised_for(key, dict(zip(self._names, arrays, strict=True)))
         except ShapeError as error:
@@ -144,11 +145,11 @@ class Program:
         return chosen if self._value_inputs else _remember(self._seen, key, chosen, _MOST_SHAPES)
 
     def _loosened_for(self, shapes: dict[str, tuple[int, ...]]) -> Executable | None:
-        """Exporters often give one label to unlike sizes. Without this, each new shape would compile again."""
+        """Without this, each new shape would compile again."""
         if self._states:
             return None
         if loose := building(CompileError, lambda: holding(self._compiling, lambda: self._loosened(shapes))):
-            loose.reclaimer = self._reclaimer
+            loose.reclaimer, self._loose[loose] = self._reclaimer, None
         return loose
 
     def _specialised_for(self, shapes: Hashable, feeds: dict[str, Array]) -> Executable:

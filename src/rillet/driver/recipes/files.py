@@ -20,11 +20,13 @@ from rillet.formats.common.supplied import NONE_SUPPLIED, Supplied
 from rillet.formats.sources import ModelFile
 from rillet.graph import (
     Array,
+    Dim,
     Error,
     Fact,
     Graph,
     LoadError,
     PartialFact,
+    ShapeError,
     dims,
     is_float,
     scope,
@@ -122,20 +124,57 @@ class FromFile(Recipe):
         return Redeclared(self, {name: self._defaults[name] for name in names})
 
     def loosened(self, shapes: Mapping[str, tuple[int, ...]]) -> Recipe | None:
-        declared = {name: fact for name, fact in self.inputs.items() if isinstance(fact, Fact)}
-        sizes = defaultdict(set)
-        for name, fact in declared.items():
-            for dim, size in zip(fact.shape, shapes[name], strict=False):
+        # Where sizes decide ranks, it is nearly always by being 1. A size after strides needs a higher floor.
+        floors = (lambda size: 2, lambda size: max(2, 4 ** ((size.bit_length() - 1) // 2)))
+        for floor in [None] if self.signature.has_graph else floors:
+            if facts := self._facts_like(shapes, floor):
+                if (key := repr(facts)) not in self._variants:
+                    self._variants[key] = self._general_for(facts)
+                if variant := self._variants[key]:
+                    return variant
+        return None
+
+    @cached_property
+    def _variants(self) -> dict[str, Recipe | None]:
+        return {}
+
+    def _general_for(self, facts: Mapping[str, PartialFact]) -> Recipe | None:
+        with suppress(LoadError, ShapeError):  # the model may rest on a label
+            signature = (variant := Redeclared(self, facts)).signature
+            if signature.has_graph and signature.edges == self.signature.edges:
+                return variant
+        return None
+
+    def _facts_like(
+        self, shapes: Mapping[str, tuple[int, ...]], floor: Callable[[int], int] | None
+    ) -> dict[str, PartialFact]:
+        """New facts for the inputs that need them, with no label that these shapes give two sizes.
+
+        With a `floor`, sizes of 0 and 1 are fixed, and any other is a symbol plus its floor. Nothing, if no facts fit.
+        """
+        axes, sizes = {}, defaultdict(set)
+        for name, fact in self.inputs.items():
+            unnamed = tuple(unnamed_size(name, axis) for axis in range(len(shapes[name])))
+            declared = unnamed if fact.shape is None else fact.shape
+            if fact.dtype is None or len(declared) != len(unnamed):
+                return {}
+            axes[name] = list(zip(declared, unnamed, shapes[name], strict=True))
+            for dim, _, size in axes[name]:
                 sizes[dim].add(size)
-        clashing = {dim for dim, found in sizes.items() if len(found) > 1 and not isinstance(dim, int)}
-        facts = {
-            name: PartialFact(
-                fact.dtype, tuple(unnamed_size(name, i) if dim in clashing else dim for i, dim in enumerate(fact.shape))
-            )
-            for name, fact in declared.items()
-            if not clashing.isdisjoint(fact.shape)
-        }
-        return Redeclared(self, facts) if facts and self._stated.isdisjoint(facts) else None
+        clashing = {dim for dim, found in sizes.items() if len(found) > 1}
+        if any(found != {dim} for dim, found in sizes.items() if isinstance(dim, int)):
+            return {}
+        if any(dim in clashing for name in self._stated & axes.keys() for dim, _, _ in axes[name]):
+            return {}
+        if floor and any(dim != dims.symbol(str(dim)) for dim in sizes if not isinstance(dim, int)):
+            return {}  # such as 2*T, which the floors would no longer tie to T
+
+        def general(dim: Dim, unnamed: Dim, size: int) -> Dim:
+            dim = unnamed if dim in clashing else dim
+            return dim if floor is None or isinstance(dim, int) else size if size < 2 else dim + floor(size)
+
+        new = {name: tuple(general(*axis) for axis in each) for name, each in axes.items()}
+        return {name: PartialFact(x.dtype, new[name]) for name, x in self.inputs.items() if new[name] != x.shape}
 
     def places(self) -> Mapping[str, Place]:
         return self._file.places()

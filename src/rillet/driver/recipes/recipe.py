@@ -90,7 +90,10 @@ class Recipe(ABC):
         raise NotImplementedError
 
     def loosened(self, shapes: Mapping[str, tuple[int, ...]]) -> Recipe | None:
-        """If feeds of these shapes give one of a file's labels several sizes: this recipe without that label."""
+        """For feeds that `graph` does not take: a recipe whose graph may, and that also serves other sizes.
+
+        It does without a label that they give two sizes. If there is no `graph`, it knows which sizes are 0 or 1.
+        """
         return None
 
     def places(self) -> Mapping[str, Place]:
