@@ -98,6 +98,11 @@ GRAPHS = {
         Decisions(2, 0, 400),
     ),
     "embedding": (lambda i: np.asarray(w(1000, 64), like=i)[i] @ w(64, 32), ["T,i64"], Decisions(1, 1, 25_600)),
+    "weighted sum of rows": (
+        lambda i, x: np.einsum("tkc,tk->tc", np.asarray(w(1000, 64), like=i)[i], x),
+        ["T,5,i64", "T,5"],
+        Decisions(1, 0, 0),
+    ),
     "spectrum": (lambda x: abs(np.fft.rfft(x)), ["T,512"], Decisions(4, 1, 819_200)),
 }
 
@@ -137,6 +142,17 @@ def test_two_threads_keep_the_bands_in_twice_the_memory(fact):
     one, two = (arena_bytes(result, B=1, T=2048) for result in (alone, shared))
     assert one < two <= 2 * one < 3_000_000
     assert any(isinstance(step, Repeat) and step.private for step in shared.program.steps)
+
+
+@pytest.mark.parametrize("stride", [1, 2])
+def test_an_output_that_is_also_padded_is_stored_in_both_places(stride):
+    def layers(x):
+        y = relu(rillet.conv(x, w(64, 32, 1)))
+        return {"y": y, "z": rillet.conv(y, w(64, 1, 3), padding=1, stride=stride, groups=64)}
+
+    first, *others = calls_of(generated(rillet.trace(layers, {"x": "B,32,96"})))
+    assert len(first.kernel.stores) == 2
+    assert [len(call.kernel.accesses) for call in others if not call.kernel.factors] == [1, 1]  # the padding
 
 
 def test_each_thread_takes_whole_heads():

@@ -4,8 +4,8 @@ import numpy as np
 from sketches import DTYPES, NUMBERS, agrees_with_numpy, awkward_numbers, indices_into
 
 from rillet.graph import dims
-from rillet.graph.facts import I64, dtype_named
-from rillet.ops import from_sizes
+from rillet.graph.facts import F32, I64, dtype_named
+from rillet.ops import Einsum, emit, from_sizes
 from rillet.ops import functions as f
 from rillet.ops.layers.indexing import nonzero
 from rillet.ops.views import with_dim
@@ -115,6 +115,16 @@ def test_gathers(s):
     y = gathered(s, s.operand(s.shape(s.randint(1, 3), least=1, room=2000), s.dtype(DTYPES)))
     y = f.maximum(y, s.operand(s.broadcastable(y.shape), y.dtype)) if s.chance(0.3) else y
     return y.max(s.some(range(y.rank))) if s.chance(0.3) else y
+
+
+@agrees_with_numpy(12)
+def test_weighted_sums_of_gathered_rows(s):
+    table = s.operand((s.dim(1, 40), s.dim(2, 140)), F32)
+    rows = table.take(indices_into(s, (s.dim(0, 9), s.dim(1, 21)), table.shape[0]), 0)
+    order, own = s.shuffled(range(3)), s.shuffled({summed := s.randint(1, 2), *s.some(range(4))})
+    weights = s.operand(tuple((*rows.shape, 1)[label] for label in own), F32)
+    result = s.shuffled({0, 1, 2, *own} - {summed})
+    return emit(Einsum(tuple(order), tuple(own), tuple(result)), rows.transpose(order), weights)
 
 
 @agrees_with_numpy(25)

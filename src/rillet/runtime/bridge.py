@@ -43,6 +43,8 @@ class Bridge:
     """`match(arrays, specs, flags)` gives a dict's arrays in the specs's order, if they are just as it says."""
     allocate: Callable[[ArraySpecs, list[Array]], dict[str, Array]]
     """`allocate(specs, arrays)` gives a new array for each spec, and appends them to `arrays` too."""
+    unstack: Callable[[Array, int, list[Array]], None]
+    """`unstack(stack, size, arrays)` fills the arrays from `stack`, `size` bytes each. It checks nothing."""
     host: int
     """The address for `Frame.HOST`. It calls the Python object in `Frame.HOST_DATA`; `call` raises what that raises."""
     work: Callable[[int], None]
@@ -52,11 +54,11 @@ class Bridge:
 
     @classmethod
     def load(cls, library: Library) -> Bridge:
-        names = "call", "match", "allocate"
+        names = "call", "match", "allocate", "unstack"
         definitions = [_MethodDef(name.encode(), library.address(name), _METH_FASTCALL, None) for name in names]
         make = ctypes.PYFUNCTYPE(ctypes.py_object, *[ctypes.c_void_p] * 3)(("PyCFunction_NewEx", ctypes.pythonapi))
         work = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(library.address("work"))
         # Workers may still be spinning in this code while the interpreter shuts down, so it is never freed.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object((library, definitions)))
-        call, match, allocate = (make(ctypes.addressof(definition), None, None) for definition in definitions)
-        return cls(call, match, allocate, library.address("host"), work, library.address("poll_signals"))
+        call, match, allocate, unstack = (make(ctypes.addressof(definition), None, None) for definition in definitions)
+        return cls(call, match, allocate, unstack, library.address("host"), work, library.address("poll_signals"))

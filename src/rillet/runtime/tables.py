@@ -209,13 +209,20 @@ class StateTables:
         is_warm = not self._warm_up or self._tables[POSITION][slots].min() >= self._warm_up
         if is_warm and pulses.count(1) == len(pulses):
             results = self._call([np.array(arrays)[None] for arrays in inputs], slots[None], slots[None] ^ 1)
-            outputs = [list(map(np.array, y[0])) for y in results]
-        else:
-            outputs = self._run_uneven(slots, np.array(pulses), inputs, undo)
+            return self._unstacked(results, len(pulses))
+        outputs = self._run_uneven(slots, np.array(pulses), inputs, undo)
         rows: list[dict[str, Array]] = [{} for _ in pulses]
         for (name, _, _), arrays in zip(self._result_specs, outputs, strict=True):
             for row, y in zip(rows, arrays, strict=True):
                 row[name] = y
+        return rows
+
+    def _unstacked(self, results: Sequence[Array], count: int) -> list[dict[str, Array]]:
+        """Each stream gets arrays of its own, since a view would keep the whole batch alive, and show it."""
+        bridge, arrays = self._executable.bridge, list[Array]()
+        rows = [bridge.allocate(self._result_specs, arrays) for _ in range(count)]
+        for i, stack in enumerate(results):
+            bridge.unstack(stack, arrays[i].nbytes, arrays[i :: len(results)])
         return rows
 
     def _run_uneven(

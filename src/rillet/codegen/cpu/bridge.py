@@ -30,8 +30,9 @@ _MOST_AXES = 64
 
 def bridge_module(target: Target) -> Module:
     module = Module(target)
-    for define in (_define_call, _define_match, _define_allocate, _define_host, _define_poll, parallel.define_work):
+    for define in (_define_call, _define_match, _define_allocate, _define_unstack, _define_host, _define_poll):
         define(module)
+    parallel.define_work(module)
     return module
 
 
@@ -194,6 +195,18 @@ def _define_allocate(module: Module) -> None:
             _python(k, "Py_DecRef", array)
             fail_if(failed < 0)
         k.finish(named)
+
+
+def _define_unstack(module: Module) -> None:
+    with module.function("unstack", [POINTER, POINTER, I64], POINTER, public=True) as k:
+        stack, size, arrays = (k.load(k.offset(k.arguments[1], i, POINTER), POINTER) for i in range(3))
+        move = _pointer(k, ctypes.cast(ctypes.memmove, ctypes.c_void_p).value or 0)
+        source, step = k.load(k.offset(stack, _DATA), POINTER), _python(k, "PyLong_AsLongLong", size, result=I64)
+        with k.loop(_python(k, "PyList_Size", arrays, result=I64)) as i:
+            array = _python(k, "PyList_GetItem", arrays, i, result=POINTER)
+            k.call(move, k.load(k.offset(array, _DATA), POINTER), k.offset(source, step * i), step)
+        _python(k, "Py_IncRef", _object(k, None))
+        k.finish(_object(k, None))
 
 
 def _define_host(module: Module) -> None:

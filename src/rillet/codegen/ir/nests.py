@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Container, Hashable, Sequence
+from collections.abc import Container, Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -62,22 +62,35 @@ class LoopNest:
         return replace(self, views=tuple(views), shape=with_dim(self.shape, axis, count))
 
     def with_copy(self, source: View, target: View) -> LoopNest | None:
-        """Storing one of its results in a second place. None unless `source` is one, and `target` is laid out alike."""
-        if source.strides != target.strides or any(view.buffer is target.buffer for view in self.read):
+        """Storing one of its results in a second place. None unless `source` is one, and that store is a plain one.
+
+        It is if `target` runs along the same axis, or along the innermost loop. So a result that is transposed into an
+        output is not transposed back for its next reader.
+        """
+        if any(view.buffer is target.buffer for view in self.read):
             return None
         for store, view in zip(self.stores, self.written, strict=True):
             if not store.subscript and _elements_of(view) == _elements_of(source):
-                views = (*self.views, replace(view, buffer=target.buffer, offset=target.offset))
-                return replace(self, views=views, stores=(*self.stores, Store(len(self.views), store.term)))
+                moved = dict(zip(_axes_of(source), target.strides, strict=True))
+                strides = tuple(0 if size == 1 else moved[size, stride] for size, stride in _axes_of(view))
+                axes = [axis for axis in self.order if view.shape[axis] != 1]
+                runs_alike = all((strides[axis] == 1) == (view.strides[axis] == 1) for axis in axes)
+                if runs_alike or strides[axes[-1]] == 1:
+                    views = (*self.views, replace(view, buffer=target.buffer, offset=target.offset, strides=strides))
+                    return replace(self, views=views, stores=(*self.stores, Store(len(self.views), store.term)))
         return None
 
     def views_on(self, buffer: Buffer) -> list[View]:
         return [view for view in self.views if view.buffer is buffer]
 
 
+def _axes_of(view: View) -> Iterator[tuple[Dim, Dim]]:
+    return zip(view.shape, view.strides, strict=True)
+
+
 def _elements_of(view: View) -> Hashable:
     """Equal for views that differ only in the order of their axes, and in axes of size 1."""
-    axes = Counter((size, stride) for size, stride in zip(view.shape, view.strides, strict=True) if size != 1)
+    axes = Counter((size, stride) for size, stride in _axes_of(view) if size != 1)
     return view.buffer, view.dtype, view.offset, frozenset(axes.items())
 
 

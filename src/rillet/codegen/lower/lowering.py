@@ -8,7 +8,7 @@ from functools import cache, partial, singledispatchmethod
 from typing import Any
 
 from rillet import ops
-from rillet.codegen.ir.buffers import Buffer, Either, Order, Positions, View
+from rillet.codegen.ir.buffers import Buffer, Either, Order, Positions, View, Weights
 from rillet.codegen.ir.hints import SizeHints
 from rillet.codegen.ir.kernel import Apply, Reduction, storage_dtype
 from rillet.codegen.ir.nests import KernelBuilder, LoopNest
@@ -319,7 +319,9 @@ class Lowering:
         pieces = list(map(self._view, node.inputs))
         order = layout.join_order(self.graph, node.output, pieces, self.hint, self.context.target.lanes(F32))
         whole = self._placement.allocate(node.output, order)
-        for piece, start in zip(pieces, op.starts(node.input_facts), strict=True):
+        # Padding comes last, so that the kernel that has just computed a piece can store it too.
+        placed = zip(pieces, op.starts(node.input_facts), strict=True)
+        for piece, start in sorted(placed, key=lambda pair: isinstance(pair[0].buffer, Weights)):
             self._copy(piece, whole.narrow(op.axis, start, piece.shape[op.axis]), node.output)
         return [whole]
 

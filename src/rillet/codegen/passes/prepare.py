@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import itertools
+
 from rillet import ops
 from rillet.codegen.passes.blocks import sum_in_blocks
 from rillet.codegen.passes.forests import descend_by_keys
 from rillet.codegen.passes.fourier import fourier_by_contractions
-from rillet.graph import I64, Graph, Node, Op, Rules, Shape, dims, has_one_reader, readers_of, scope
+from rillet.graph import F32, I64, Graph, Node, Op, Rules, Shape, dims, has_one_reader, readers_of, scope
 from rillet.ops import Contraction, Wire, exp, full, reshape_groups, with_dim, working_dtype
 from rillet.ops import elementwise as mini
 from rillet.ops.blocks import BlockProduct
@@ -82,6 +84,28 @@ def splice_in_place(node: Node[ops.Concat]) -> Wire | None:
     positions = (ops.arange(end - start) + start).reshape(with_dim((1,) * x.rank, axis, end - start))
     scope.require(start, at_least=0, reason=f"the slice reaches outside an axis of size {x.shape[axis]}")
     return ops.put_along_axis(x, positions, ops.concatenate(middle, axis), axis)
+
+
+@rewrite(ops.Einsum)
+def sum_rows_as_they_are_gathered(node: Node[ops.Einsum]) -> Wire | None:
+    """A weighted sum of looked-up rows reads each once. As a reduction it joins the gather, and spares their copy."""
+    op = node.op
+    for (rows, labels), (weights, own) in itertools.permutations(zip(node.inputs, op.operands, strict=True)):
+        filters = [axis for axis, label in enumerate(own) if label not in labels]
+        if op.summed and all(weights.shape[axis] == 1 for axis in filters) and _is_gathered_by_rows(rows):
+            aligned = weights.transpose([*filters, *(own.index(label) for label in labels if label in own)])
+            sizes = dict(zip(own, weights.shape, strict=True))
+            products = rows * aligned.reshape(sizes.get(label, 1) for label in labels)
+            sums, kept = products.sum(list(map(labels.index, op.summed))), [x for x in labels if x in op.result]
+            return sums.transpose(kept.index(x) for x in op.result if x in kept).reshape(node.output.shape)
+    return None
+
+
+def _is_gathered_by_rows(x: Wire) -> bool:
+    source = _source(x)
+    if not isinstance(source.producer.op, ops.Gather) or x.dtype != F32:
+        return False
+    return source.producer.inputs[1].shape[-1] == 1 != source.shape[-1] and has_one_reader(x) and has_one_reader(source)
 
 
 @rewrite(ops.Slice)

@@ -17,6 +17,7 @@ from rillet.codegen.ir.tiling import Schedule
 from rillet.codegen.schedule.workload import (
     LIGHT,
     Movement,
+    can_mask,
     for_one_row,
     is_contiguous,
     is_transposed,
@@ -106,6 +107,14 @@ def _bytes(kernel: Kernel, access: Access) -> int:
     return math.prod(sizes) * access.dtype.itemsize
 
 
+def _most_lanes(kernel: Kernel, target: Target, axis: int) -> int:
+    """The widest dtype decides, but for that of an index which all the lanes share."""
+    shared = kernel.needed_for([each.index for each in kernel.subscripts if axis not in kernel.varies[each.index]])
+    indices = {term.access for i in shared if isinstance(term := kernel.terms[i], Load)}
+    counted = (a for i, a in enumerate(kernel.accesses) if i not in indices and a.role != "position")
+    return min(target.lanes(access.dtype) for access in counted)
+
+
 def _can_place_rows(kernel: Kernel, schedule: Schedule) -> bool:
     """Whether each row of a tile may lie anywhere. Finding its place takes some work, so the sum must be deep."""
     axis, depth = schedule.row_axis, math.prod(kernel.size_hints[kernel.parallel :])
@@ -174,8 +183,7 @@ class _Work(NamedTuple):
 class _CostModel:
     def __init__(self, kernel: Kernel, target: Target, shrinkings: tuple[int, ...] = _SHRINKINGS) -> None:
         self.kernel, self.target, self.costs, self._shrinkings = kernel, target, target.costs, shrinkings
-        dtypes = [access.dtype for access in kernel.accesses if access.role != "position"]
-        self.lanes = min(map(target.lanes, dtypes))
+        self.lanes = [_most_lanes(kernel, target, axis) for axis in range(len(kernel.sizes))]
         self.reductions = sum(isinstance(term, Reduction) for term in kernel.terms)
         is_fused = target.has_fma and all(t.dtype.kind == "f" for t in kernel.terms if isinstance(t, Reduction))
         self.spare_registers = 1 if is_fused else 2
@@ -209,19 +217,19 @@ class _CostModel:
 
     def usual_candidates(self, axis: int) -> Iterator[Schedule]:
         """Those whose width follows from the filters alone. A few are not cut so as to leave a narrow rest."""
-        count = -(-self.kernel.size_hints[axis] // self.lanes)
+        count = -(-self.kernel.size_hints[axis] // self.lanes[axis])
         is_wide = count in (_MOST_VECTORS, 2 * _MOST_VECTORS) and self.target.registers > 16
         vectors = _MOST_VECTORS if is_wide else min(count, _USUAL_VECTORS)
         yield self._with_partials(Schedule(axis, self._lanes_for(axis), vectors))
         yield from (schedule for schedule in self._across(axis) if schedule.vectors == vectors)
 
     def _lanes_for(self, axis: int) -> int:
-        size = self.kernel.sizes[axis]
-        return min(self.lanes, 1 << max(size - 1, 0).bit_length()) if isinstance(size, int) else self.lanes
+        size, most = self.kernel.sizes[axis], self.lanes[axis]
+        return min(most, 1 << max(size - 1, 0).bit_length()) if isinstance(size, int) else most
 
     def _vectors_in(self, axis: int, most: int) -> int:
         size = self.kernel.sizes[axis]
-        return max(1, min(most, -(-size // self.lanes))) if isinstance(size, int) else most
+        return max(1, min(most, -(-size // self.lanes[axis]))) if isinstance(size, int) else most
 
     @property
     def is_tiled(self) -> bool:
@@ -237,8 +245,9 @@ class _CostModel:
             is_light = sum(term.cost for term in kernel.terms if isinstance(term, Apply)) <= LIGHT
             if math.prod(kernel.size_hints[kernel.parallel :]) >= _LONG_PASS:  # only the passes' own work counts
                 is_light = all(work.instructions <= LIGHT for work in self.passes)
-            is_plain = all(is_contiguous(access, axis) for access in kernel.accesses) and not kernel.subscripts
-            most = _MOST_VECTORS if self.reductions else 2 if isinstance(kernel.sizes[axis], int) else 1
+            is_plain = all(is_contiguous(access, axis) for access in kernel.accesses) and can_mask(kernel, axis)
+            # Rows that are looked up come from far away, and the shorter a row's code, the more are on their way.
+            most = _MOST_VECTORS if self.reductions or kernel.subscripts else 1 + isinstance(kernel.sizes[axis], int)
             yield Schedule(axis, lanes, self._vectors_in(axis, most if is_plain and is_light else 1))
             if is_light and not kernel.reduced_axes and not kernel.subscripts:
                 yield from self._transposing(axis, lanes)
