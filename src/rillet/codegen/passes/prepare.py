@@ -8,12 +8,13 @@ from rillet import ops
 from rillet.codegen.passes.blocks import sum_in_blocks
 from rillet.codegen.passes.forests import descend_by_keys
 from rillet.codegen.passes.fourier import fourier_by_contractions
-from rillet.graph import F32, I64, Graph, Node, Op, Rules, Shape, dims, has_one_reader, readers_of, scope
+from rillet.graph import F32, I64, Graph, Node, Op, Rules, Shape, dims, has_one_reader, is_float, readers_of, scope
 from rillet.ops import Contraction, Wire, exp, full, reshape_groups, with_dim, working_dtype
 from rillet.ops import elementwise as mini
 from rillet.ops.blocks import BlockProduct
 from rillet.ops.forests import Forest
 from rillet.ops.layers.formulas import spelled_out
+from rillet.ops.layers.indexing import arg_extreme
 from rillet.ops.layers.running import scattered_in_float64, summed_in_float64
 from rillet.ops.wire import new_node
 
@@ -43,6 +44,14 @@ def spell_out_softmax(node: Node[ops.Softmax]) -> Wire:
 def spell_out_fourier(node: Node[ops.Fourier]) -> Wire:
     (x,) = node.inputs
     return fourier_by_contractions(x.astype(working_dtype(x.dtype)), node.op.bins, node.op.inverse).astype(x.dtype)
+
+
+@rewrite(ops.Argsort)
+def find_extreme_without_sorting(node: Node[ops.Argsort]) -> Wire | None:
+    """A reduction can take many rows at once. NaN wins every one, but sorts as the largest."""
+    (x,), op = node.inputs, node.op
+    is_extreme = op.count == 1 and (op.descending or not is_float(x.dtype))
+    return arg_extreme(x, "max" if op.descending else "min", -1) if is_extreme else None
 
 
 rewrite(BlockProduct)(sum_in_blocks)  # what `specialize_contractions` has not seen
