@@ -170,12 +170,19 @@ def test_rows_that_no_trip_writes_keep_their_values():
     check_streams(*counted(body, "n = Div(length, two)", initial="Tanh(x)"))
 
 
-def test_a_row_ahead_of_those_written_does_not_stream():
+def test_a_row_ahead_of_those_written_is_read_as_it_was():
     body = f"{NOW} ahead = Add(at, one)  old = Gather<axis = 1>(out, ahead)  new = Add(now, old) {WRITE}"
-    file, model, cut = counted(body, "n = Sub(length, one)", initial="Tanh(x)")
-    assert not check_whole_clips(file, model, cut).host_ops
-    with pytest.raises(rillet.StreamError):
-        model.pulse("T")
+    check_streams(*counted(body, "n = Sub(length, one)", initial="Tanh(x)"))
+
+
+def test_overlap_add():
+    """Each trip changes four rows, two further on than the last. The clip's last row may be left as it was."""
+    body = """start = Mul(t, two)  middle = Add(start, two)  stop = Add(middle, two)  span = Range(start, stop, one)
+        old = Gather<axis = 1>(out, span)  now = Gather<axis = 1>(x, span)  kept = Mul(old, half)
+        new = Add(kept, now)"""
+    trips = "pairs = Div(length, two)  n = Sub(pairs, one)"
+    cases = counted(body + " " + WRITE.replace("(at", "(span"), trips, initial="Tanh(x)")
+    assert check_streams(*cases, lengths=(4, 5, max(LENGTHS))).delays == {"y": 2}
 
 
 def test_a_tensor_that_grows_and_is_read_whole_is_native():

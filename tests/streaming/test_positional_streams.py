@@ -66,6 +66,28 @@ def test_a_near_miss_runs_whole_and_is_refused_as_a_stream(name):
         rillet.load(file).pulse("T")
 
 
+def test_a_window_that_stays_inside_the_clip_streams_once_it_fits():
+    """In a clip of under four frames, the index wraps."""
+    file = model("a = Sub(i, one) b = Max(a, zero) m = Sub(n, four) k = Min(b, m) y = Gather(x, k)")
+    pulsed = rillet.load(file).pulse("T")
+    for length in (4, 5, 23):
+        assert_close(streamed(pulsed, x := noise(length)), oracle(file)({"x": x}))
+    with pytest.raises(rillet.InputError, match="too short to stream"):
+        streamed(pulsed, noise(3))
+
+
+def test_overlap_add_by_reshaping():
+    """As `tf.signal.overlap_and_add` does it: rows that are read one shorter than they are move on by one."""
+    file = model(
+        "r = Mul(x, gains) p = Pad(r, pads) f = Reshape(p, flat) m = Add(n, two) c = Mul(m, three) "
+        "e = Unsqueeze(c, first) s = Slice(f, first, e) g = Reshape(s, rows) y = ReduceSum<keepdims=0>(g, first)",
+        gains=noise(3, 1), pads=[0, 0, 0, 3], flat=[-1], rows=[3, -1],
+    )  # fmt: skip
+    pulsed = rillet.load(file).pulse("T")
+    assert pulsed.delays == {"y": 0}
+    assert_close(streamed(pulsed, x := noise(23)), oracle(file)({"x": x}))
+
+
 def test_an_index_past_the_end_fails_the_stream_as_it_does_the_clip():
     file = model("a = Div(i, two) b = Mul(a, two) k = Add(b, one) y = Gather(x, k)")
     pulsed = rillet.load(file).pulse("T")

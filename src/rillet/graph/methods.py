@@ -149,7 +149,7 @@ class TensorMethods:
         first = (low if step > 0 else high) if start is None else _clamp_bound(start, length, low, high)
         end = (high if step > 0 else low) if stop is None else _clamp_bound(stop, length, low, high)
         distance = scope.larger(end - first if step > 0 else first - end, 0)
-        return self.narrow(axis, first, dims.ceil_divide(distance, abs(step)), step)
+        return self.narrow(axis, first, scope.plain(dims.ceil_divide(distance, abs(step))), step)
 
     def pick(self, axis: int, position: Dim) -> Self:
         """One position of an axis, which is dropped."""

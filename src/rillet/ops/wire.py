@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from typing import Any, cast
 
 import numpy as np
@@ -242,9 +243,12 @@ def _fold_sizes(node: Node[Any]) -> Sequence[Wire] | None:
     if len(values) < len(node.inputs) or not all(_holds_sizes(wire.dtype) for wire in node.outputs):
         return None
     op = node.op
-    results = (
-        eval_flags(op, values) if isinstance(op, Elementwise) and node.output.dtype == BOOL else op.eval_sizes(values)
-    )
+    if isinstance(op, Elementwise) and node.output.dtype == BOOL:
+        results = None
+        with suppress(dims.FormulaTooLong):  # they are then compared while running
+            results = eval_flags(op, values)
+    else:
+        results = op.eval_sizes(values)
     if results is None:
         return None
     if scope.abbreviates():

@@ -16,11 +16,11 @@ from rillet.ops.assembly import Gather
 from rillet.ops.control import Scan
 from rillet.ops.elementwise import Elementwise
 from rillet.ops.positions.arithmetic import Trust, Value, applied, number
-from rillet.ops.positions.constants import Pattern, listed, pattern_of
+from rillet.ops.positions.constants import Pattern, of_sizes, pattern_of
 from rillet.ops.positions.folds import Fold
 from rillet.ops.positions.movement import MOVES, Element, broadcast_from, gathered, source_of
 from rillet.ops.positions.reals import Real
-from rillet.ops.positions.regions import Region, flattened
+from rillet.ops.positions.regions import EVERYWHERE, Region
 from rillet.ops.positions.trees import Select, Tree, bind, bind_all, choose, conditions, leaves
 from rillet.ops.reductions import Einsum, Reduce
 from rillet.ops.sources import Constant, Iota, Sizes
@@ -81,8 +81,9 @@ def positions_in_scope(trust: Trust = when_proved) -> Positions:
 class Positions:
     """An integer that is not known, because data decide it or its formula is too large, is a symbol of its own."""
 
-    def __init__(self, trust: Trust) -> None:
-        self.trust = trust
+    def __init__(self, trust: Trust, assumed: Region = EVERYWHERE) -> None:
+        """`assumed` is what the caller guarantees of the sizes."""
+        self.trust, self.assumed = trust, assumed
         self._trees: dict[tuple[Element, Region], Tree[Value]] = {}
         self._unknowns: dict[Element, Dim] = {}
         self._patterns: dict[Wire, Pattern | None] = {}
@@ -90,7 +91,7 @@ class Positions:
         self._depth = 0
 
     def formula(self, wire: Wire) -> Formula:
-        region, position = Region.of(wire.shape)
+        region, position = self.assumed.with_axes(wire.shape)
         return Formula(self.at(Element(wire, position), region), position, region)
 
     def is_positional(self, wire: Wire, depth: int = _DEEPEST) -> bool:
@@ -145,8 +146,8 @@ class Positions:
                 if wire not in self._patterns:
                     self._patterns[wire] = pattern_of(value)
                 return (pattern := self._patterns[wire]) and pattern(position, region)
-            case Sizes(values):
-                found = listed(list(map(region.simplified, values)), flattened(position, wire.shape), region)
+            case Sizes(values, shape):
+                found = of_sizes(np.array(values, object).reshape(shape), position, region)
                 return bind(found, region, lambda x, r: choose(r, x - 1, 1, 0)) if wire.dtype == BOOL else found
             case Iota():
                 return position[0]

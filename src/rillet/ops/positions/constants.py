@@ -42,6 +42,19 @@ def listed(items: Sequence[Value], index: Dim, region: Region) -> Tree[Value]:
     )
 
 
+def of_sizes(values: Array, position: Shape, region: Region) -> Tree[Value]:
+    """An element of an array of dims. Offsets such as `arange(4) * T` have one formula."""
+    start, units = values.flat[0], np.eye(values.ndim, dtype=int)
+    steps = [values[tuple(unit)] - start if n > 1 else 0 for unit, n in zip(units, values.shape, strict=True)]
+
+    def at(place: Shape) -> Dim:
+        return dims.total([start, *(i * step for i, step in zip(place, steps, strict=True))])
+
+    if all(at(place) == value for place, value in np.ndenumerate(values)):
+        return region.simplified(at(position))
+    return listed(list(map(region.simplified, values.flat)), flattened(position, values.shape), region)
+
+
 def _grid(value: Array) -> Pattern | None:
     """Whole numbers `start + sum(position * steps)`."""
     sample = value.flat[:_SAMPLE].astype(float)

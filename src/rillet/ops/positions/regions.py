@@ -17,10 +17,9 @@ class Region:
     extents: tuple[tuple[str, Dim], ...] = ()
     """Each coordinate's symbol, with a size that its magnitude stays under."""
 
-    @classmethod
-    def of(cls, shape: Shape) -> tuple[Region, Shape]:
-        """All of a tensor, and the position in it: a coordinate for each axis but those of size 1."""
-        region, position = cls(), []
+    def with_axes(self, shape: Shape) -> tuple[Region, Shape]:
+        """With all of a tensor, and the position in it: a coordinate for each axis but those of size 1."""
+        region, position = self, []
         for size in shape:
             region, coordinate = region.with_axis(size)
             position.append(coordinate)
@@ -48,7 +47,11 @@ class Region:
         """Whether `dim` is never negative here, given the guards so far."""
         if isinstance(dim, int):
             return dim >= 0
-        return scope.proves(self._at_lowest_corner(dim), at_least=0) or inequalities.holds(dim, self._bearing_on(dim))
+        least = self._at_lowest_corner(dim)
+        is_product = any(len(monomial) > 1 for monomial, _ in dims.terms_of(dim))
+        if scope.proves(least, at_least=0) or (is_product and self._is_plainly(least)):
+            return True
+        return inequalities.holds(dim, self._bearing_on(dim))
 
     def proves_equal(self, a: Dim, b: Dim) -> bool:
         return a == b or (self.proves(a - b) and self.proves(b - a))
@@ -98,10 +101,16 @@ class Region:
     def _at_lowest_corner(self, dim: Dim) -> Dim:
         """With the last position for each coordinate that lowers `dim`, so that the guards on sizes can apply."""
         for name, size in self.extents:
-            found = linear_in(dim, name)
-            if found and found[0] and size - 1 - dims.symbol(name) in self.conditions:
-                dim = found[1] + (size - 1) * min(found[0], 0)
+            found = _affine_in(dim, name)
+            if found and size - 1 - dims.symbol(name) in self.conditions:
+                step, rest = found
+                dim = rest if self._is_plainly(step) else rest + (size - 1) * step if self._is_plainly(-step) else dim
         return dim
+
+    def _is_plainly(self, dim: Dim) -> bool:
+        """Whether it is not negative, term by term, given that no axis is empty."""
+        filled = {str(size): size + 1 for name, size in self.extents if size - 1 - dims.symbol(name) in self.conditions}
+        return dims.lower_bound(dims.substitute(dim, filled)) >= 0
 
     def _bearing_on(self, dim: Dim) -> frozenset[Dim]:
         """The conditions that are linked to `dim` by symbols. The others would only slow the proof."""
@@ -111,14 +120,26 @@ class Region:
         return found
 
 
+EVERYWHERE = Region()
+
+
 def linear_in(dim: Dim, name: str) -> tuple[int, Dim] | None:
-    """`dim` as `step * symbol + rest`, if the symbol appears nowhere else."""
-    step, rest = 0, dim
+    """`dim` as `step * symbol + rest`, if the symbol appears nowhere else and the step is a number."""
+    match _affine_in(dim, name):
+        case int(step), rest:
+            return step, rest
+    return None
+
+
+def _affine_in(dim: Dim, name: str) -> tuple[Dim, Dim] | None:
+    step: Dim = 0
+    rest = dim
     for monomial, factor in dims.terms_of(dim):
-        match monomial:
-            case (Symbol() as atom,) if atom.name == name:
-                step, rest = factor, dim - dims.from_atom(atom) * factor
-    return None if name in dims.symbols_of(rest) else (step, rest)
+        others = [atom for atom in monomial if not (isinstance(atom, Symbol) and atom.name == name)]
+        if len(others) == len(monomial) - 1:
+            step += dims.product(map(dims.from_atom, others)) * factor
+            rest -= dims.product(map(dims.from_atom, monomial)) * factor
+    return None if name in dims.symbols_of(step, rest) else (step, rest)
 
 
 def flattened(position: Iterable[Dim], shape: Iterable[Dim]) -> Dim:

@@ -141,10 +141,13 @@ def unflattened(region: Region, flat: Dim, shape: Shape) -> Tree[Shape]:
 
 
 def _leading_quotient(dividend: Dim, divisor: Expr) -> Dim:
-    """A guess at the quotient, from the terms that the divisor's first term divides."""
+    """A guess at the quotient, by long division."""
     leading, leading_factor = divisor.terms[0]
-    parts = ((dims.divide_exactly(_term(m, 1), _term(leading, 1)), factor) for m, factor in dims.terms_of(dividend))
-    return dims.total(part * (factor // leading_factor) for part, factor in parts if part is not None)
+    for monomial, factor in dims.terms_of(dividend):
+        part = dims.divide_exactly(_term(monomial, factor // leading_factor), _term(leading, 1))
+        if part:
+            return part + _leading_quotient(dividend - part * divisor, divisor)
+    return 0
 
 
 def _term(monomial: dims.Monomial, factor: int) -> Dim:

@@ -8,9 +8,10 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from rillet.graph import Graph, Node, StreamError, dims, scope
+from rillet.graph import Graph, Node, ShapeError, StreamError, dims, scope
 from rillet.ops import Wire
 from rillet.ops.positions import Positions
+from rillet.ops.positions.regions import EVERYWHERE
 from rillet.ops.positions.rounding import Rounding
 from rillet.transforms.declutter import declutter
 from rillet.transforms.pulse import edges, recurrences, reindexing
@@ -18,15 +19,16 @@ from rillet.transforms.pulse.attention import blockwise, involves_grid
 from rillet.transforms.pulse.building import Builder
 from rillet.transforms.pulse.declared import as_declared
 from rillet.transforms.pulse.framewise import framewise
-from rillet.transforms.pulse.growth import slope
-from rillet.transforms.pulse.limits import unmet_guards, within_limits
-from rillet.transforms.pulse.obstacles import Analysis, obstructed
+from rillet.transforms.pulse.growth import for_one_clip, slope
+from rillet.transforms.pulse.limits import unmet_guards, within_limits, without_short_clips
+from rillet.transforms.pulse.obstacles import Analysis, Obstructed, obstructed
 from rillet.transforms.pulse.positional import indexing
 from rillet.transforms.pulse.positional.formulas import by_formula
 from rillet.transforms.pulse.positional.measures import with_measures_resolved
 from rillet.transforms.pulse.positional.rearranging import rearranged
 from rillet.transforms.pulse.pulser import RULES, Pulser, StreamValue
 from rillet.transforms.pulse.scales import scales_after_windows
+from rillet.transforms.pulse.sinks import with_sinks_apart
 from rillet.transforms.pulse.tracks import Refusal, TimeInvariant, Track, earliest
 
 __all__ = ["FAMILIES", "pulse"]
@@ -39,10 +41,26 @@ def pulse(
     graph: Graph, symbol: str, size: int | None = None, max_length: int | None = None, up_to: int | None = None
 ) -> Graph:
     """With no `size`, the smallest legal one. The others are as for `Model.pulse`. The result is not decluttered."""
-    positions = Positions(rounding := Rounding())
+    try:
+        return _pulse(graph, symbol, size, max_length, up_to, takes_short_clips=True)
+    except Obstructed:
+        with suppress(Obstructed, ShapeError, dims.FormulaTooLong):  # the first refusal is in the file's own sizes
+            return _pulse(graph, symbol, size, max_length, up_to, takes_short_clips=False)
+        raise
+
+
+def _pulse(
+    graph: Graph, symbol: str, size: int | None, max_length: int | None, up_to: int | None, *, takes_short_clips: bool
+) -> Graph:
+    steps = dims.symbol(symbol)
+    positions = Positions(rounding := Rounding(), EVERYWHERE if takes_short_clips else EVERYWHERE.where(steps - 1))
     if (resolved := with_measures_resolved(graph, positions)) is not graph:
         graph = declutter(resolved)
     graph = within_limits(scales_after_windows(graph), symbol, max_length)
+    if not takes_short_clips:
+        graph, shortest = without_short_clips(graph, symbol)
+        graph, positions = declutter(graph), Positions(rounding, EVERYWHERE.where(steps - shortest))
+    graph = with_sinks_apart(graph, symbol)
     _check_streamable(graph, symbol)
     smallest = _smallest_pulse(graph, symbol)
     if size is not None and (size < 1 or size % smallest):
@@ -81,7 +99,7 @@ def _check_streamable(graph: Graph, symbol: str) -> None:
 
 def _smallest_pulse(graph: Graph, symbol: str) -> int:
     sizes = {dim for node in graph.nodes for wire in node.outputs for dim in wire.shape}
-    alone = (dims.substitute(dim, dict.fromkeys(dims.symbols_of(dim) - {symbol}, 1)) for dim in sizes)
+    alone = (for_one_clip(dim, symbol) for dim in sizes)
     return math.lcm(*(growth.denominator for dim in alone if (growth := slope(dim, symbol))))
 
 

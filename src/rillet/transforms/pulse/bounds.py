@@ -166,7 +166,7 @@ def bounds_of(pulser: Pulser, root: Wire, positions: Mapping[int, Dim], largest:
                 return Bounds(-largest, largest)
             case Gather() if node.inputs[0].value is not None:
                 return by_operands(node.inputs[0], {})
-            case _ if is_square and is_shifted(pulser, wire):
+            case op if is_square and (is_shifted(pulser, wire) or (isinstance(op, Gather) and is_float(wire.dtype))):
                 return Bounds(-largest, largest)
             case Elementwise() | Transpose() | Reshape() | Broadcast() | Slice():
                 followed = followed_axes(pulser, node)

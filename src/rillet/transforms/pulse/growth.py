@@ -9,7 +9,10 @@ from functools import lru_cache
 from rillet.graph import Dim, Guard, dims, periodic
 from rillet.graph.dims import Atom, Floor, Ramp, Symbol
 
+TOO_SHORT = "the clip is too short to stream"
+
 _LONG_CLIP = 10**6
+_ROUND_CLIP = math.factorial(20)  # long, and a multiple of any usual stride
 _SHORT_CLIPS = 32
 _MOST_REMAINDERS = 1 << 10
 
@@ -78,7 +81,14 @@ def least_excess(length: Dim, symbol: str, size: int, rate: int, shortest: int) 
     return periodic.extent(length - whole // size * rate, frozenset([whole - shortest]))[0]
 
 
+def for_one_clip(dim: Dim, symbol: str) -> Dim:
+    """With 1 for the batch, and for any other size."""
+    return dims.substitute(dim, dict.fromkeys(dims.symbols_of(dim) - {symbol}, 1))
+
+
 def fails_when_long(guard: Guard, symbol: str) -> bool:
     slack = steady(guard.left - guard.right, symbol)
-    trend = slack if isinstance(slack, int) else slope(slack, symbol) or 0
-    return trend != 0 if guard.exact else trend < 0
+    trend = slack if isinstance(slack, int) else slope(slack, symbol)
+    if trend is None and guard.symbols == {symbol}:  # a product of lengths
+        return not any(guard.holds({symbol: _ROUND_CLIP + steps}) for steps in range(_SHORT_CLIPS))
+    return bool(trend) if guard.exact else (trend or 0) < 0

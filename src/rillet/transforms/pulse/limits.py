@@ -1,29 +1,32 @@
 """Models that take clips only up to some length, because of a table or a slice of fixed size.
 
 Under that limit `pe[:T]` has `T` rows and `x[:65535]` is `x`. So the limit becomes a guard, sizes are written as they
-are under it, and the rest of pulsing sees a model that could go on for ever.
+are under it, and the rest of pulsing sees a model that could go on for ever. Likewise at the other end, where only the
+clamps that a short clip meets keep a model from streaming.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from operator import itemgetter
 from typing import Any
 
 from rillet.graph import Dim, Graph, Guard, Node, dims, inequalities, periodic, scope
 from rillet.graph.graph import ancestry
 from rillet.graph.streaming import limit_among
-from rillet.ops import Gather, Measure, Slice, Wire, emit
+from rillet.ops import Gather, Measure, Sizes, Slice, Wire, emit
 from rillet.ops.functions import maximum, minimum
 from rillet.ops.positions.analysis import is_exact, positions_in_scope, symbols_in
 from rillet.ops.positions.trees import pieces
-from rillet.transforms.pulse.growth import fails_when_long, slope, steady
+from rillet.transforms.pulse.growth import TOO_SHORT, fails_when_long, for_one_clip, slope, steady
 from rillet.transforms.resizing import resized
 
 _LONGEST_HEAD = 15
 """A slice of so few frames picks the start of a clip. A longer one that is the output is a limit."""
+_MOST_SHORT = 1 << 13
+"""Steps, in the longest clip that may be refused as too short."""
 _MOST_SLACK = 1 << 12  # in a bound that the prover finds
 
 
@@ -35,6 +38,21 @@ def within_limits(graph: Graph, symbol: str, max_length: int | None = None) -> G
     while limit := _lowest_limit(graph, symbol) or _truncation(graph, symbol):
         graph = _under(graph, symbol, limit)
     return graph
+
+
+def without_short_clips(graph: Graph, symbol: str) -> tuple[Graph, int]:
+    """For the clips that are past every clamp, and in which no growing number is negative. Also the shortest one."""
+    numbers = (dims.ramp(x) for node in graph.walk() if isinstance(node.op, Sizes) for x in node.op.values)
+    clamps = {steps for dim in {*_sizes_in(graph), *numbers} for steps in _clamps(dim, symbol)}
+    shortest = max([1, *(steps for steps in clamps if steps <= _MOST_SHORT)])
+    guard = Guard(dims.symbol(symbol), shortest, False, "", TOO_SHORT)
+    conditions = frozenset([guard.left - shortest])
+    return resized(graph, partial(_unclamped, symbol=symbol, conditions=conditions), [guard]), shortest
+
+
+def _sizes_in(graph: Graph) -> set[Dim]:
+    sizes = {dim for node in graph.walk() for wire in node.outputs for dim in wire.shape}
+    return sizes | {guard.left - guard.right for guard in graph.guards}
 
 
 def unmet_guards(graph: Graph, symbol: str) -> list[Guard]:
@@ -86,15 +104,17 @@ def _lowest_limit(graph: Graph, symbol: str) -> Guard | None:
 
 def _for_one_clip(guard: Guard, symbol: str) -> Guard:
     """A reshape takes two products to be equal, in which a batch is only a factor."""
-    ones = dict.fromkeys(guard.symbols - {symbol} if guard.exact else (), 1)
-    return replace(guard, left=dims.substitute(guard.left, ones), right=dims.substitute(guard.right, ones))
+    if not guard.exact:
+        return guard
+    return replace(guard, left=for_one_clip(guard.left, symbol), right=for_one_clip(guard.right, symbol))
 
 
 def _longest_clip(guard: Guard, symbol: str) -> int:
     """0 if none is found."""
     slack = guard.left - guard.right
     most = inequalities.greatest(dims.symbol(symbol), frozenset([slack, -slack] if guard.exact else [slack]))
-    nearby = range(most, max(most - _MOST_SLACK, 0), -1) if isinstance(most, int) else ()
+    nearby: Sequence[int] = range(most, max(most - _MOST_SLACK, 0), -1) if isinstance(most, int) else ()
+    nearby = nearby or sorted(_clamps(slack, symbol), reverse=True)  # the prover is lost in products
     return next((steps for steps in nearby if guard.holds({symbol: steps})), 0)
 
 
@@ -109,15 +129,16 @@ def _truncation(graph: Graph, symbol: str) -> Guard | None:
     """The limit of a slice that keeps an output from growing."""
 
     def is_cut_short(wire: Wire) -> bool:
-        timed = [dim for dim in wire.shape if symbol in dims.symbols_of(dim)]
-        return any(isinstance(steady(dim, symbol), int) for dim in timed)
+        return any(
+            slope(for_one_clip(dim, symbol), symbol) == 0 for dim in wire.shape if symbol in dims.symbols_of(dim)
+        )
 
     limits = [
         (steps, node.origin)
         for node in ancestry(graph.outputs, lambda node: any(map(is_cut_short, node.outputs)))
         if isinstance(op := node.op, Slice) and op.step > 0 and isinstance(steady(op.start, symbol), int)
         if not is_cut_short(node.inputs[0])
-        if isinstance(count := steady(op.count, symbol), int) and count > _LONGEST_HEAD
+        if slope(op.count, symbol) == 0 and periodic.long_run_extent(steady(op.count, symbol))[0] > _LONGEST_HEAD
         for steps in _clamps(op.count, symbol)
     ]
     # A much shorter slice may be a margin. One that is about as long is the cause, of which the others are echoes.
@@ -139,21 +160,20 @@ def _clamps(dim: Dim, symbol: str) -> Iterator[int]:
 
 
 @lru_cache(maxsize=1 << 12)
-def _unclamped(dim: Dim, symbol: str, steps: int) -> Dim:
-    """Without the clamps that treat all clips of up to so many steps alike."""
+def _unclamped(dim: Dim, symbol: str, conditions: inequalities.Conditions) -> Dim:
+    """Without the clamps that treat all clips alike which meet the conditions."""
 
     def unclamped(atom: dims.Atom) -> Dim:
         match atom:
             case dims.Floor(dividend, divisor):
-                return _unclamped(dividend, symbol, steps) // _unclamped(divisor, symbol, steps)
+                return _unclamped(dividend, symbol, conditions) // _unclamped(divisor, symbol, conditions)
             case dims.Ramp(argument):
-                inner = _unclamped(argument, symbol, steps)
+                inner = _unclamped(argument, symbol, conditions)
                 if inequalities.holds(inner, conditions):
                     return inner
                 return 0 if inequalities.holds(-inner, conditions) else dims.ramp(inner)
         return dims.from_atom(atom)
 
-    conditions = frozenset([steps - dims.symbol(symbol)])
     return dims.with_atoms(dim, unclamped) if symbol in dims.symbols_of(dim) else dim
 
 
@@ -162,16 +182,14 @@ def _under(graph: Graph, symbol: str, limit: Guard) -> Graph:
 
     @cache
     def under(dim: Dim) -> Dim:
-        changed = _unclamped(dim, symbol, steps)
+        changed = _unclamped(dim, symbol, conditions)
         # A clamp may start just short of the limit and yet not show, as in a table of odd size that is read in twos.
         for earlier in sorted({n for n in _clamps(changed, symbol) if steps // 2 < n < steps}, reverse=True):
-            gap = changed - (guess := _unclamped(changed, symbol, earlier))
+            gap = changed - (guess := _unclamped(changed, symbol, frozenset([earlier - limit.right])))
             changed = guess if inequalities.holds(gap, conditions) and inequalities.holds(-gap, conditions) else changed
         return periodic.plain(changed) if changed != dim and dims.symbols_of(changed) == {symbol} else changed
 
-    sizes = {dim for node in graph.walk() for wire in node.outputs for dim in wire.shape}
-    sizes.update(guard.left - guard.right for guard in graph.guards)
-    if all(under(dim) == dim for dim in sizes):
+    if all(under(dim) == dim for dim in _sizes_in(graph)):
         return replace(graph, guards=(*graph.guards, limit))
     return resized(graph, under, [limit])
 

@@ -131,7 +131,7 @@ class Unseen:
             return proved
         inner = [{own: roles[axis] for own, axis in axes.items() if axis is not None} for axes in followed]
         match node.op:
-            case Transpose() | Reshape() | Broadcast() | Slice():
+            case Transpose() | Reshape() | Broadcast() | Slice() | Gather():
                 return self._range(node.inputs[0], inner[0])
             case Einsum():
                 left, right = (self._norm(node, i, inner[i]) for i in range(2))

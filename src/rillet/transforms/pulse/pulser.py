@@ -12,7 +12,7 @@ from rillet.ops import Wire
 from rillet.ops.functions import maximum
 from rillet.ops.positions import Positions
 from rillet.transforms.pulse.grids import Grid
-from rillet.transforms.pulse.growth import least_excess, slope, steady
+from rillet.transforms.pulse.growth import TOO_SHORT, least_excess, slope, steady
 from rillet.transforms.pulse.tracks import ALWAYS, Pulse, Refusal, Span, TimeInvariant, Track, earliest
 
 StreamValue: TypeAlias = TimeInvariant | Track | Grid | Refusal
@@ -89,8 +89,7 @@ class Pulser:
             way_out = multiple if slope(dim, self.symbol) == 0 else "Make it a fixed number."
             raise Refusal(f"{what}, {dim}, depends on the clip's length", way_out)
         if dim != number:
-            reason = "the clip is too short to stream"
-            self.guards.append(Guard(dim * unless_zero, number * unless_zero, True, scope.current_origin(), reason))
+            self.guards.append(Guard(dim * unless_zero, number * unless_zero, True, scope.current_origin(), TOO_SHORT))
         return number
 
     def extent(self, dim: Dim, what: str) -> tuple[int, int]:
@@ -101,8 +100,8 @@ class Pulser:
         if not (isinstance(low, int) and isinstance(high, int)):
             raise Refusal(f"{what}, {dim}, depends on the clip's length")
         if periodic.extent(dim) != (low, high):
-            origin, reason = scope.current_origin(), "the clip is too short to stream"
-            self.guards += [Guard(dim, low, False, origin, reason), Guard(high, dim, False, origin, reason)]
+            origin = scope.current_origin()
+            self.guards += [Guard(dim, low, False, origin, TOO_SHORT), Guard(high, dim, False, origin, TOO_SHORT)]
         return low, high
 
     def certain(self, length: Dim) -> int:

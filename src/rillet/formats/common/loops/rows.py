@@ -89,15 +89,17 @@ def span_of(node: Node[Any]) -> tuple[Dim, Dim] | None:
 class Log:
     """A carried tensor that trips fill from front to back, by writing into it or by appending.
 
-    Trip `i` changes only its own `stride` rows, from `first + stride * i`, and reads only those and the `depth` rows
-    before them. So it can work on a window of just these. For `y[t] = a * y[t - 2] + y[t]` in `range(2, T)`, `first`
-    is 2, `stride` 1 and `depth` 2: the window is two carried rows and one scanned row, and its last row is stacked.
+    Trip `i` is the last to change its own `stride` rows, from `first + stride * i`. It uses only those, the `depth`
+    rows before them, which it reads, and the `ahead` rows after them, as overlap-add does. So it can work on a window
+    of just these. For `y[t] = a * y[t - 2] + y[t]` in `range(2, T)`, `first` is 2, `stride` 1 and `depth` 2: the window
+    is two carried rows and one scanned row, and its last row is stacked.
     """
 
     axis: int
     first: Dim
     stride: int
     depth: int
+    ahead: int
     axes: dict[Wire, int]
     """The tensor, its views and its later versions, each with its axis of rows."""
     accesses: dict[Node[Any], Rows]
@@ -115,9 +117,10 @@ class Log:
         if any(rows not in offsets or rows.stride != stride for rows in accesses.values()):
             return None
         own = min(offsets[rows] for rows in writes)
-        if any(offset + rows.most > own + stride for rows, offset in offsets.items()):
+        ahead = max(0, *(offset + rows.most - own - stride for rows, offset in offsets.items()))
+        if ahead and (body.variables[index].grows or not scope.may_assume(body.trips.count)):
             return None
-        log = cls(axis, origin + own, stride, own - min(offsets.values()), axes, accesses)
+        log = cls(axis, origin + own, stride, own - min(offsets.values()), ahead, axes, accesses)
         return log if scope.proves(log.first, at_least=log.depth) else None
 
     def on_window(self, node: Node[Any], inputs: Sequence[Wire]) -> Wire:
@@ -144,9 +147,17 @@ class Log:
         return concatenate([piece for piece in pieces if piece.shape[axis] != 0], axis)
 
     def joined(self, stacked: Wire) -> Wire:
-        """The rows of all trips, one after another."""
+        """The rows of all trips, one after another, and then those ahead of the last."""
+
+        def merged(x: Wire) -> Wire:
+            return x.reshape((*x.shape[:axis], x.shape[axis] * x.shape[axis + 1], *x.shape[axis + 2 :]))
+
         x, axis = stacked.moveaxis(0, self.axis), self.axis
-        return x.reshape((*x.shape[:axis], x.shape[axis] * self.stride, *x.shape[axis + 2 :]))
+        if not self.ahead:
+            return merged(x)
+        scope.require(x.shape[axis], at_least=1, reason="the loop has too few trips")
+        rest = (every := merged(x)).narrow(axis, every.shape[axis] - self.ahead, self.ahead)
+        return concatenate([merged(x.narrow(axis + 1, 0, self.stride)), rest], axis)
 
     def written_into(self, initial: Wire, rows: Wire) -> Wire:
         """Rows past the end are padding, which no trip has written."""

@@ -90,12 +90,12 @@ class _Scanner:
         log = next(filter(None, logs), None)
         if not log or self.varying & dims.symbols_of(log.first):
             return None
-        length = x.initial.shape[log.axis]
+        length, start = x.initial.shape[log.axis], log.first + log.ahead
         if (x.grows and log.first != length) or (
-            not scope.may_assume(length - log.first) and not scope.proves(length, at_least=log.first)
+            not scope.may_assume(length - start) and not scope.proves(length, at_least=start)
         ):
             return None
-        scope.require(length, at_least=log.first, reason="the loop starts past the end of the tensor that it fills")
+        scope.require(length, at_least=start, reason="the loop starts past the end of the tensor that it fills")
         for node, rows in log.accesses.items():
             self._require_in_range(node, rows)
         return log
@@ -146,10 +146,10 @@ class _Scanner:
                 found[node] = rows.of_all_trips(self._before_loop(node.inputs[0]), self.count)
         for i, log in self.logs.items():
             if not variables[i].grows:
-                x, end = variables[i].initial, log.first + log.stride * self.count
+                x, start = variables[i].initial, log.first + log.ahead
                 if log.stride > 1:
-                    x = pad(x, log.axis, 0, scope.larger(end - x.shape[log.axis], 0))
-                found[i] = Rows(log.axis, log.first, log.stride, log.stride, log.stride).of_all_trips(x, self.count)
+                    x = pad(x, log.axis, 0, scope.larger(start + log.stride * self.count - x.shape[log.axis], 0))
+                found[i] = Rows(log.axis, start, log.stride, log.stride, log.stride).of_all_trips(x, self.count)
         return found
 
     def _at_capacity(self, index: int, x: Wire) -> Wire:
@@ -161,7 +161,7 @@ class _Scanner:
 
     def _first_state(self, index: int) -> Wire:
         x, log = self.body.variables[index].initial, self.logs.get(index)
-        return x.narrow(log.axis, log.first - log.depth, log.depth) if log else self._at_capacity(index, x)
+        return x.narrow(log.axis, log.first - log.depth, log.depth + log.ahead) if log else self._at_capacity(index, x)
 
     def _trip(self, states: dict[int, Wire], items: dict[object, Wire]) -> list[Wire]:
         """The next states, then the rows of each log, then the body's own items."""
@@ -198,13 +198,15 @@ class _Scanner:
         following = {i: appends.buffers.get(i) or self._at_capacity(i, outputs[i]) for i in states if i not in logs}
         written = []
         for i, log in logs.items():
-            window = pad(outputs[i], log.axis, 0, log.depth + log.stride - outputs[i].shape[log.axis])
-            following[i] = window.narrow(log.axis, log.stride, log.depth)
-            written.append(window.narrow(log.axis, log.depth, log.stride))
+            window = pad(outputs[i], log.axis, 0, log.depth + log.stride + log.ahead - outputs[i].shape[log.axis])
+            following[i] = window.narrow(log.axis, log.stride, log.depth + log.ahead)
+            written.append(window.narrow(log.axis, log.depth, log.stride + log.ahead))
         return [*(following[i] for i in states), *written, *outputs[len(body.variables) :]]
 
     def results(self) -> tuple[list[Wire], list[Wire]]:
-        states = {i: self._first_state(i) for i in self.carried if i not in self.logs or self.logs[i].depth}
+        states = {
+            i: self._first_state(i) for i in self.carried if not (log := self.logs.get(i)) or log.depth + log.ahead
+        }
         sequences, carried = self._sequences(), len(states)
 
         def trip(wires: list[Wire]) -> list[Wire]:

@@ -9,7 +9,7 @@ from rillet.formats.common.operators import shapes as common
 from rillet.formats.common.refusals import malformed
 from rillet.formats.common.size_tracing import Unknown
 from rillet.formats.onnx.registry import Value, importer
-from rillet.graph import I64, Dim, dims, scope
+from rillet.graph import I64, Dim, dims, periodic, scope
 from rillet.ops import Wire, broadcast_shape, concatenate, from_sizes, measure, shape_of, where
 
 
@@ -52,7 +52,8 @@ def expand(x: Wire, shape: Wire) -> Wire:
     x = x.with_rank(max(x.rank, len(items)))
     # A size that is 1 unless the input is empty, as that of `x[:1]` is, stretches like a 1.
     for axis, item in enumerate(items, x.rank - len(items)):
-        if item not in (1, x.shape[axis]) and dims.upper_bound(x.shape[axis]) == 1:
+        size = x.shape[axis]
+        if item not in (1, size) and 1 in (dims.upper_bound(size), periodic.extent(size)[1]):
             x = x.squeeze(axis).unsqueeze(axis)
     target: list[Dim] = []
     for dim, item in zip(x.shape, [1] * (x.rank - len(items)) + list(items), strict=True):

@@ -97,7 +97,7 @@ class ByDistance:
         for part, source in pieces(tree, region):
             if (
                 source is None
-                or source in parts
+                or (source in parts and source.position)
                 or not region.coordinates.isdisjoint(
                     dims.symbols_of(*source.position[axis : axis + 1]) - {str(DISTANCE)}
                 )

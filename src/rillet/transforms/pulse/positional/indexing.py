@@ -90,7 +90,7 @@ def _targets(pulser: Pulser, node: Node[Scatter], x: Track, updates: Track) -> t
     axis, indices = node.op.axis, node.inputs[1]
     parts = updates.outer, updates.length, updates.inner
     shape = (*indices.shape[:axis], *parts, *indices.shape[axis + 1 :])
-    region, position = Region.of(shape)
+    region, position = pulser.positions.assumed.with_axes(shape)
     flat = flattened(position[axis : axis + 3], map(region.simplified, parts))
     index = pulser.positions.at(broadcast_from(indices, (*position[:axis], flat, *position[axis + 3 :])), region)
     if not is_exact(index):

@@ -53,7 +53,7 @@ def rearranged(pulser: Pulser, wire: Wire) -> Track | Grid | None:
     axes = pulser.time_axes(wire)
     if len(axes) not in (1, 2):
         return None
-    region, position = Region.of(wire.shape)
+    region, position = pulser.positions.assumed.with_axes(wire.shape)
     coordinates = Coordinates(position, wire.shape, {axis: pulser.rate(wire.shape[axis]) for axis in axes})
     traced = _traced(pulser, Element(wire, position), region, _LONGEST_RUN)
     places = _Sources(pulser, coordinates, list(pieces(traced, region))).placed(traced, region)
@@ -94,7 +94,9 @@ def rearranged(pulser: Pulser, wire: Wire) -> Track | Grid | None:
 def _traced(pulser: Pulser, element: Element, region: Region, steps: int) -> Tree[Element]:
     """Back through whatever only moves elements, as far as a wire that streams frame by frame."""
     course = pulser.courses.get(element.wire)
-    if not steps or isinstance(course, TimeInvariant) or (isinstance(course, Track) and not course.is_merged):
+    is_from_end = pulser.symbol in dims.symbols_of(*element.position)  # where there may be only padding
+    is_source = isinstance(course, Track) and not course.is_merged and not is_from_end
+    if not steps or isinstance(course, TimeInvariant) or is_source:
         return element
     return bind(
         pulser.positions.source_of(element, region),
