@@ -5,7 +5,7 @@ import onnx
 import pytest
 from onnx import TensorProto, helper, numpy_helper
 
-from rillet.cli import main
+from rillet.cli import main, terminal
 
 
 @dataclass
@@ -30,6 +30,7 @@ def cli(capsys, monkeypatch, tmp_path):
     """Runs the command in an empty folder. Any exception that would be a traceback fails the test."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("FORCE_COLOR", raising=False)
+    monkeypatch.setattr(terminal, "PATIENCE", 3600)  # or a busy machine would add a line to stderr
 
     def invoke(*arguments):
         with pytest.raises(SystemExit) as stop:

@@ -76,8 +76,8 @@ def test_a_profile_counts_each_kernels_work(cli, dense):
     report = json.loads(cli(*QUICK, "--size", "T=300", "--profile", "--json").out)
     kernel, peak = report["kernels"][0], report["peak"]
     assert (kernel["nodes"], kernel["calls"]) == (["product", "y"], 1)
-    assert kernel["gflop_s"] * kernel["time_us"] * 1e3 == pytest.approx(300 * 128 * (2 * 64 + 1), rel=0.02)
-    assert kernel["gb_s"] * kernel["time_us"] * 1e3 == pytest.approx(4 * (300 * 64 + 64 * 128 + 300 * 128), rel=0.02)
+    for rate, work in ("gflop_s", 300 * 128 * (2 * 64 + 1)), ("gb_s", 4 * (300 * 64 + 64 * 128 + 300 * 128)):
+        assert kernel[rate] == pytest.approx(work / kernel["time_us"] / 1e3, rel=0.02, abs=1e-3)  # its last digit
     nearer = max(kernel[rate] / peak[rate] for rate in peak)
     assert kernel["peak_share"] == pytest.approx(nearer, abs=1e-3)
 

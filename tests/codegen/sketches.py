@@ -14,8 +14,6 @@ from unittest import mock
 import numpy as np
 import pytest
 from fenced import run_fenced
-from hypothesis import HealthCheck, Phase, given, note, settings
-from hypothesis import strategies as st
 
 from rillet.codegen.llvm.objects import compile_object
 from rillet.codegen.options import Options
@@ -225,11 +223,11 @@ def _describe(graph):
     yield f"outputs: {', '.join(names[wire] for wire in graph.outputs)}"
 
 
-def check(build, seed, report=note):
+def check(build, seed):
     sketch = Sketch(seed)
     graph = sketch.graph(build)
     options = Options(sketch.choice(list(runnable_targets().values())), sketch.choice([1, 2]))
-    report("\n".join([*_describe(graph), f"{options.target.name}, {options.threads} thread(s), at {sketch.runs}"]))
+    print(*_describe(graph), f"seed {seed}, {options.target.name}, threads={options.threads}, {sketch.runs}", sep="\n")
     with ExitStack() as patches:
         if sketch.chance(0.7):  # small kernels then take the paths of large ones
             costs, caches = Costs(cycles_per_part=sketch.choice([1, 50])), Caches(budget=256)
@@ -248,18 +246,11 @@ def agrees_with_numpy(examples):
     """Turn `build(sketch) -> outputs` into a test."""
 
     def decorate(build):
-        def test(seed):
-            check(build, seed)
+        def test():
+            for number in range(math.ceil(examples * float(os.environ.get("RILLET_EXAMPLES", "1")))):
+                check(build, _seed_of(f"{build.__name__} {number}"))
 
         test.__name__, test.__qualname__, test.__doc__ = build.__name__, build.__qualname__, build.__doc__
-        test = settings(
-            max_examples=math.ceil(examples * float(os.environ.get("RILLET_EXAMPLES", "1"))),
-            derandomize=True,
-            database=None,
-            deadline=None,
-            phases=[Phase.generate],  # a smaller seed is not a smaller graph
-            suppress_health_check=list(HealthCheck),
-        )(given(seed=st.integers(0, 2**64 - 1).map(lambda n: f"{build.__name__} {n}").map(_seed_of))(test))
         test.build = build
         return test
 

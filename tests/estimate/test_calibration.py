@@ -21,7 +21,12 @@ def test_a_staircase_gives_its_caches():
 
 
 def test_calibrate_writes_a_platform_that_estimates(monkeypatch, tmp_path):
+    def steady(call):
+        call()
+        return calibration._SAMPLE_NANOSECONDS
+
     monkeypatch.setattr(calibration, "_SECONDS", 0)
+    monkeypatch.setattr(calibration, "_nanoseconds", steady)
     with pytest.raises(SystemExit, match="0"):
         main(["calibrate", str(tmp_path / "host.yaml")])
     host = Platform.load(tmp_path / "host.yaml")

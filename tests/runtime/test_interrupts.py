@@ -264,18 +264,19 @@ def test_a_process_can_end_while_llvm_works_for_an_interrupted_compile():
         import signal, threading, time, rillet
         from rillet.codegen.llvm import objects
         def slowly(*arguments, optimised=objects._optimised):
-            time.sleep(0.05)
             signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
-            time.sleep(0.2)
+            ending.wait(60)
+            time.sleep(0.2)  # a process that did not wait would be gone
             print("finished")
             return optimised(*arguments)
         signal.signal(signal.SIGINT, signal.default_int_handler)
-        objects._optimised = slowly
+        objects._optimised, ending = slowly, threading.Event()
         try:
             rillet.trace(lambda x: {"y": -x}, {"x": "T"}).compile()
         except KeyboardInterrupt:
             print("interrupted")
+        ending.set()
     """
     environment = os.environ | {"RILLET_CACHE": "off"}
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, env=environment, check=True)
-    assert sorted(done.stdout.split()) == ["finished", "interrupted"]
+    assert done.stdout.split() == ["interrupted", "finished"]

@@ -95,9 +95,9 @@ def test_workers_go_to_sleep_and_wake_again():
     for _ in range(3):
         assert_runs_layers(program, 500)
         give_up = time.monotonic() + 60  # only so that a failure is not a hang
-        while not workers._asleep and time.monotonic() < give_up:
+        while [bell.empty() for bell in workers._asleep.copy()] != [True]:  # one that was rung has yet to wake
+            assert time.monotonic() < give_up
             time.sleep(0.005)
-        assert len(workers._asleep) == 1
     assert not workers._words[Pool.RUNNING], "the run did not hand the workers back"
 
 

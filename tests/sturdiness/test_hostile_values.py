@@ -117,8 +117,8 @@ def test_a_signal_stops_a_counted_loop_that_would_take_ages():
     assert program.run({"n": 3, "x": 1.0})["y"] == -1
     usual = signal.signal(signal.SIGVTALRM, interrupt)
     try:
-        signal.setitimer(signal.ITIMER_VIRTUAL, 0.05)
         with pytest.raises(KeyboardInterrupt):
+            signal.setitimer(signal.ITIMER_VIRTUAL, 0.05)
             program.run({"n": HIGH, "x": 1.0})
     finally:
         signal.signal(signal.SIGVTALRM, usual)

@@ -81,15 +81,13 @@ def test_eight_threads_load_and_compile_at_once(monkeypatch):
 @pytest.mark.skipif(usable_cores() < 2, reason="one core has no workers")
 def test_idle_workers_use_no_cpu():
     check(program := compiled(), 3000)
-    give_up = time.monotonic() + PATIENCE
-    while not workers_for(2, bridge())._asleep and time.monotonic() < give_up:
-        time.sleep(0.01)
-    time.sleep(0.2)
     clocks = [time.pthread_getcpuclockid(t.ident) for t in threading.enumerate() if t.name == "rillet worker"]
-    before = [time.clock_gettime_ns(clock) for clock in clocks]
-    time.sleep(0.3)
+    give_up, before = time.monotonic() + PATIENCE, None
+    while (used := list(map(time.clock_gettime_ns, clocks))) != before or not workers_for(2, bridge())._asleep:
+        assert time.monotonic() < give_up
+        before = used
+        time.sleep(0.2)
     assert clocks
-    assert [time.clock_gettime_ns(clock) for clock in clocks] == before
     check(program, 3000)
 
 
