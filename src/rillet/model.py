@@ -19,6 +19,7 @@ from rillet.driver.recipes.quantized import Quantized
 from rillet.driver.recipes.weights import weights_as_inputs, with_weights
 from rillet.formats.common.locations import Source
 from rillet.graph import Array, CompileError, Error, Fact, Graph, InputError, LoadError, PartialFact, StreamError
+from rillet.graph.streaming import MOST_STEPS
 from rillet.runtime.program import Program
 
 if TYPE_CHECKING:
@@ -178,7 +179,7 @@ class Model:
         if not isinstance(symbol, str) or not isinstance(size, numbers.Integral | None):
             raise StreamError(f'pulse takes a name and a whole number, as in pulse("T", 4), not {symbol!r}, {size!r}.')
         for name, most in (("up_to", up_to), ("max_length", max_length)):
-            if most is not None and not (isinstance(most, numbers.Integral) and 0 < most <= 1 << 30):
+            if most is not None and not (isinstance(most, numbers.Integral) and 0 < most <= MOST_STEPS):
                 raise StreamError(f"{name} must be a whole number from 1 to 2^30, not {most!r}.")
         return Model(Pulsed(self.recipe, symbol, *(n and int(n) for n in (size, max_length, up_to))))
 

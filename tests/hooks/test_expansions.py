@@ -45,7 +45,13 @@ def traced(function):
 
 
 PLAIN = traced(lambda x, w: np.tanh(x @ w))
-USES = [lambda x, w: extend.apply(Layer(), x, w), rillet.op("acme::Layer")(lambda x, w: extend.apply(Layer(), x, w))]
+LAYER = rillet.op("acme::Layer")(lambda x, w: np.tanh(x @ w))
+USES = [
+    lambda x, w: extend.apply(Layer(), x, w),
+    rillet.op("acme::Layer")(lambda x, w: extend.apply(Layer(), x, w)),
+    LAYER,
+    lambda x, w: rillet.op("acme::Outer")(lambda x, w: LAYER(x, w.T))(x, w.T),
+]
 
 
 @pytest.mark.parametrize("use", USES)
@@ -56,6 +62,14 @@ def test_every_stage_follows_from_the_expansion(use):
     wanted = (X[::-1] * (1 - np.tanh(X @ W) ** 2)) @ W.T
     np.testing.assert_allclose(model.vjp(["x"])(feeds)["grad.x"], wanted, atol=1e-4)
     np.testing.assert_array_equal(model.quantize([{"x": X}])(X)["y"], PLAIN.quantize([{"x": X}])(X)["y"])
+
+
+def test_a_quantized_operator_keeps_its_own_backward():
+    straight = rillet.op("acme::Straight")(lambda x, w: np.tanh(x @ w))
+    straight.backward(lambda grad, x, w: (grad, None))
+    model, plain = (model.quantize([{"x": X}], activations="float") for model in (traced(straight), PLAIN))
+    results = model.vjp(["x"])({"x": X, "grad.y": X})
+    np.testing.assert_array_equal([results["y"], results["grad.x"]], [plain(X)["y"], X])
 
 
 def test_an_input_that_is_read_twice_gets_its_gradient_once():

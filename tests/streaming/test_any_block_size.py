@@ -151,3 +151,14 @@ def test_an_estimate_is_of_one_pulse_without_the_work_on_knobs():
     fixed, free = (model.pulse("T", 8, up_to=up_to).estimate("raspberry-pi-5").ticks for up_to in (None, 64))
     baked = model.with_weights({"knobs": noise(1, 3)}).pulse("T", 8).estimate("raspberry-pi-5").ticks
     assert fixed == free == pytest.approx(baked, rel=0.2)
+
+
+@pytest.mark.parametrize("name", ["causal", "in hops"])
+def test_a_saved_model_takes_the_same_steps(name, tmp_path):
+    file = network(NETWORKS[name][0])
+    rillet.load(file).pulse("T", up_to=200).save(tmp_path / "m.onnx")
+    stream = rillet.load(tmp_path / "m.onnx").compile().stream()
+    steps = [stream.step({"x": x})["y"] for x in blocks(CLIP[..., :400], [4, 200, 68, 128])]
+    assert_close({"y": np.concatenate(steps, -1)}, oracle(file)({"x": CLIP[..., :400]}))
+    with pytest.raises(rillet.InputError, match="up to 200"):
+        stream.step({"x": CLIP[..., :204]})

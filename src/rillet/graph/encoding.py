@@ -11,7 +11,7 @@ from typing import Any
 from rillet.graph import dims
 from rillet.graph.dims import Atom, Dim, Floor, Ramp, Symbol
 from rillet.graph.scope import Guard
-from rillet.graph.streaming import Pulsing, Timeline
+from rillet.graph.streaming import MOST_STEPS, Pulsing, Timeline
 
 _DEEPEST = 100  # of divisions and ramps within each other
 
@@ -78,13 +78,14 @@ def decode_guard(data: object) -> Guard:
 
 
 def encode_pulsing(pulsing: Pulsing) -> dict[str, Any]:
+    optional = {"checked": list(map(_encode_timeline, pulsing.checked)), "most": pulsing.most}
     return {
         "symbol": pulsing.symbol,
         "size": pulsing.size,
         "inputs": {name: _encode_timeline(line) for name, line in pulsing.inputs.items()},
         "outputs": {name: _encode_timeline(line) for name, line in pulsing.outputs.items()},
         "guards": [encode_guard(guard) for guard in pulsing.guards],
-    } | ({"checked": list(map(_encode_timeline, pulsing.checked))} if pulsing.checked else {})
+    } | {key: value for key, value in optional.items() if value}
 
 
 def _encode_timeline(line: Timeline) -> dict[str, Any]:
@@ -97,7 +98,8 @@ def decode_pulsing(data: object) -> Pulsing:
             timelines = _decode_timelines(inputs), _decode_timelines(outputs)
             if isinstance(checked := more.get("checked", []), list):
                 inner = tuple(map(_decode_timeline, checked))
-                return Pulsing(symbol, _count(size, 1), *timelines, tuple(map(decode_guard, guards)), inner)
+                most = _count(more["most"], 1, MOST_STEPS) if "most" in more else None
+                return Pulsing(symbol, _count(size, 1), *timelines, tuple(map(decode_guard, guards)), inner, most)
     raise _not_a("description of pulsing", data)
 
 
@@ -114,9 +116,9 @@ def _decode_timeline(data: object) -> Timeline:
     raise _not_a("timeline", data)
 
 
-def _count(data: object, least: int) -> int:
-    if type(data) is not int or data < least:
-        raise _not_a(f"whole number from {least} up", data)
+def _count(data: object, least: int, most: int | None = None) -> int:
+    if type(data) is not int or not least <= data <= (most or data):
+        raise _not_a(f"whole number from {least} {f'to {most}' if most else 'up'}", data)
     return data
 
 

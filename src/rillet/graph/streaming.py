@@ -21,6 +21,8 @@ SETTING = "#setting."
 """It starts the names of a pool's tables that hold the inputs without time."""
 ROWS = "#rows"
 """The symbol for how many streams a batched graph runs side by side."""
+MOST_STEPS = 1 << 30
+"""The largest `up_to` or `max_length`."""
 
 _NO_LIMIT = (1 << 31) - 2  # exporters end a slice here to mean that it has no end
 

@@ -9,7 +9,8 @@ from functools import partial
 from typing import Any, Self
 
 from rillet.graph import Error, Graph, Node, Validation, is_float, scope
-from rillet.ops import Wire, emit_all, from_sizes, full
+from rillet.graph.graph import is_outside
+from rillet.ops import Einsum, Gather, Wire, constant, emit_all, from_sizes, full
 from rillet.ops.bodies import closure
 from rillet.ops.calls import Function, inline
 from rillet.tracing.calling import lifted_result, listed
@@ -37,6 +38,24 @@ class TracedFunction(Function):
 
         # The body is computed again, and merges with the first once both are inlined.
         return pull_back(self.expand(node), grads, node.inputs)
+
+    def quantize(self, node: Node[Self]) -> Sequence[Wire] | None:
+        """A layer in the body cannot tell that an argument is constant, so such weights move in beside it.
+
+        Only a backward of its own keeps the node whole, since the node still holds the weights in float.
+        """
+        body, pairs = self.body, zip(node.inputs, self.body.inputs, strict=True)
+        weights = {own: x.value for x, own in pairs if x.value is not None and is_float(x.dtype) and body.readers[own]}
+        if not weights or not any(isinstance(x.op, Einsum | Gather) or is_outside(x.op) for x in body.walk()):
+            return None
+        if self.reverse is None:
+            return self.expand(node)
+
+        def with_weights(entries: list[Wire]) -> list[Wire]:
+            given = zip(body.inputs, entries, strict=True)
+            return inline(body, [constant(weights[own]) if own in weights else x for own, x in given])
+
+        return emit_all(replace(self, body=closure(with_weights, node.input_facts)[0]), *node.inputs)
 
 
 class TracedOperator(Operator):

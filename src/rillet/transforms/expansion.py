@@ -7,9 +7,9 @@ from typing import Any, cast
 
 from rillet.graph import Cost, Graph, Node, Op, Rules, Wire, ancestry, next_serial, scope
 from rillet.graph.graph import Replacement, hook, is_outside, native_body
-from rillet.ops.calls import Function
 from rillet.ops.quantization import Conversion
 from rillet.transforms.declutter import declutter
+from rillet.transforms.declutter.folding import fold_constants
 from rillet.transforms.integers import on_integers
 
 
@@ -42,19 +42,17 @@ def for_counting(graph: Graph) -> Graph:
 
 
 def for_quantizing(graph: Graph) -> Graph:
-    """With the layers inside outside operators in sight. A function around one would hide their weights."""
-
-    def holds_outside(node: Node[Any]) -> bool:
-        return isinstance(node.op, Function) and has_outside_operators(node.op.body)
+    """With the layers inside custom operators in sight, beside their weights."""
 
     def replace(node: Node[Any]) -> Replacement:
-        if is_outside(node.op) and (own := hook(node.op, "quantize")):
+        if own := hook(node.op, "quantize"):
             return cast(Replacement, own(node))
-        return node.op.expand(node) if is_outside(node.op) and not native_body(node) else None
+        if is_outside(node.op):
+            return None if native_body(node) else node.op.expand(node)
+        return fold_constants(node)  # one operator may hand another its weights transposed
 
-    if not has_outside_operators(graph):
-        return graph
-    return _replaced(_replaced(graph, lambda node: node.op.expand(node) if holds_outside(node) else None), replace)
+    has_any = any(is_outside(node.op) or hook(node.op, "quantize") for node in graph.walk())
+    return _replaced(graph, replace) if has_any else graph
 
 
 def _replaced(graph: Graph, replace: Callable[[Node[Any]], Replacement]) -> Graph:
