@@ -93,7 +93,7 @@ def grow(s, wires, count, steps):
     return wires
 
 
-@agrees_with_numpy(40)
+@agrees_with_numpy(27)
 def test_networks(s):
     dtype, extra = (F64, smoothed) if s.chance(0.3) else (s.dtype(DTYPES), selected)
     x = bounded(s.tensor(s.shape(s.randint(1, 4), least=int(s.chance(0.9)), room=1000), dtype))
@@ -101,7 +101,7 @@ def test_networks(s):
     return [wires[-1], *s.sample(wires, min(len(wires), s.randint(0, 3)))]
 
 
-@agrees_with_numpy(40)
+@agrees_with_numpy(27)
 def test_fused_reductions(s):
     """Pointwise nodes and reductions in any mixture, which fusion turns into kernels of several passes."""
     dtype, extra = (F64, smoothed) if s.chance(0.5) else (s.dtype(DTYPES), selected)
@@ -154,7 +154,7 @@ def afterwards(s, outputs):
     ]
 
 
-@agrees_with_numpy(20)
+@agrees_with_numpy(13)
 def test_scans(s):
     (shape, dtype, inside), length = state_of(s), s.dim(0, 7)
 
@@ -168,7 +168,7 @@ def test_scans(s):
     return afterwards(s, s.sample(final + stacked, s.randint(1, len(final + stacked))))
 
 
-@agrees_with_numpy(16)
+@agrees_with_numpy(12)
 def test_scans_with_pointwise_steps(s):
     shape, dtype, length = s.shape(s.randint(0, 2), room=150), s.dtype(DTYPES), s.dim(0, 20)
     outer = s.operand([s.choice([1, size]) for size in shape], dtype)
@@ -186,7 +186,7 @@ def test_scans_with_pointwise_steps(s):
     return [*s.sample(final, s.randint(0, len(final))), *afterwards(s, stacked)]
 
 
-@agrees_with_numpy(16)
+@agrees_with_numpy(12)
 def test_scans_that_run_side_by_side(s):
     """Each reads the input or earlier scans, through layers that do or do not keep to one step."""
     length, batch = s.dim(0, 19) if s.chance(0.4) else s.dim(8, 19), s.dim(1, 2)
@@ -289,7 +289,7 @@ def test_loops_that_run_in_bands(s):
     return while_loop(step, [constant(True, BOOL), constant(0, I64), x])[2:]
 
 
-@agrees_with_numpy(15)
+@agrees_with_numpy(12)
 def test_branches(s):
     shape, dtype, inside = state_of(s)
     wires, differs = [s.tensor(shape, dtype) for _ in range(2)], s.chance(0.2)

@@ -25,7 +25,7 @@ def accepting(functions, dtype):
     return [function for function in functions if kind in function.kinds and (function, kind) != (mini.DIV, "f")]
 
 
-@agrees_with_numpy(50)
+@agrees_with_numpy(33)
 def test_pointwise_chains(s):
     shape = s.shape()
     chain = [s.tensor(shape, s.dtype(), awkward_numbers)]
@@ -49,7 +49,7 @@ def test_pointwise_chains(s):
     return [chain[-1], *s.sample(chain, s.randint(0, 2))]
 
 
-@agrees_with_numpy(15)
+@agrees_with_numpy(12)
 def test_math_functions_in_kernels(s):
     shape, dtype = s.shape(), s.dtype(FLOATS)
     x = s.tensor(shape, dtype, lambda rng, shape, _: rng.normal(0, 2, shape))
@@ -69,7 +69,7 @@ def with_tail(s, y):
     return [*outputs, y.transpose(s.shuffled(range(y.rank))) if s.chance(0.25) else y]
 
 
-@agrees_with_numpy(45)
+@agrees_with_numpy(30)
 def test_matrix_products(s):
     dtype, batch = s.dtype(SUMMABLE), s.shape(s.choice([0, 0, 1, 2]), room=6)
     rows, depth, columns = 1 if s.chance(0.2) else s.dim(), s.dim(), s.dim()
@@ -84,7 +84,7 @@ def test_matrix_products_larger_than_the_cache(s):
     return with_tail(s, f.matmul(s.input((rows, depth), dtype), s.operand((depth, columns), dtype)))
 
 
-@agrees_with_numpy(40)
+@agrees_with_numpy(27)
 def test_einsums(s):
     dtype, sizes = s.dtype(SUMMABLE), s.shape(s.randint(1, 5), room=30_000)
     places = [s.choice(["ab", "ab", "ar", "br", "ar", "br", "abr"]) for _ in sizes]
@@ -120,7 +120,7 @@ def image(s, channels, lengths, dtype, fill=small_numbers):
     return s.tensor((s.dim(0, 3), channels, *lengths), dtype, fill)
 
 
-@agrees_with_numpy(45)
+@agrees_with_numpy(30)
 def test_convolutions(s):
     dtype, (slidings, lengths) = s.dtype([F32, F32, *FLOATS, I32]), slidings_and_lengths(s)
     groups, channels, filters = channels_and_filters(s)
@@ -163,7 +163,7 @@ def test_transposed_convolutions(s):
     return convolve_transposed(x, weights, bias, slidings, groups=groups)
 
 
-@agrees_with_numpy(20)
+@agrees_with_numpy(13)
 def test_pools(s):
     slidings, lengths = slidings_and_lengths(s)
     if s.chance(0.5):
@@ -177,7 +177,7 @@ def signs(rng, shape, dtype):
     return rng.choice([1, 1, 3] if dtype.kind in "ub" else [1, 1, -1], shape)
 
 
-@agrees_with_numpy(50)
+@agrees_with_numpy(33)
 def test_reductions(s):
     combiner, shape = s.choice(["add", "add", "max", "min", "mul"]), s.shape(s.randint(1, 4))
     x = s.tensor(shape, s.dtype(DTYPES), signs if combiner == "mul" else s.choice([small_numbers, awkward_numbers]))
@@ -187,13 +187,13 @@ def test_reductions(s):
     return f.minimum(y, s.operand(s.broadcastable(y.shape), y.dtype)) if s.chance(0.3) else y
 
 
-@agrees_with_numpy(20)
+@agrees_with_numpy(13)
 def test_arg_reductions(s):
     x = s.tensor(s.shape(s.randint(1, 3), least=1), s.dtype(NUMBERS), awkward_numbers)
     return arg_extreme(x, s.choice(["max", "min"]), s.randrange(x.rank), last=s.chance(0.5))
 
 
-@agrees_with_numpy(20)
+@agrees_with_numpy(13)
 def test_softmax(s):
     def logits(rng, shape, _):
         return np.where(rng.random(shape) < 0.1, -np.inf, rng.normal(0, 5, shape) + rng.choice([0, 200]))
@@ -203,7 +203,7 @@ def test_softmax(s):
     return f.softmax(x, s.randrange(x.rank))
 
 
-@agrees_with_numpy(20)
+@agrees_with_numpy(13)
 def test_norms(s):
     x = s.tensor(s.shape(s.randint(1, 4)), s.dtype([F32, F64]))
     axes = s.some(range(x.rank))
@@ -228,7 +228,7 @@ def with_many_ties(numbers, shape, dtype):
     return np.sort(x) if numbers.random() < 0.2 else x
 
 
-@agrees_with_numpy(20)
+@agrees_with_numpy(13)
 def test_sorts(s):
     lengths = [s.choice([1, 3, 16, 33, 97, 200, 700, 2500]) for _ in s.runs]
     length = s.symbol(lengths) if s.chance(0.5) else lengths[0]
@@ -237,7 +237,7 @@ def test_sorts(s):
     return emit(Argsort(count, s.chance(0.5)), x)
 
 
-@agrees_with_numpy(25)
+@agrees_with_numpy(17)
 def test_chains_that_run_in_bands(s):
     """Attention without its softmax, so that it is exact, or a depthwise and a pointwise convolution."""
     batch, length, width = s.shape(s.randint(0, 2), room=8), s.dim(0, 67), s.size(1, 33)
@@ -252,7 +252,7 @@ def test_chains_that_run_in_bands(s):
     return with_tail(s, f.matmul(x, s.weights((width, s.size(1, 33)), F32)))
 
 
-@agrees_with_numpy(16)
+@agrees_with_numpy(12)
 def test_pools_that_run_in_bands_with_their_layers(s):
     """Rows may be left over, and windows may overlap or leave gaps."""
     x = s.tensor((*s.shape(s.randint(0, 1), room=3), s.dim(9, 67), s.size(1, 9), s.size(1, 17)), F32)

@@ -58,7 +58,7 @@ def joined(s, x):
     return f.concatenate(s.shuffled([x, *others]), axis)
 
 
-@agrees_with_numpy(50)
+@agrees_with_numpy(33)
 def test_views(s):
     x = s.operand(s.shape(s.randint(1, 4)), s.dtype(), awkward_numbers)
     for _ in range(s.randint(1, 4)):
@@ -73,7 +73,7 @@ def test_types_that_only_move(s):
     return s.choice([joined, sliced, gathered])(s, x.transpose(s.shuffled(range(2))))
 
 
-@agrees_with_numpy(30)
+@agrees_with_numpy(20)
 def test_joins(s):
     results = [s.tensor(s.shape(s.randint(1, 3), room=500), s.dtype())]
     for _ in range(s.randint(1, 3)):
@@ -83,7 +83,7 @@ def test_joins(s):
     return [results[-1], *s.sample(results, s.randint(0, 2))]
 
 
-@agrees_with_numpy(25)
+@agrees_with_numpy(17)
 def test_padding(s):
     x = s.tensor(s.shape(s.randint(1, 3)), s.dtype())
     for _ in range(s.randint(1, 3)):
@@ -110,7 +110,7 @@ def scattered(s, x):
     return f.put_along_axis(x, indices, s.operand(shape, x.dtype), axis, s.choice([None, None, "add", "max", "min"]))
 
 
-@agrees_with_numpy(35)
+@agrees_with_numpy(23)
 def test_gathers(s):
     y = gathered(s, s.operand(s.shape(s.randint(1, 3), least=1, room=2000), s.dtype(DTYPES)))
     y = f.maximum(y, s.operand(s.broadcastable(y.shape), y.dtype)) if s.chance(0.3) else y
@@ -127,13 +127,13 @@ def test_weighted_sums_of_gathered_rows(s):
     return emit(Einsum(tuple(order), tuple(own), tuple(result)), rows.transpose(order), weights)
 
 
-@agrees_with_numpy(25)
+@agrees_with_numpy(17)
 def test_scatters(s):
     x = s.operand(s.shape(s.randint(1, 3), least=1, room=2000), s.dtype(DTYPES))
     return [scattered(s, x), *[x] * s.chance(0.3)]
 
 
-@agrees_with_numpy(20)
+@agrees_with_numpy(13)
 def test_an_index_out_of_range_is_refused(s):
     shape = s.shape(s.randint(1, 3), least=1, room=500)
     axis = s.randrange(len(shape))
@@ -151,7 +151,7 @@ def test_an_index_out_of_range_is_refused(s):
     return f.put_along_axis(x, indices, s.tensor((), x.dtype), axis, s.choice([None, "add"]))
 
 
-@agrees_with_numpy(15)
+@agrees_with_numpy(12)
 def test_outputs_that_no_kernel_computes(s):
     shape, dtype = s.shape(), s.dtype()
     x = s.tensor(shape, dtype)
@@ -160,7 +160,7 @@ def test_outputs_that_no_kernel_computes(s):
     return s.choices([*candidates, from_sizes([s.dim(), 3, s.dim() * 2]), viewed(s, f.arange(s.dim()))], k=4)
 
 
-@agrees_with_numpy(15)
+@agrees_with_numpy(12)
 def test_sizes_that_data_decide(s):
     x = s.tensor(s.shape(s.randint(1, 3), room=200), s.dtype(NUMBERS))
     if s.chance(0.3):

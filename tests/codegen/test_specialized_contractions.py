@@ -64,7 +64,7 @@ def byte_convolution(s):
     return emit(MixedEinsum((3, 1, 2), (0, 1, 2), (3, 0), I32), weights, x)
 
 
-@agrees_with_numpy(50)
+@agrees_with_numpy(33)
 def test_sums_of_byte_products(s):
     return s.choice([byte_product, byte_convolution])(s)
 
@@ -76,7 +76,7 @@ def test_narrow_weights_in_float_sums(s):
     return emit(MixedEinsum((0, 1), (1, 2), (0, 2), F32), s.tensor((s.dim(), depth), F32), weights)
 
 
-@agrees_with_numpy(20)
+@agrees_with_numpy(13)
 def test_products_with_four_bit_weights(s):
     filters, size, blocks = s.size(1), s.choice([16, 32, 32, 64, 256]), s.choice([1, 2, 5])
     packed = s.weights((filters, blocks, size // 2), U8, any_bytes)

@@ -78,7 +78,8 @@ def judge(case):
 
 @pytest.mark.parametrize("shard", range(SHARDS))
 def test_node_tests(shard, subtests):
-    for case in all_cases()[shard::SHARDS]:
+    size = -(-len(all_cases()) // SHARDS)  # neighbours often compile to the same code
+    for case in all_cases()[shard * size : (shard + 1) * size]:
         with subtests.test(case.name):
             judge(case)
 

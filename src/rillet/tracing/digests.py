@@ -6,6 +6,7 @@ import dataclasses
 import hashlib
 import secrets
 import sys
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,13 +14,12 @@ import numpy as np
 from rillet.graph import Expr, Graph, Guard
 from rillet.graph.encoding import encode_dim
 from rillet.ops import MiniOp
+from rillet.ops.elementwise import BUILT_IN
 
 
 class Digest:
     def __init__(self, graph: Graph) -> None:
         self._meaning, self._wording = hashlib.sha256(), hashlib.sha256()
-        modules = [module for name, module in list(sys.modules.items()) if name.startswith("rillet.")]
-        self._own = {x for module in modules for x in vars(module).values() if isinstance(x, MiniOp)}
         self.is_complete = True
         """False if the graph holds code from outside, such as an `Op` with methods, which no digest can cover."""
         self._add(graph)
@@ -27,6 +27,11 @@ class Digest:
         """Of what the graph computes."""
         self.key = self.fingerprint + (self._wording.hexdigest() if self.is_complete else secrets.token_hex())
         """Of its nodes' names too. An incomplete digest has a key that is never met again."""
+
+    @cached_property
+    def _own(self) -> set[MiniOp]:
+        modules = [module for name, module in list(sys.modules.items()) if name.startswith("rillet.")]
+        return {x for module in modules for x in vars(module).values() if isinstance(x, MiniOp)}
 
     def _add(self, value: Any) -> None:
         match value:
@@ -50,7 +55,7 @@ class Digest:
                 for item in (len(value), *value):
                     self._add(item)
             case MiniOp():
-                self.is_complete &= value in self._own
+                self.is_complete &= value is BUILT_IN.get(value.name) or value in self._own
                 self._add(value.name)
             case _ if dataclasses.is_dataclass(value) and not isinstance(value, type):
                 self.is_complete &= type(value).__module__.startswith("rillet.")
