@@ -60,3 +60,12 @@ def test_a_filter_may_be_an_input():
     x, stream = noise(500, 2), model.pulse("T", 4).compile().stream()
     y = np.concatenate([stream.push({"sos": SOS, "x": x})["y"], stream.flush()["y"]])
     np.testing.assert_allclose(y, signal.sosfilt(SOS, x, axis=0), atol=1e-6)
+
+
+def test_quantizing_leaves_the_front_end_in_float():
+    time = np.arange(8000) / 16000
+    clip = (np.sin(2000 * time) * np.exp(-12 * time) + noise(8000) / 1000).astype(np.float32)
+    model = rillet.trace(lambda x: audio.fbank(audio.resample(x, 3, 2) * 32768, 8000) @ noise(23, 8), {"x": "T"})
+    report = model.quantize([{"x": clip}]).quantization
+    assert [layer.weights for layer in report.layers] == ["float", "float", "int8"]
+    assert report.errors["output"] < 0.02

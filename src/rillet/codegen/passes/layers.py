@@ -9,14 +9,12 @@ import numpy as np
 
 from rillet.codegen.ir.hints import SizeHints
 from rillet.graph import F32, Array, DType, Node, dims, readers_of
-from rillet.ops import Elementwise, MixedEinsum, Softmax
-from rillet.ops import elementwise as mini
+from rillet.ops import MixedEinsum
 from rillet.ops.reductions import Contraction
+from rillet.ops.spectra import is_spectrum
 from rillet.target.dots import DotInstruction
 
 _SAMPLED_WEIGHTS, _SHORT_MANTISSA = 512, 6
-_MOST_FOLLOWED = 32
-_SQUASHING = mini.EXP, mini.TANH, mini.SIGMOID
 
 
 @dataclass(frozen=True)
@@ -72,24 +70,10 @@ class Layer:
         return bool((np.frexp(sample)[0] * 2**_SHORT_MANTISSA % 1 == 0).all())
 
     @property
-    def _is_spectrum(self) -> bool:
-        """Whether its results reach a logarithm, which would magnify the errors of the quiet ones. For rules."""
-        reached = [self.output]
-        for wire in reached:
-            for reader in filter(None, readers_of(wire)):
-                function = reader.op.function if isinstance(reader.op, Elementwise) else None
-                if function is mini.LOG:
-                    return True
-                weights = (x.value for x in reader.inputs if isinstance(reader.op, Contraction))
-                mixes = isinstance(reader.op, Softmax) or any(x is not None and x.min(initial=0) < 0 for x in weights)
-                if not (mixes or function in _SQUASHING) and len(reached) < _MOST_FOLLOWED:
-                    reached += (output for output in reader.outputs if output not in reached)
-        return False
-
-    @property
     def tolerates_error(self) -> bool:
         """Whether its results may be off by a share of their neighbours' size, rather than their own."""
-        return not (self._may_be_exact or self._is_spectrum) and bool(np.isfinite(self.weights).all())
+        is_delicate = self._may_be_exact or is_spectrum(self.output, readers_of)
+        return not is_delicate and bool(np.isfinite(self.weights).all())
 
     def for_results(self, values: Array) -> Array:
         """From the weights' axes, summing those that are summed, to a shape that broadcasts to the results."""

@@ -76,7 +76,7 @@ class Quantized(Recipe):
                 f'cannot quantize a model with state, such as "{graph.states[0].name}". Quantize the one whose '
                 "caches are inputs, on samples that hold real caches, and call feedback on the result."
             )
-        return Calibration(graph, self._samples, *self._options, self._block_size)
+        return Calibration(graph, self._samples, *self._options, self._block_size, spares_spectra=not self.is_verbatim)
 
     @cached_property
     def graph(self) -> Graph:

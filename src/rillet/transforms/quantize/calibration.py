@@ -14,6 +14,7 @@ import numpy as np
 from rillet.graph import F64, Array, Error, Fact, Graph, InputError, Node, Op, Rules, Scope
 from rillet.ops import Einsum, Gather, Wire, emit, placeholder
 from rillet.ops.layers.quantization import LEAST_RANGE
+from rillet.ops.spectra import is_spectrum
 from rillet.transforms.expansion import expanded, for_quantizing
 from rillet.transforms.quantize.layers import Layer, Plan, quantize_layers
 
@@ -56,6 +57,8 @@ class Calibration:
         activations: str,
         tolerance: float | None,
         block_size: int = 0,
+        *,
+        spares_spectra: bool = True,
     ):
         self._block_size, graph = block_size, for_quantizing(graph)
         self._graph, self._samples, self._wanted, self._tolerance = graph, samples, activations, tolerance
@@ -68,6 +71,7 @@ class Calibration:
                 "cannot quantize this model: it has no matrix product or convolution with float32 weights. "
                 "If it is quantized already, compile it as it is."
             )
+        self._spectra = set(_spectra(graph) if spares_spectra else ())
         self._ranges = dict.fromkeys(self._nodes, (0.0, 0.0))
         self._expected = self._watch(self._widen_range)
 
@@ -115,8 +119,8 @@ class Calibration:
 
     @cached_property
     def _chosen(self) -> dict[Layer, Plan]:
-        """All but the most sensitive, of which a bisection finds how many must stay in float."""
-        plans, tolerance = self._plans, self._tolerance
+        """All but spectra and the most sensitive, of which a bisection finds how many must stay in float."""
+        plans, tolerance = {x: plan for x, plan in self._plans.items() if x not in self._spectra}, self._tolerance
 
         def is_tolerable(layers: Iterable[Layer]) -> bool:
             graph = quantize_layers(self._graph, {layer: plans[layer] for layer in layers})
@@ -147,6 +151,13 @@ class Calibration:
             return emit(_Watched(layer, watcher), *node.inputs) if layer else None
 
         return list(_evaluated(rules.apply(self._graph), self._samples))
+
+
+def _spectra(graph: Graph) -> Iterator[Layer]:
+    for body in graph, *(body for node in graph.walk() for body in node.op.nested_graphs.values()):
+        for node in body.nodes:
+            if (layer := Layer.of(node)) and is_spectrum(node.output, body.readers.__getitem__):
+                yield layer
 
 
 def _evaluated(graph: Graph, samples: Iterable[Sequence[Array]]) -> Iterator[list[Array]]:
