@@ -72,6 +72,17 @@ def test_a_quantized_operator_keeps_its_own_backward():
     np.testing.assert_array_equal([results["y"], results["grad.x"]], [plain(X)["y"], X])
 
 
+def test_wires_take_the_operators_of_arrays():
+    def formula(x, w):
+        return 2 ** (x @ w / 64) + x // 0.5
+
+    class Written(Layer):
+        def expand(self, node):
+            return formula(*node.inputs)
+
+    np.testing.assert_allclose(traced(lambda x, w: extend.apply(Written(), x, w))(X)["y"], formula(X, W), atol=1e-5)
+
+
 def test_an_input_that_is_read_twice_gets_its_gradient_once():
     rillet.check_op(rillet.op("acme::Square")(lambda x: extend.apply(Layer(), x, x)), X[:4, :4] / 2)
 

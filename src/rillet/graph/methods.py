@@ -238,6 +238,15 @@ class TensorMethods:
     def __pow__(self, other: Operand) -> Self:
         return self._pointwise("pow", self, other)
 
+    def __rpow__(self, other: Operand) -> Self:
+        return self._pointwise("pow", other, self)
+
+    def __floordiv__(self, other: Operand) -> Any:
+        return TensorMethods.through_numpy(np.floor_divide, (self, other), {})
+
+    def __matmul__(self, other: Operand) -> Any:
+        return TensorMethods.through_numpy(np.matmul, (self, other), {})
+
     def __neg__(self) -> Self:
         return self._pointwise("neg", self)
 

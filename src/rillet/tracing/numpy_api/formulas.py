@@ -65,6 +65,10 @@ def _cube_root(x: Wire) -> Wire:
     return where(x.equal(0) | _is_infinite(x), x, _copy_sign(root + (abs(x) / (root * root) - root) / 3, x))
 
 
+def _truncated(x: Wire) -> Wire:
+    return where(x < 0, f.ceil(x), f.floor(x))
+
+
 def _on_floats(function: Callable[[Wire], Wire]) -> Callable[[Wire], Wire]:
     return lambda x: function(x) if is_float(x.dtype) else x
 
@@ -91,6 +95,8 @@ REAL: dict[str, Callable[..., Any]] = {
     "fabs": abs,
     "sign": _sign,
     "copysign": _copy_sign,
+    "signbit": is_negative,
+    "modf": lambda x: (_copy_sign(where(_is_infinite(x), 0, x - _truncated(x)), x), _truncated(x)),
     "heaviside": lambda x, half: where(x.equal(0), half, maximum(_sign(x), 0)),
     "square": lambda x: x * x,
     "reciprocal": lambda x: 1 / x,
@@ -103,7 +109,7 @@ REAL: dict[str, Callable[..., Any]] = {
     "fmin": lambda a, b: where(is_nan(a), b, where(is_nan(b), a, minimum(a, b))),
     "floor": _on_floats(f.floor),
     "ceil": _on_floats(f.ceil),
-    "trunc": _on_floats(lambda x: where(x < 0, f.ceil(x), f.floor(x))),
+    "trunc": _on_floats(_truncated),
     "rint": f.rint,
     "exp": exp,
     "exp2": lambda x: f.full((), 2, x.dtype) ** x,
@@ -113,6 +119,7 @@ REAL: dict[str, Callable[..., Any]] = {
     "log10": lambda x: log(x) / math.log(10),
     "log1p": log1p,
     "logaddexp": _log_add_exp,
+    "logaddexp2": lambda a, b: _log_add_exp(a * math.log(2), b * math.log(2)) / math.log(2),
     "sin": sin,
     "cos": cos,
     "tan": lambda x: sin(x) / cos(x),
