@@ -19,6 +19,7 @@ from rillet.graph.graph import is_outside
 from rillet.ops import Elementwise, Wire, emit
 from rillet.ops.layers.trigonometry import ARCTAN
 from rillet.ops.quantization import NEAREST
+from rillet.runtime.building import building
 from rillet.transforms import expansion
 
 if TYPE_CHECKING:
@@ -101,7 +102,7 @@ def estimate(recipe: Recipe, platform: Platform | PlatformSource, given: Mapping
     for wire in graph.inputs:
         for dim in wire.shape:
             values(dim)
-    return request.estimate(graph, hardware, values, request.Request(**choices))
+    return building(Error, lambda: request.estimate(graph, hardware, values, request.Request(**choices)))
 
 
 def _graph_at(recipe: Recipe, given: Mapping[str, int], *, expanded: bool) -> tuple[Graph, sizes.Values]:

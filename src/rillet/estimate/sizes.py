@@ -30,10 +30,14 @@ def _evaluate(wires: Iterable[Wire], arrays: dict[Wire, Array], sizes: dict[str,
 
 def _midstream(graph: Graph) -> dict[str, int]:
     """The sizes that a pulsed graph takes from its own position, as they are far from both ends of a clip."""
-    clock = {POSITION: _WELL_UNDER_WAY, LENGTH: 0} if graph.pulsing else {}
+    if not graph.pulsing:
+        return {}
+    limit = graph.pulsing.limit
+    middle = dims.value_of(limit.left, {}) // graph.pulsing.size // 2 if limit else _WELL_UNDER_WAY
+    clock = {POSITION: min(middle, _WELL_UNDER_WAY), LENGTH: 0}
     arrays = {wire: np.array(clock[state.name], wire.dtype) for state, wire, _ in graph.carried if state.name in clock}
     sizes: dict[str, int] = {}
-    _evaluate((binder.outputs[0] for binder in graph.binders if clock), arrays, sizes)
+    _evaluate((binder.outputs[0] for binder in graph.binders), arrays, sizes)
     return sizes
 
 

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache, cached_property
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 from ml_dtypes import bfloat16
 
 from rillet.codegen.ir.buffers import Buffer, Positions, Temporary, View, Weights
-from rillet.codegen.ir.kernel import Apply, Load, Reduction
+from rillet.codegen.ir.kernel import Apply, Descent, Load, Rank, Reduction
 from rillet.codegen.ir.steps import Assign, Branch, Call, HostFetch, HostRun, NativeCall, Repeat, Step, While
 from rillet.codegen.options import Options
 from rillet.codegen.schedule.arena import plan_arena
@@ -21,13 +22,14 @@ from rillet.estimate.boxes import Box, Sizes
 from rillet.estimate.hardware import MachineOps
 from rillet.estimate.partitions import Operation, machine_ops_of
 from rillet.estimate.sizes import TRIPS, Values
-from rillet.graph import F32, Cost, DType, Fact, Graph, Scope, dims
+from rillet.graph import F32, Cost, DType, Fact, Graph, Node, Rules, Scope, dims, readers_of
 from rillet.graph.graph import kept_sizes
-from rillet.ops import MiniOp, elementwise
+from rillet.ops import Argsort, MiniOp, Reduce, Reshape, ViewOp, Wire, elementwise, emit
 from rillet.target.abi import PULSES, ROOM, TICK
 
 T = TypeVar("T")
 
+_LONGEST_ROW = 1024
 _COSTS = {op.name: op.cost for op in vars(elementwise).values() if isinstance(op, MiniOp)}
 _COMBINING = {"add": Cost(adds=1), "mul": Cost(muls=1), "max": Cost(compares=1), "min": Cost(compares=1)}
 
@@ -80,6 +82,11 @@ class Work:
         return [term for term in kernel.terms if isinstance(term, Reduction)]
 
     @property
+    def is_recurrence(self) -> bool:
+        """Whether its reduced loop is a scan's steps. That can be cut too, into pieces that run one after another."""
+        return bool(self.call and self.call.kernel.carried)
+
+    @property
     def bands(self) -> int:
         return math.prod(size for size, axis in zip(self.sizes, self.axes, strict=True) if axis is None)
 
@@ -123,6 +130,13 @@ class Work:
 
         A partial result leaves out all that is done with the reductions afterwards.
         """
+        return self._counted(sizes, is_partial)
+
+    @cached_property
+    def _counted(self) -> Callable[[Sizes, bool], MachineOps]:
+        return cache(self._count)
+
+    def _count(self, sizes: Sizes, is_partial: bool) -> MachineOps:
         if not self.call:
             cost = self.operation.part(Box.whole(sizes)).cost if self.operation else self.declared
             return MachineOps(**machine_ops_of(cost or Cost()))
@@ -130,7 +144,12 @@ class Work:
         kernel, sizes, total = self.call.kernel, self.kernel_sizes(sizes), Cost()
         results = math.prod(sizes[: kernel.parallel])
         for i, (term, varies) in enumerate(zip(kernel.terms, kernel.varies, strict=True)):
-            if isinstance(term, Apply) and (kernel.is_inner(i) or not is_partial):
+            if isinstance(term, Rank):
+                kept = dims.value_of(kernel.subscripts[0].length, self.parameters)
+                total += Argsort.comparing(sizes[-1], kept) * results
+            elif isinstance(term, Descent):
+                total += Cost(compares=term.depth + 1, adds=term.width) * term.trees * math.prod(sizes)
+            elif isinstance(term, Apply) and (kernel.is_inner(i) or not is_partial):
                 each = term.counts or _COSTS.get(term.function, Cost(adds=1))
                 total += each * math.prod(sizes[axis] for axis in varies)
             elif isinstance(term, Reduction):
@@ -151,13 +170,31 @@ def lower(graph: Graph, options: Options, values: Values, *, is_cpu: bool) -> Lo
     """One call or one pulse, without its work on settings. Only a CPU runs kernels in bands, and scans side by side."""
     single = replace(graph, pulsing=graph.pulsing and replace(graph.pulsing, most=None), bursts={})
     step = pipeline.divided(single, options).steps[1]
-    program = pipeline.lowered(pipeline.run(pipeline.preparing(options, specializes=is_cpu), step), options)
+    step = pipeline.run(pipeline.preparing(options, specializes=is_cpu), step)
+    program = pipeline.lowered(step if is_cpu else _with_long_rows_unfused(step, values), options)
     program = pipeline.scheduled(pipeline.interleaved(program, options) if is_cpu else program)
     slots = [slot for segment in plan_arena(program).values() for slot in segment]
     numbers: dict[Buffer, int] = {buffer: i for i, slot in enumerate(slots) for buffer in slot.buffers}
     room = max((values(kept_sizes(graph)[name]) for name in program.state.growing), default=0)
     works = _works(program.steps, values, {TICK: 0, PULSES: 1, ROOM: room}, 1)
     return Lowered([work if is_cpu else _with_narrow_weights(work, options) for work in works], numbers)
+
+
+def _with_long_rows_unfused(graph: Graph, values: Values) -> Graph:
+    """A fused softmax or norm needs a whole row in SRAM. A view after each reduction makes kernels that can be cut.
+
+    The chip has no say in this, or a smaller one could get the faster plan.
+    """
+    rules = Rules()
+
+    @rules(Reduce)
+    def end_kernel(node: Node[Reduce]) -> Wire | None:
+        row = dims.substitute(dims.product(node.inputs[0].shape[axis] for axis in node.op.over), values.known)
+        is_fused = any(reader and not isinstance(reader.op, ViewOp) for reader in readers_of(node.output))
+        is_long = dims.lower_bound(row) > _LONGEST_ROW
+        return emit(Reshape(node.output.shape), node.output) if is_long and is_fused else None
+
+    return rules.apply(graph)
 
 
 def _works(steps: Sequence[Step], values: Values, counters: dict[str, int], repeat: int) -> Iterator[Work]:

@@ -43,6 +43,10 @@ class Argsort(Op):
         return [same_positions(inputs[0].rank, inputs[0].rank - 1)]
 
     def cost(self, inputs: Sequence[Fact]) -> Cost:
-        """Two passes find the candidates. Sorting takes about 16 comparisons for each."""
         (x,), (result,) = inputs, self.facts(inputs)
-        return Cost(compares=2 * x.size + 16 * result.size) + Cost.moving(x, result)
+        return self.comparing(x.size, result.size) + Cost.moving(x, result)
+
+    @staticmethod
+    def comparing(elements: Dim, kept: Dim) -> Cost:
+        """Two passes find the candidates. Sorting takes about 16 comparisons for each."""
+        return Cost(compares=2 * elements + 16 * kept)

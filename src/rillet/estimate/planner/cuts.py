@@ -60,7 +60,7 @@ class Cuts:
         by_name = {element.name: element for element in chip.elements}
         able = [by_name[name] for name in ticks]
         work, sums = job.work, list(range(job.work.parallel, len(job.work.sizes)))
-        self._sums = sums if work.reductions and all(map(chip.can_exchange, able)) else []
+        self._sums = sums if work.is_recurrence or (work.reductions and all(map(chip.can_exchange, able))) else []
         self._partial = sum(reduction.dtype.itemsize for reduction in work.reductions)
         fewest = dict.fromkeys(self._refined(work.cuttable), 1)
         fewest |= dict.fromkeys(self._refined(work.cuttable + self._sums), 1) if self._sums else {}
@@ -100,7 +100,7 @@ class Cuts:
         job, parallel = self._job, self._job.work.parallel
         piece = largest_piece(job.work.sizes, counts)
         sizes, terms = self._bytes(piece), math.prod(counts[parallel:])
-        if terms == 1:
+        if terms == 1 or job.work.is_recurrence:
             return sum(dict(zip(zip(job.values, job.operands, strict=True), sizes, strict=True)).values())
         summed = sum(size for i, size in enumerate(sizes) if varies_along_sums(job, i))
         row = math.prod(piece[:parallel]) * self._partial
@@ -163,5 +163,6 @@ class Cuts:
         # Results that lie on several elements keep their reader waiting too.
         ticks = np.where(2 * weights <= room, overlapped, serial) + exchange * (1 * (count > 1) + (terms > 1))
         ticks = ticks + partials / np.minimum(pieces / terms, count) / intake
-        is_allowed = (weights <= room) & (self._fewest <= count) & (pieces >= count)
+        at_once = pieces / terms if work.is_recurrence else pieces
+        is_allowed = (weights <= room) & (self._fewest <= count) & (at_once >= count)
         return np.where(is_allowed, ticks * rounds**_PLAINNESS * count**_THRIFT, np.inf)

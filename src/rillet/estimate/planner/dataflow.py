@@ -94,14 +94,18 @@ class Job:
     work: Work
     values: list[Value] = field(default_factory=list)
     """For its reads, then its writes."""
+    _boxes: dict[Box, list[Box]] = field(default_factory=dict)
+    """Many plans have the same pieces."""
 
     @property
     def operands(self) -> list[Strided]:
         return self.work.reads + self.work.writes
 
     def boxes(self, piece: Box) -> list[Box]:
-        views = zip(self.values, self.operands, self.work.views(piece), strict=True)
-        return [value.box(operand, view) for value, operand, view in views]
+        if piece not in self._boxes:
+            views = zip(self.values, self.operands, self.work.views(piece), strict=True)
+            self._boxes[piece] = [value.box(operand, view) for value, operand, view in views]
+        return self._boxes[piece]
 
 
 def connect(works: Sequence[Work], *, keeps_writes_apart: bool) -> list[Job]:

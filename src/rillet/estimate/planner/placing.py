@@ -56,11 +56,18 @@ class Writer:
         """`elements` has one for each piece."""
         work, terms = job.work, math.prod(counts[job.work.parallel :])
         pieces = list(zip(grid(work.sizes, counts), elements, strict=True))
-        if terms > 1:
+        if terms == 1:
+            for _, (piece, element) in _in_turns(pieces):
+                self._add_piece(job, piece, element)
+        elif work.is_recurrence:
+            for first in range(0, len(pieces), terms):
+                for pair in itertools.pairwise(self._add_piece(job, *each) for each in pieces[first : first + terms]):
+                    self.draft.order(*pair)
+        else:
             self._add_in_terms(job, pieces, terms)
-            return
-        for _, (piece, element) in _in_turns(pieces):
-            self._finish(job, element, work.machine_ops(piece.shape), *self._views(job, piece, element))
+
+    def _add_piece(self, job: Job, piece: Box, element: Element) -> str:
+        return self._finish(job, element, job.work.machine_ops(piece.shape), *self._views(job, piece, element))
 
     def _add_in_terms(self, job: Job, pieces: list[tuple[Box, Element]], terms: int) -> None:
         """A cut reduction: each piece writes a row of partial results, and a last task combines the rows."""
@@ -89,13 +96,14 @@ class Writer:
         views = [(value, box, self._chip.home(value, element, self._channels)) for value, box in pairs]
         return views[:reads], views[reads:]
 
-    def _finish(self, job: Job, element: Element, ops: MachineOps, reads: list[View], writes: list[View]) -> None:
+    def _finish(self, job: Job, element: Element, ops: MachineOps, reads: list[View], writes: list[View]) -> str:
         name = self.draft.compute(job.work, element, ops, reads, writes)
         for value, box, _ in writes:
             if value.reads and isinstance(value.buffer, Argument | Persistent):  # it outlives the run, unlike SRAM
                 copy = self._copies.setdefault(value, Value(value.buffer, writes=value.writes, shape=value.shape))
                 copy.dtype = value.dtype
                 self.draft.store(job.work, element, (copy, box, self._chip.home(copy, element, self._channels)), name)
+        return name
 
 
 def _in_turns(pieces: list[tuple[Box, Element]]) -> list[tuple[int, tuple[Box, Element]]]:

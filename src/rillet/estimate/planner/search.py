@@ -3,7 +3,7 @@
 A plan is made for a *budget*: so many of the chip's elements, bytes of SRAM and memories. Budgets come from fixed
 ladders, so the plans for a chip include those for every smaller one. They are simulated, and the fastest is kept.
 That is why more hardware does not make an estimate worse, whatever the prices that steer each plan get wrong.
-A large model has too many plans for that, so only the likeliest and a few of smaller budgets are simulated.
+A large model has too many plans for that, so of those with many tasks only the likeliest are simulated.
 """
 
 from __future__ import annotations
@@ -28,9 +28,10 @@ from rillet.estimate.work import Work
 from rillet.graph import Error
 
 _GAIN = 1.01  # what a plan must gain on one with a lower price, which is plainer
-_DEARER, _FINER = 2, 5  # a plan with so many times the price or the tasks of the cheapest is not simulated
-_EFFORT = 3000  # tasks that are simulated in the order of their plans' prices
-_MOST_EFFORT = 30_000  # and in all, for a model too large for that to try every plan
+_SHORT = 200  # tasks. A plan with no more is simulated whatever its price, and whatever else the chip has
+_DEARER, _FINER = 2, 5  # a longer one is not, if it has so many times the price or the tasks of the cheapest
+_EFFORT = 10_000  # tasks that are simulated in the order of their plans' prices
+_MOST_EFFORT = 30_000  # and in all
 _HALVINGS = 3
 _BRANCHES = 4  # elements that kernels too small to cut may spread over
 
@@ -76,7 +77,10 @@ class Search:
         self._effort = 0
 
     def fastest(self) -> Outcome:
-        """Plans are tried from the cheapest on. If there are too many, then each resource in turn is cut by halves."""
+        """Likely plans are tried from the cheapest on, and then all short ones.
+
+        If too many are likely, each resource in turn is cut by halves.
+        """
         widest = max((shard_count(v, self._chip.channels[-1]) for job in self._jobs for v in job.values), default=1)
 
         def likelihood(budget: _Budget) -> tuple[float, ...]:
@@ -84,7 +88,7 @@ class Search:
 
         budgets = sorted(self._plans, key=likelihood)
         first = self._first_that_fits(budgets)
-        most_tasks, is_complete = _FINER * max(self._plans[first].tasks, 8), True
+        most_tasks, is_complete = _FINER * self._plans[first].tasks, True
 
         def is_likely(budget: _Budget) -> bool:
             plan = self._plans[budget]
@@ -99,6 +103,11 @@ class Search:
             for budget in self._halvings(resource):
                 if is_likely(budget) and self._effort + self._plans[budget].tasks <= _MOST_EFFORT:
                     self._try_if_it_fits(budget)
+        for budget in sorted(budgets, key=lambda budget: self._plans[budget].tasks):
+            if (plan := self._plans[budget]).tasks > _SHORT or self._effort > _MOST_EFFORT:
+                break
+            if plan not in self._tried:
+                self._try_if_it_fits(budget)
         assert self._best
         return self._best[1]
 
