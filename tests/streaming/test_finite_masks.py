@@ -67,6 +67,20 @@ def test_a_stream_is_right_or_refused_at_any_scale(options, size):
     assert refused
 
 
+def test_a_bias_from_the_data_is_checked_as_the_scores_are():
+    def attend(x):
+        position = np.arange(x.shape[0], like=x)
+        scores = (x[:, :4] @ x[:, :4].T + np.cumsum(x[:, 7])) + np.where(position[:, None] >= position, 0, -1e4)
+        shares = np.exp(scores - scores.max(axis=1, keepdims=True))
+        return {"y": ((shares / shares.sum(axis=1, keepdims=True)) @ np.tanh(x)).astype(np.float32)}
+
+    program, clip = rillet.trace(attend, {"x": "T,8"}).pulse("T", max_length=32).compile(), noise(21, 8)
+    assert_close(streamed(program, clip), attend(clip))
+    clip[15, 7] = 2e4
+    with pytest.raises(rillet.InputError, match="too large for its finite mask"):
+        streamed(program, clip)
+
+
 def test_a_deeper_mask_allows_larger_scores():
     attend, clip = attention(fill=-1e9), noise(21, 8) * 300
     assert_close(streamed(pulsed(attend).compile(), clip), attend(clip))

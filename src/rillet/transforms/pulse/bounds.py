@@ -178,9 +178,17 @@ def bounds_of(pulser: Pulser, root: Wire, positions: Mapping[int, Dim], largest:
                     ]
                     if not isinstance(node.op, Elementwise):
                         return operands[0]
+                    if is_square and name_of(node.op) in ("add", "sub"):
+                        operands = list(map(as_bias, node.inputs, operands))
                     if formula := (_PREDICATES if wire.dtype == BOOL else _FORMULAS).get(name_of(node.op)):
                         return formula(*operands)
         return UNDECIDED if wire.dtype == BOOL else ANYTHING
+
+    def as_bias(wire: Wire, known: Bounds) -> Bounds:
+        """What data add for each key or query, as ALiBi does by a fed mask, is taken to be no larger than a score."""
+        course = pulser.courses[wire]
+        is_data = isinstance(course, Track) and course.ready is not None
+        return Bounds(-largest, largest) if is_data and known == ANYTHING else known
 
     return visit(root, tuple(positions.items()))
 
