@@ -22,7 +22,7 @@ from torch.utils._sympy.printers import PythonPrinter
 from rillet.formats.onnx.places import users_line
 from rillet.graph import Dim, Guard, LoadError, dims
 
-_REASON = "PyTorch traced the module only for some sizes"
+_REASON = "PyTorch traced the module only for some sizes, so export it again with these as fixed ones"
 _SMALL = range(-1, 3)
 _SOURCE = re.compile(r"L((?:\[[^\]]+\])+)\.size\(\)\[(\d+)\]")
 """An axis of an input in a saved program's conditions, as in `L['x'].size()[1]`."""
