@@ -1,4 +1,4 @@
-"""Relative positions and sinks in windowed attention, as PyTorch's exporters spell them."""
+"""Relative positions, anchors and sinks in windowed attention, as PyTorch's exporters spell them."""
 
 import numpy as np
 import pytest
@@ -11,7 +11,7 @@ WEIGHTS = {
     "zero": 0, "one": 1, "two": 2, "four": 4, "rows": ROWS, "z": [0], "a1": [1], "a2": [2], "a3": [3], "all": [-1],
     "end": [1 << 62], "nothing": np.float32(-np.inf), "little": np.float32(-1e4), "rates": noise(2, 1),
     "near": noise(2, 5), "far": noise(2, ROWS), "sink": noise(HEADS, 1, 1), "column": [0, 0, 0, 1, 0, 0, 0, 0],
-    "by_head": [HEADS, 1, 1], "by_clip": [-1, 1, 1, 1], "heads": np.arange(HEADS),
+    "by_head": [HEADS, 1, 1], "by_clip": [-1, 1, 1, 1], "heads": np.arange(HEADS), "mixing": noise(HEADS, HEADS),
 }  # fmt: skip
 TABLE = """start = Sub(one, n)  d = Range(start, n, one)  f = Cast<to = 1>(d)  angles = Mul(f, rates)  pe = Sin(angles)
     wide = MatMul(x, pe)  width = Size(d)  flat = Reshape(wide, all)  last = Sub(n, one)"""
@@ -30,6 +30,10 @@ SPELLINGS = {
         wide = MatMul(x, pe)  padded = Pad(wide, column)  front = Slice(shape, z, a2)  ns = Unsqueeze(n, z)
         more = Add(ns, one)  turned = Concat<axis = 0>(front, more, ns)  skewed = Reshape(padded, turned)
         bias = Slice(skewed, a1, end, a2)  {SOFTMAX.format("nothing")}""",
+    "anchors": """anchor = Less(k, two)  either = Or(recent, anchor)  seen = And(past, either)
+        m = Where(seen, s, little)  p = Softmax(m)""",
+    "mixed heads": """m = Where(open, s, nothing)  u = Softmax(m)
+        p = Einsum<equation = "bhqk,hg->bgqk">(u, mixing)""",
     "a sink": SINK.format("nothing"),
     "a sink under a finite mask": SINK.format("little"),
 }

@@ -28,6 +28,7 @@ from rillet.ops.views import Broadcast, Reshape, Slice, Transpose, Window, known
 _MOST_SIZES = 64  # elements of a tensor of dims
 _LONGEST_FORMULA = 24  # in factors, where longer ones are abbreviated
 _MOST_GROWTH = 1 << 20  # elements that folding may make beyond twice what it reads
+_SHORT_LENGTHS = range(16, 24)
 _SETTLED = Constant, Sizes
 _ON_FLAGS: dict[MiniOp | str, Callable[..., Wire]] = {
     "add": lambda a, b: a | b,
@@ -75,7 +76,7 @@ class _CoreWire(Wire):
                     whole.remove(dim)
                 elif dim != -1:
                     parts.append(dim)
-            target[target.index(-1)] = dims.floor_divide(dims.product(whole), dims.product(parts))
+            target[target.index(-1)] = _settled(dims.floor_divide(dims.product(whole), dims.product(parts)))
         return self if tuple(target) == self.shape else emit(Reshape(tuple(target)), self)
 
     def transpose(self, order: Iterable[int]) -> Any:
@@ -112,6 +113,16 @@ class _CoreWire(Wire):
         if function in _ON_FLAGS and all(isinstance(x, Wire) and x.dtype == BOOL for x in operands):
             return _ON_FLAGS[function](*operands)
         return pointwise(mini.BUILT_IN[function] if isinstance(function, str) else function, *operands)
+
+
+def _settled(quotient: Dim) -> Dim:
+    """A ratio of two lengths that is 1 until a table runs out is taken to be 1. The reshape's guard checks it."""
+    atom = dims.atom_of(quotient)
+    if isinstance(atom, dims.Floor) and isinstance(atom.divisor, Expr) and scope.may_assume(quotient):
+        name, *others = dims.symbols_of(quotient)
+        if not others and all(dims.value_of(atom.dividend - atom.divisor, {name: n}) == 0 for n in _SHORT_LENGTHS):
+            return 1
+    return quotient
 
 
 def new_node(op: Op, *inputs: Wire) -> Node[Any]:

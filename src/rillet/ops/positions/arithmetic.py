@@ -128,6 +128,9 @@ def _on_reals(name: str, operands: Sequence[Real], result: DType, region: Region
     def whole(found: Tree[Dim]) -> Tree[Value]:
         return mapped(found, lambda x: float(x) if isinstance(x, int) else Real(x)) if trust(a, region) else None
 
+    if name == "div" and isinstance(b.numerator, Expr) and region.proves(b.numerator - 1):
+        ratio = a.over_multiple(b)
+        return stored(ratio) if ratio and trust(ratio, region) else None
     if name in _REALS:
         return stored(_REALS[name](a, b))
     match name:

@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from rillet.graph import Dim, DType, dims
+from rillet.graph import Dim, DType, dims, periodic
 from rillet.graph.facts import F32, F64
 from rillet.ops.positions.regions import Region
 
@@ -71,6 +71,15 @@ class Real:
             return None
         numerator = self.numerator * other.denominator * (1 if other.numerator > 0 else -1)
         return Real(numerator, self.denominator * abs(other.numerator), self.limits | other.limits)._reduced()
+
+    def over_multiple(self, other: Real) -> Real | None:
+        """The ratio of two whole sizes, if it is one number, as for a resize to twice the length."""
+        slopes = [periodic.slope(x.numerator) if x.is_whole else None for x in (self, other)]
+        if not (slopes[0] and slopes[1]):
+            return None
+        up, down = (slopes[0] / slopes[1]).as_integer_ratio()
+        is_fixed = periodic.extent(self.numerator * down - other.numerator * up) == (0, 0)
+        return Real(up, down, self.limits | other.limits) if is_fixed else None
 
     def stored(self, dtype: DType, region: Region) -> Real | None:
         """As the result of an operation in this dtype."""

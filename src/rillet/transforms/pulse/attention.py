@@ -22,6 +22,7 @@ from rillet.transforms.pulse.pulser import Pulser
 from rillet.transforms.pulse.tracks import ALWAYS, Pulse, Refusal, Span, TimeInvariant, Track, earliest
 
 _USUAL_BAND, _WIDEST_BAND = 1 << 11, 1 << 16
+_LONGEST_HEAD = 1 << 8
 _ROUNDING = 2**-10
 """Scores this close, as a share of their size, may come out the same. Bounds are exact, and do not show it."""
 
@@ -69,7 +70,8 @@ def blockwise(pulser: Pulser, node: Node[Any]) -> Grid | Track:
 
         return pulse.once((node, *sorted(block.items())), build)
 
-    return Grid(compute, {axis: operands.ready(axis) for axis in axes}, operands.first, softmaxes, operands.known)
+    known = operands.known + (Diagonals(axes[0], axes[1], -math.inf, math.inf),) * calls_user(node.op)
+    return Grid(compute, {axis: operands.ready(axis) for axis in axes}, operands.first, softmaxes, known)
 
 
 class _Operands:
@@ -161,7 +163,7 @@ def _sum_over_keys(pulser: Pulser, node: Node[Any], followed: list[dict[int, int
         demand = _vanishing(pulser, weights, own_axis[query], own_axis[key])
     if any(axis != key for axis, _ in operands.softmaxes):
         raise across_time(pulser, node)
-    band = _Band(pulser, [demand, *(demand for _, demand in operands.softmaxes)])
+    band = _Band(pulser, [demand, *(demand for _, demand in operands.softmaxes)], may_have_head=not operands.known)
     if not all(
         band.lies_within(x if x.column == key else Diagonals(query, key, -x.high, -x.low)) for x in operands.known
     ):
@@ -173,7 +175,7 @@ def _sum_over_keys(pulser: Pulser, node: Node[Any], followed: list[dict[int, int
         )
     keys_ready = earliest([operands.ready(key), pulser.certain(weights.shape[own_axis[key]])])
     assert keys_ready is not None
-    if band.is_cached and operands.first != ALWAYS:  # a cache takes each frame once, so it must be right by then
+    if (band.is_cached or band.head) and operands.first != ALWAYS:  # a cache takes each frame once, so it must be right by then
         keys_ready = min(keys_ready, (1 - operands.first) * pulser.rate(weights.shape[own_axis[key]]))
     ready = earliest([operands.ready(query), band.queries_served(keys_ready)])
     for i, course in enumerate(operands.courses):
@@ -210,10 +212,12 @@ def _first_from(guess: int, holds: Callable[[int], bool]) -> float:
 class _Band:
     """Which keys each query sees. The pattern repeats with each pulse."""
 
-    def __init__(self, pulser: Pulser, demands: Sequence[Demand]) -> None:
+    def __init__(self, pulser: Pulser, demands: Sequence[Demand], *, may_have_head: bool) -> None:
         self._pulser, self._demands = pulser, demands
+        self.head = 0
+        """The first keys of the clip, which any later query may see besides its band: anchors, or learned memory."""
         self._queries, self._keys = (pulser.rate(demands[0].wire.shape[a]) for a in (demands[0].query, demands[0].key))
-        self._key_ends, self._query_ends = self._edges()
+        self._key_ends, self._query_ends = self._edges(may_have_head)
         self.is_cached = not self._query_ends
         """Whether each query sees all earlier keys, which a cache then keeps."""
         self._regions = [
@@ -223,7 +227,7 @@ class _Band:
         ]
         self.unproved = [d for d in demands if not all(_is_met(pulser, d, x, math.inf) for x in self._regions)]
 
-    def _edges(self) -> tuple[list[int], list[int]]:
+    def _edges(self, may_have_head: bool) -> tuple[list[int], list[int]]:
         """A bias that grows with distance outweighs any score far enough out. A mask nearer in is the real edge."""
         causal: list[int] = []
         band = None
@@ -238,6 +242,9 @@ class _Band:
             return band
         if causal and self._pulser.caches:
             return causal, []
+        if causal and may_have_head and self._is_banded_past(_LONGEST_HEAD):
+            self.head = bisect.bisect_left(range(_LONGEST_HEAD), True, key=self._is_banded_past)
+            return self._edges(may_have_head=False)
         window = (
             f"a windowed mask that follows from positions alone, within {_WIDEST_BAND} frames, "
             "and that fills in minus infinity or adds -1000 or less."
@@ -249,6 +256,10 @@ class _Band:
             else f"Use {window}",
         )
 
+    def _is_banded_past(self, head: int) -> bool:
+        self.head = head
+        return any(self._ends_of_sight(largest, of_query=False) for largest in LARGEST_SCORES)
+
     def lies_within(self, diagonals: Diagonals) -> bool:
         """Where queries are the rows, and have the rate of the keys."""
         edges = self._key_ends, self._query_ends
@@ -258,7 +269,7 @@ class _Band:
     def check(self, pulse: Pulse, queries: Span) -> None:
         """Have the pulse check the demands that large scores would break."""
         keys = recent = self.keys_of(pulse, queries)
-        if self.is_cached:  # earlier pulses have seen the rest
+        if self.is_cached or self.head:  # earlier pulses have seen the rest
             recent = Span(start := min(keys.end - self._keys * pulse.count, 0), keys.end - start)
         unseen = Unseen(self._pulser, pulse, (queries, recent), self._regions)
         for demand in self.unproved:
@@ -272,7 +283,8 @@ class _Band:
     def _region(self, phase: int, end: int, *, of_query: bool) -> Region:
         """A query and the keys from `end` on, or a key and the queries from there on."""
         own_rate, other_rate = (self._queries, self._keys) if of_query else (self._keys, self._queries)
-        own, other = PULSES * own_rate + phase, PULSES * other_rate + end + ONWARDS
+        pulses = PULSES if of_query else PULSES + dims.ceil_divide(self.head - phase, own_rate)
+        own, other = pulses * own_rate + phase, pulses * other_rate + end + ONWARDS
         return (own, other) if of_query else (other, own)
 
     def _ends_of_sight(self, largest: float, *, of_query: bool) -> list[int]:
@@ -313,4 +325,5 @@ class _Band:
             phase + ((queries.start - last) // self._queries + 1) * self._keys
             for phase, last in enumerate(self._query_ends)
         )
-        return Span(min(start, end - 1), max(end - start, 1))
+        near = Span(min(start, end - 1), max(end - start, 1))
+        return pulse.with_head(self._keys, near, self.head) if self.head else near

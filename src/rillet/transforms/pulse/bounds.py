@@ -6,8 +6,11 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cache, reduce
+from typing import Any
 
-from rillet.graph import Dim, Expr, dims
+import numpy as np
+
+from rillet.graph import Dim, Expr, Node, dims
 from rillet.graph.facts import BOOL, is_float
 from rillet.ops import (
     Broadcast,
@@ -152,6 +155,14 @@ def bounds_of(pulser: Pulser, root: Wire, positions: Mapping[int, Dim], largest:
         is_best = is_exact(pulser.positions.formula(wire).tree) or not (wire.dtype == BOOL or is_float(wire.dtype))
         return bounds if is_best else bounds.both(by_operands(wire, dict(places)))
 
+    def of_inputs(node: Node[Any], where: Mapping[int, Dim]) -> list[Bounds]:
+        """Empty unless it takes each position by itself."""
+        followed = followed_axes(pulser, node)
+        if any(None in axes.values() for axes in followed):
+            return []
+        places = (tuple((axis, where[out]) for axis, out in axes.items() if out is not None) for axes in followed)
+        return list(map(visit, node.inputs, places))
+
     def by_operands(wire: Wire, where: Mapping[int, Dim]) -> Bounds:
         node, course, is_square = wire.producer, pulser.courses[wire], len(where) == 2
         match node.op:
@@ -161,6 +172,8 @@ def bounds_of(pulser: Pulser, root: Wire, positions: Mapping[int, Dim], largest:
             case Softmax(axis):
                 return FALSE if is_square and axis in where else UNDECIDED
             case Einsum() if is_square:
+                if any(x.value is not None and np.isfinite(x.value).all() for x in node.inputs):  # it mixes heads
+                    return FALSE if FALSE in of_inputs(node, where) else Bounds(-largest, largest)
                 return Bounds(-largest, largest)
             case Reduce("max") if len(pulser.time_axes(node.inputs[0])) == 2:
                 return Bounds(-largest, largest)
@@ -169,13 +182,8 @@ def bounds_of(pulser: Pulser, root: Wire, positions: Mapping[int, Dim], largest:
             case op if is_square and (is_shifted(pulser, wire) or (isinstance(op, Gather) and is_float(wire.dtype))):
                 return Bounds(-largest, largest)
             case Elementwise() | Transpose() | Reshape() | Broadcast() | Slice():
-                followed = followed_axes(pulser, node)
                 is_data = isinstance(course, Track) and course.ready is not None and isinstance(node.op, Elementwise)
-                if not is_data and not any(None in axes.values() for axes in followed):
-                    operands = [
-                        visit(x, tuple((axis, where[out]) for axis, out in axes.items() if out is not None))
-                        for x, axes in zip(node.inputs, followed, strict=True)
-                    ]
+                if not is_data and (operands := of_inputs(node, where)):
                     if not isinstance(node.op, Elementwise):
                         return operands[0]
                     if is_square and name_of(node.op) in ("add", "sub"):

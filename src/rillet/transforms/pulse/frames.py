@@ -34,6 +34,9 @@ class Prelude(Pulse):
     def past(self, rate: int, end: int, most: int) -> Span:
         return Span(min(rate, end - 1), max(end - rate, 1))
 
+    def with_head(self, rate: int, span: Span, head: int) -> Span:
+        return self.past(rate, span.end, head)
+
     def _recall(self, track: Track, span: Span) -> Wire:
         early, fill = Span(track.rate, track.newest.start), track.fill or 0
         if early.frames <= 0 or span.end <= early.start:

@@ -42,4 +42,7 @@ class Grid:
     softmaxes: tuple[tuple[int, Demand], ...]
     """Those that it is computed from, each with the axis of this wire that it ran along."""
     known: tuple[Diagonals, ...] = ()
-    """Outside these, a block holds anything. A relative shift may wrap round there, for the mask to hide."""
+    """Outside these, a block holds anything. A relative shift may wrap round there, for the mask to hide.
+
+    With any of these, each span of a block must be of neighbouring frames.
+    """

@@ -16,7 +16,7 @@ from typing import Any
 from rillet.graph import Dim, Graph, Guard, Node, dims, inequalities, periodic, scope
 from rillet.graph.graph import ancestry
 from rillet.graph.streaming import limit_among
-from rillet.ops import Gather, Measure, Sizes, Slice, Wire, emit
+from rillet.ops import Gather, Measure, Scatter, Slice, Wire, emit
 from rillet.ops.functions import maximum, minimum
 from rillet.ops.positions.analysis import is_exact, positions_in_scope, symbols_in
 from rillet.ops.positions.trees import pieces
@@ -41,13 +41,23 @@ def within_limits(graph: Graph, symbol: str, max_length: int | None = None) -> G
 
 
 def without_short_clips(graph: Graph, symbol: str) -> tuple[Graph, int]:
-    """For the clips that are past every clamp, and in which no growing number is negative. Also the shortest one."""
-    numbers = (dims.ramp(x) for node in graph.walk() if isinstance(node.op, Sizes) for x in node.op.values)
-    clamps = {steps for dim in {*_sizes_in(graph), *numbers} for steps in _clamps(dim, symbol)}
+    """For the clips that are past every clamp, and in which indices keep to the clip. Also the shortest of them."""
+    clamps = {steps for dim in _sizes_in(graph) for steps in _clamps(dim, symbol)}
+    with graph.scope():
+        clamps.update(steps for node in graph.nodes for steps in _fitting_indices(node, symbol))
     shortest = max([1, *(steps for steps in clamps if steps <= _MOST_SHORT)])
     guard = Guard(dims.symbol(symbol), shortest, False, "", TOO_SHORT)
     conditions = frozenset([guard.left - shortest])
     return resized(graph, partial(_unclamped, symbol=symbol, conditions=conditions), [guard]), shortest
+
+
+def _fitting_indices(node: Node[Any], symbol: str) -> Iterator[int]:
+    """The lengths from which on its indices are not negative, and are within their axis."""
+    if isinstance(node.op, Gather | Scatter) and positions_in_scope().is_positional(node.inputs[1]):
+        formula, length = positions_in_scope().formula(node.inputs[1]), node.inputs[0].shape[node.op.axis]
+        for part, index in pieces(formula.tree, formula.region):
+            longest = (part.where(outside).bounds(dims.symbol(symbol))[1] for outside in (-1 - index, index - length))
+            yield from (steps + 1 for steps in longest if isinstance(steps, int))
 
 
 def _sizes_in(graph: Graph) -> set[Dim]:

@@ -219,11 +219,11 @@ def _with_surplus(kept: Track, track: Track) -> Track:
     def compute(pulse: Pulse, span: Span) -> Wire:
         newest = Span(pulse.newest(kept).end, track.surplus)
         middle = min(max(newest.start, span.start), span.end)
-        old, new, parts = Span(span.start, middle - span.start), Span(middle, span.end - middle), {}
+        old, new, parts = Span(span.start, middle - span.start), Span(middle, span.end - middle), []
         if old.frames:
-            parts[old] = pulse.fetch(kept, old)
+            parts.append((pulse.fetch(kept, old), old.frames))
         if new.frames:
-            parts[new] = track.narrow(pulse.fetch(track, newest), newest, new)
+            parts.append((track.narrow(pulse.fetch(track, newest), newest, new), new.frames))
         return track.join(parts)
 
     return replace(track, compute=compute, is_view=False, settled=kept)

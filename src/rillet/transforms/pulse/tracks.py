@@ -20,7 +20,7 @@ fetches positions -2 to 5 of `padded`, and so -4 to 3 of `x`. The feed has 0 to 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, TypeVar, cast
 
@@ -49,6 +49,8 @@ class Refusal(Exception):
 class Span(NamedTuple):
     start: int
     frames: int
+    head: int = 0
+    """So many of its first frames stand for the clip's first, which all queries see. Only `fetch` and masks take that."""
 
     @property
     def end(self) -> int:
@@ -148,10 +150,10 @@ class Track:
         x, axis = self.split(x, held.frames)
         return x.narrow(axis, wanted.start - held.start, wanted.frames).reshape(self.shape(wanted.frames))
 
-    def join(self, parts: Mapping[Span, Wire]) -> Wire:
-        """Neighbouring spans as one."""
-        split = [self.split(x, span.frames) for span, x in parts.items()]
-        return concatenate([x for x, _ in split], split[0][1]).reshape(self.shape(sum(s.frames for s in parts)))
+    def join(self, parts: Sequence[tuple[Wire, int]]) -> Wire:
+        """Spans, each with its number of frames, as one."""
+        split = [self.split(x, frames) for x, frames in parts]
+        return concatenate([x for x, _ in split], split[0][1]).reshape(self.shape(sum(n for _, n in parts)))
 
 
 @dataclass
@@ -213,7 +215,11 @@ class Pulse(ABC):
         def build() -> Wire:
             with scope.origin(track.wire.producer.origin):
                 if span in self._pasts:
-                    return self._all_frames(track, span, self._pasts[span])
+                    return self._first_frames(track, span.end, span.frames, self._pasts[span], PAST)
+                if span.head:
+                    near = Span(span.start + span.head, span.frames - span.head)
+                    head = self._first_frames(track, span.end, span.head, span.head)
+                    return track.join([(head, span.head), (self.fetch(track, near), near.frames)])
                 return self._recall(track, span) if track.is_kept else track.compute(self, span)
 
         return self.once((track, span), build)
@@ -244,9 +250,12 @@ class Pulse(ABC):
 
         return self.once(("past", rate, end, most), build)
 
-    def _all_frames(self, track: Track, past: Span, most: int) -> Wire:
+    def with_head(self, rate: int, span: Span, head: int) -> Span:
+        return Span(span.start - head, span.frames + head, head)
+
+    def _first_frames(self, track: Track, end: int, count: int, most: int, prefix: str = "") -> Wire:
         """A state keeps each frame at its position in the clip. Frames outside that land in one spare row."""
-        newest = Span(past.end - track.rate * self.count, track.rate * self.count)
+        newest = Span(end - track.rate * self.count, track.rate * self.count)
         chunk, axis = track.split(self.fetch(track, newest), newest.frames)
 
         def initial(prelude: Pulse) -> Wire:
@@ -254,10 +263,10 @@ class Pulse(ABC):
             return pad(early, axis, 0, most + 1 - newest.start)
 
         fact = Fact(chunk.dtype, with_dim(chunk.shape, axis, most + 1))
-        cache, rows = self.carry(fact, initial if newest.start > 0 else None, PAST), self.positions(track.rate, newest)
+        cache, rows = self.carry(fact, initial if newest.start > 0 else None, prefix), self.positions(track.rate, newest)
         rows = along(where((rows >= 0) & (rows < most), rows, most), axis, chunk.rank)
         cache.following = put_along_axis(cache.value, rows, chunk, axis)
-        return cache.following.narrow(axis, 0, past.frames).reshape(track.shape(past.frames))
+        return cache.following.narrow(axis, 0, count).reshape(track.shape(count))
 
     def carry(self, fact: Fact, initial: Callable[[Pulse], Wire] | None = None, prefix: str = "") -> Carried:
         """Add a state, which starts as zeros if there is no `initial`. The `prefix` is for its name."""
@@ -281,6 +290,11 @@ class Pulse(ABC):
         """Counted from `origin`, a position in the whole clip. As sizes, their formulas would grow with each use."""
         return arange(span.frames) + from_sizes([span.start - self.size(origin)]) + self._counter * rate
 
+    def offsets(self, rate: int, span: Span) -> Wire:
+        """Of its frames, from its start."""
+        frames = arange(span.frames)
+        return where(frames < span.head, frames - self._counter * rate - span.start, frames) if span.head else frames
+
     def is_before(self, rate: int, span: Span, position: Dim) -> Wire:
         return arange(span.frames) < from_sizes([self.size(position) - self.number * rate - span.start])
 
@@ -290,6 +304,10 @@ class Pulse(ABC):
 
     def inside(self, rate: int, length: Dim, span: Span, *, front: bool = True, end: bool = True) -> Wire:
         """Which frames belong to the clip, as far as the edges asked for can tell."""
+        if span.head:  # each frame counts once, and only when it has come
+            near, first = Span(span.start + span.head, span.frames - span.head), arange(span.head)
+            has_come = first < from_sizes([dims.minimum(self.number * rate + span.end, self.size(length))])
+            return concatenate([has_come, self.inside(rate, length, near) & ~self.is_before(rate, near, span.head)], 0)
         after_start = from_sizes([-self.number * rate - span.start]) <= arange(span.frames)
         before_end = self.is_before(rate, span, length)
         return after_start & before_end if front and end else after_start if front else before_end

@@ -112,7 +112,8 @@ class Coordinates:
     def builder(self, pulser: Pulser, pulse: Pulse, block: Mapping[int, Span]) -> Builder:
         """For a span of each time axis. Relative positions lose the pulse's number, and become constants."""
         shape = self.shape_of(pulser, block)
-        wires = {str(at): along(arange(shape[i]), i, len(shape)) for i, at in enumerate(self.position) if at != 0}
+        ranges = [pulse.offsets(self.rates[i], block[i]) if i in block else arange(n) for i, n in enumerate(shape)]
+        wires = {str(at): along(ranges[i], i, len(shape)) for i, at in enumerate(self.position) if at != 0}
         frames = {
             str(self.position[i]): self.position[i] + pulse.number * self.rates[i] + block[i].start for i in block
         }
