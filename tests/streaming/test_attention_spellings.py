@@ -32,6 +32,12 @@ SPELLINGS = {
         bias = Slice(skewed, a1, end, a2)  {SOFTMAX.format("nothing")}""",
     "anchors": """anchor = Less(k, two)  either = Or(recent, anchor)  seen = And(past, either)
         m = Where(seen, s, little)  p = Softmax(m)""",
+    "a mask that a loop fills row by row": """ns = Unsqueeze(n, z)  blank = ConstantOfShape(ns)
+        rows_ = Loop<body = row (int64 t, bool going) => (bool on, float[?] marks) { on = Identity(going)
+            a = Div(t, four)  lo = Mul(a, four)  b = Add(t, one)  hi = Min(b, n)  span = Range(lo, hi, one)
+            many = Shape(span)  fill = Expand(little, many)  marks = ScatterElements(blank, span, fill) }>(n, "")
+        seen = Cast<to = 9>(rows_)  m = Where(seen, s, nothing)  p = Softmax(m)""",
+    "a bias for each key, from the data": f"""b = ReduceMean(keys, a2)  bias = Tanh(b)  {SOFTMAX.format("little")}""",
     "mixed heads": """m = Where(open, s, nothing)  u = Softmax(m)
         p = Einsum<equation = "bhqk,hg->bgqk">(u, mixing)""",
     "a sink": SINK.format("nothing"),
@@ -65,3 +71,10 @@ def test_a_shift_from_the_wrong_offset_is_refused():
     """Its distances count from the clip's length."""
     with pytest.raises(rillet.StreamError):
         rillet.load(attention(f"{TABLE} {STRIDED.format('zero')} {SOFTMAX.format('little')}")).pulse("T")
+
+
+def test_a_scatter_along_the_keys_is_not_taken_for_work_on_each_pair():
+    """Its indices count from the clip's start, not from a block's."""
+    body = "square = Shape(s)  i = Expand(q, square)  u = ScatterElements<axis = 3>(s, i, s)  bias = Neg(u) "
+    with pytest.raises(rillet.StreamError):
+        rillet.load(attention(body + SOFTMAX.format("nothing"))).pulse("T")

@@ -31,6 +31,9 @@ STREAMS = {
     "zero stuffing": ("m = Mul(n, three) s = Unsqueeze(m, first) z = ConstantOfShape(s) k = Mul(i, three) "
                       "y = ScatterElements(z, k, x)", 0),
     "fading out": ("d = Sub(last, i) c = Min(d, two) f = Cast<to=1>(c) y = Mul(x, f)", 2),
+    "doubled by a ratio of sizes": ("m = Mul(n, two) a = Cast<to=1>(n) b = Cast<to=1>(m) r = Div(a, b) "
+                                    "j = Range(zero, m, one) f = Cast<to=1>(j) g = Mul(f, r) k = Cast<to=7>(g) "
+                                    "y = Gather(x, k)", 0),
     "counted": ("s = Shape(x) o = Expand(one, s) c = ReduceSum<keepdims=0>(o) m = Less(i, c) f = Cast<to=1>(m) "
                 "y = Mul(x, f)", 0),
 }  # fmt: skip

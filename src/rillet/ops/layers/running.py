@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from rillet.graph import F32, F64, Node, dims, scope
-from rillet.ops import Scan, Scatter, emit, pad, scan
+from rillet.ops import Broadcast, Constant, Scan, Scatter, emit, pad, scan
 from rillet.ops.bodies import running
 from rillet.ops.layers.pointwise import widened
 from rillet.ops.reductions import COMBINERS, Combiner, identity_of
@@ -50,6 +50,12 @@ def scattered_in_float64(node: Node[Scatter]) -> Wire | None:
     """The same for a few totals that may each take many terms, as in a histogram or a sum by segments."""
     (x, indices, terms), axis = node.inputs, node.op.axis
     slots, count = dims.upper_bound(x.shape[axis]), dims.upper_bound(terms.shape[axis])
-    if (node.op.combine, x.dtype) != ("add", F32) or slots > _FEW_SLOTS or count <= max(slots, _FEW_TERMS):
+    is_fresh = isinstance(x.producer.op, Broadcast | Constant)  # a state would no longer be updated in place
+    if (
+        (node.op.combine, x.dtype) != ("add", F32)
+        or not is_fresh
+        or slots > _FEW_SLOTS
+        or count <= max(slots, _FEW_TERMS)
+    ):
         return None
     return emit(node.op, x.astype(F64), indices, terms.astype(F64)).astype(F32)

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from rillet.graph import Dim, Expr, LoadError, Node, Scope, Shape, dims, scope
-from rillet.graph.facts import BOOL, is_float
+from rillet.graph import Dim, Expr, Input, LoadError, Node, Scope, Shape, dims, scope
+from rillet.graph.facts import BOOL, I64, is_float
 from rillet.ops import elementwise as mini
-from rillet.ops.assembly import Gather
+from rillet.ops.assembly import Gather, Scatter
 from rillet.ops.control import Scan
 from rillet.ops.elementwise import Elementwise
 from rillet.ops.positions.arithmetic import Trust, Value, applied, number
@@ -21,9 +22,9 @@ from rillet.ops.positions.folds import Fold
 from rillet.ops.positions.movement import MOVES, Element, broadcast_from, gathered, source_of
 from rillet.ops.positions.reals import Real
 from rillet.ops.positions.regions import EVERYWHERE, Region
-from rillet.ops.positions.trees import Select, Tree, bind, bind_all, choose, conditions, leaves
+from rillet.ops.positions.trees import Select, Tree, bind, bind_all, choose, conditions, leaves, pieces
 from rillet.ops.reductions import Einsum, Reduce
-from rillet.ops.sources import Constant, Iota, Sizes
+from rillet.ops.sources import Constant, Iota, Measure, Sizes
 from rillet.ops.views import known, with_dim
 from rillet.ops.wire import Wire
 
@@ -88,6 +89,8 @@ class Positions:
         self._unknowns: dict[Element, Dim] = {}
         self._patterns: dict[Wire, Pattern | None] = {}
         self._positional: dict[Node[Any], bool] = {}
+        self._entries: dict[Wire, Pattern] = {}
+        """In a loop's body, its inputs."""
         self._depth = 0
 
     def formula(self, wire: Wire) -> Formula:
@@ -98,7 +101,7 @@ class Positions:
         """Whether only constants and sizes go into it. This is a quick way to turn data away."""
         node = wire.producer
         if node not in self._positional and depth:
-            is_source = isinstance(node.op, Constant | Sizes | Iota)
+            is_source = isinstance(node.op, Constant | Sizes | Iota) or wire in self._entries
             inputs = (self.is_positional(x, depth - 1) for x in node.inputs)
             self._positional[node] = is_source or (bool(node.inputs) and all(inputs))
         return self._positional.get(node, False)
@@ -157,8 +160,14 @@ class Positions:
                 return self._reduced(node, position, region)
             case Einsum():
                 return self._contracted(node, position, region)
+            case Scan(carried=0):
+                return self._of_one_step(element, region) if self.is_positional(wire) else None
             case Scan():
                 return self._running(element, region)
+            case Scatter(combine=None) if self.is_positional(wire):
+                return self._scattered(node, position, region)
+            case Input() if wire in self._entries:
+                return self._entries[wire](position, region)
         return bind(self.source_of(element, region), region, lambda source, r: source and self.at(source, r))
 
     def _pointwise(self, node: Node[Elementwise], position: Shape, region: Region) -> Tree[Value]:
@@ -208,6 +217,42 @@ class Positions:
         total = self._folded(fold, broadcast_from(x, position), {0: steps}, region)
         return fold.of_all([self.at(broadcast_from(initial, position[1:]), region), total], region)
 
+    def _of_one_step(self, element: Element, region: Region) -> Tree[Value]:
+        """A row from a loop that carries nothing, as when a mask is filled row by row."""
+        node, (step, *position) = element.wire.producer, element.position
+        op, inner = node.op, Positions(self.trust)
+        assert isinstance(op, Scan)
+
+        def entry(index: int, at: Shape, part: Region) -> Tree[Value]:
+            return self.at(Element(node.inputs[index], (step, *at) if op.is_scanned(index) else at), part)
+
+        inner._entries = {wire: partial(entry, index) for index, wire in enumerate(op.body.inputs)}
+        sizes: dict[str, Dim] = {}
+        for binder in op.body.binders:
+            size = as_size(inner.at(Element(binder.inputs[0], ()), region)) if isinstance(binder.op, Measure) else None
+            if size is None or sizes:
+                return None
+            sizes[binder.op.symbol] = size
+            region = region.where(gap := dims.symbol(binder.op.symbol) - size, -gap)
+        tree = inner.at(Element(op.body.outputs[element.wire.slot], tuple(position)), region)
+        return _substituted(tree, sizes) if is_exact(tree) and not op.body.guards else None
+
+    def _scattered(self, node: Node[Scatter], position: Shape, region: Region) -> Tree[Value]:
+        """If all that is written along the axis is one value."""
+        (x, indices, updates), axis = node.inputs, node.op.axis
+        wider, turn = region.with_axis(count := updates.shape[axis])
+        index, update = (self.at(broadcast_from(w, with_dim(position, axis, turn)), wider) for w in (indices, updates))
+        if not (is_exact(index) and is_exact(update)) or str(turn) in symbols_in(update):
+            return None
+        if not all(part.proves(at) and part.proves(x.shape[axis] - 1 - at) for part, at in pieces(index, wider)):
+            return None
+        hits = bind(
+            index, wider, lambda at, r: applied(Elementwise(mini.EQUAL), [at, position[axis]], I64, r, self.trust)
+        )
+        writes = Fold("add", I64, self.trust).over(hits, str(turn), 0, count, region)
+        kept = self.at(Element(x, position), region)
+        return bind(writes, region, lambda n, r: None if n is None else choose(r, n - 1, update, kept))
+
     def _folded(self, fold: Fold, element: Element, ranges: dict[int, tuple[Dim, Dim]], region: Region) -> Tree[Value]:
         """Over a (start, end) of each of some axes."""
         wire, position = element
@@ -232,6 +277,15 @@ class Positions:
         else:
             return unknown
         return low + unknown % (high - low + 1)
+
+
+def _substituted(tree: Tree[Value], sizes: dict[str, Dim]) -> Tree[Value]:
+    match tree:
+        case Select(condition, then, otherwise):
+            return Select(dims.substitute(condition, sizes), _substituted(then, sizes), _substituted(otherwise, sizes))
+        case Real():
+            return None if symbols_in(tree) & sizes.keys() else tree
+    return dims.substitute(tree, sizes) if isinstance(tree, Expr) else tree
 
 
 def _few_places(sizes: dict[int, Dim]) -> list[dict[int, int]]:

@@ -6,7 +6,10 @@ from rillet.graph import Guard, dims, scope
 from rillet.ops.positions.reals import Real
 from rillet.ops.positions.regions import Region
 
-_ROUNDS = "at this length, its float32 arithmetic on sizes may round to another whole number than a stream assumes"
+_ROUNDS = (
+    "at this length, its float32 arithmetic on sizes may round to another whole number than a stream assumes. "
+    "Export it with that size in whole numbers, as (a * T + b - 1) // b for ceil(a * T / b)"
+)
 
 
 class Rounding:

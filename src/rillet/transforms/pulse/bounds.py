@@ -190,7 +190,9 @@ def bounds_of(pulser: Pulser, root: Wire, positions: Mapping[int, Dim], largest:
                         operands = list(map(as_bias, node.inputs, operands))
                     if formula := (_PREDICATES if wire.dtype == BOOL else _FORMULAS).get(name_of(node.op)):
                         return formula(*operands)
-        return UNDECIDED if wire.dtype == BOOL else ANYTHING
+        if wire.dtype == BOOL:
+            return UNDECIDED
+        return Bounds(-largest, largest) if isinstance(course, Track) and course.ready is not None else ANYTHING
 
     def as_bias(wire: Wire, known: Bounds) -> Bounds:
         """What data add for each key or query, as ALiBi does by a fed mask, is taken to be no larger than a score."""

@@ -42,6 +42,7 @@ def followed_axes(pulser: Pulser, node: Node[Any], slot: int = 0) -> list[dict[i
             for axis in pulser.time_axes(node.outputs[slot])
             for read in reads[axis]
             if read.is_same_position
+            if not (isinstance(node.op, Scatter) and axis == node.op.axis)  # its indices count from the clip's start
         }
         pulser.followed[node, slot] = [
             {axis: found.get((i, axis)) for axis in pulser.time_axes(wire)} for i, wire in enumerate(node.inputs)
