@@ -36,6 +36,14 @@ def test_quantized_attention(scale):
     check_fed("com.microsoft.QAttention", *inputs, [np.uint8([125])], num_heads=3, tolerance=1e-4)
 
 
+def test_operators_that_the_standard_has_taken_over():
+    inputs = noise(2, 6, 5), [noise(6, 1, 3)], [noise(6)], noise(2, 6, 2)
+    check_fed("com.microsoft.CausalConvWithState", *inputs, outputs=2, free=False, activation="silu", ndim=1)
+    inputs = noise(2, 5, 16), noise(2, 5, 8, seed=1), noise(2, 5, 8)
+    settings = {"q_num_heads": 4, "kv_num_heads": 2, "update_rule": "linear", "state_window": 0}
+    check_fed("com.microsoft.LinearAttention", *inputs, outputs=2, free=False, **settings)
+
+
 @pytest.mark.parametrize("has_segments", [False, True])
 def test_quantized_embeddings(has_segments):
     def five(make):

@@ -18,6 +18,10 @@ from rillet.formats.onnx.tensors import TensorStore
 from rillet.graph import Array, LoadError, scope
 
 _TUNED = "com.microsoft.nchwc.", "com.ms.internal.nhwc.", "com.microsoft.NhwcFusedConv"
+_ADOPTED = {"com.microsoft.CausalConvWithState": 29, "com.microsoft.LinearAttention": 29}
+"""Operators that the standard has taken over, each with a version of it that has them."""
+_NOT_ADOPTED = {"channels_last": 0, "ndim": 1, "state_window": 0}
+"""Their attributes that it lacks, at the values that make no difference."""
 _MEANINGLESS = "consumed_inputs"  # the first opset's hint that a buffer may be reused
 
 _KINDS: dict[int, tuple[str, str | None]] = {
@@ -183,7 +187,10 @@ class Decoder:
             with scope.origin(name):
                 given = {x.name: self.attribute(x, opsets) for x in node.attribute} | {SUPPLIED: self._supplied[key]}
             return Call(name, "", SUPPLIED, 0, tuple(node.input), _without_blank_tail(node.output), given, None)
-        opset = opsets.get(domain, 0)
+        opset, given_attributes = opsets.get(domain, 0), list(node.attribute)
+        if since := _ADOPTED.get(qualified(domain, node.op_type)):
+            domain, opset = "", since
+            given_attributes = [x for x in given_attributes if _NOT_ADOPTED.get(x.name) != x.i]
         schema = partial(find_schema, domain, node.op_type, opset)
         with scope.origin(name):
             # The standard's meaning wins over a function of the same name, which is only its slower spelling.
@@ -194,7 +201,7 @@ class Decoder:
             if not (importer or function or (schema() and has_body(schema()))):
                 self.unsupported[qualified(domain, node.op_type)].insert(0, name)
             attributes = {}
-            for attribute in node.attribute:
+            for attribute in given_attributes:
                 if not (function or (importer and takes(importer, attribute.name, attribute.type))) and schema():
                     _check_type(attribute, schema())
                 if attribute.name != _MEANINGLESS:
