@@ -68,7 +68,32 @@ def test_group_query_attention(name):
     for pasts, count, room in [*prompts, ([37], 1, 37), ([9, 2, 6], 1, 9), ([9, 2], 1, 40)]:
         feeds = call(extras, pasts, count, room)
         assert_close(program.run(feeds), expected(feeds))
+    padded = call(extras, [0, 0], 9, 0) | {"last": np.array([8, 2], "i4")}
+    got, wanted = program.run(padded), expected(padded)
+    if "bias" in extras:  # onnxruntime's kernels disagree on where the window of a padded row lies
+        assert np.isfinite(got["y"]).all()
+        got["y"][1, 3:] = wanted["y"][1, 3:] = 0
+    assert_close(got, wanted)
     assert not program.host_ops
+
+
+@pytest.mark.parametrize("room", [4, 7])
+def test_a_cache_of_the_windows_size(room):
+    extras, attributes = ["cos", "sin"], {"do_rotary": 1, "local_window_size": 4, "sliding_window_cache": 1}
+    file = single_node(
+        "GroupQueryAttention", INPUTS, call(extras, [0], 1, 0), num_heads=HEADS, kv_num_heads=SHARED, **attributes
+    )
+    model, expected = rillet.load(file), oracle(file)
+    program, stream = model.compile(), model.feedback({"present_*": "past_*"}).compile().stream()
+    caches, past = {name: np.zeros((1, SHARED, room, SIZE), "f4") for name in ("past_k", "past_v")}, 0
+    for count in 2, 1, 11, 1, 1, 1, 1, 3, 1:
+        feeds = {name: x for name, x in call(extras, [past], count, 0, past).items() if name not in caches}
+        wanted, got = expected(feeds | caches), program.run(feeds | caches)
+        past += count
+        rows = past if past <= room else 4 + (past - 4) % (room - 3)  # the others are unspecified
+        assert_close(*({name: x if name == "y" else x[:, :, :rows] for name, x in y.items()} for y in (got, wanted)))
+        caches = {name: wanted.pop(name.replace("past", "present")) for name in caches}
+        assert_close(stream.step(feeds), wanted)
 
 
 @pytest.mark.parametrize("room", [0, 120], ids=["growing", "shared buffer"])

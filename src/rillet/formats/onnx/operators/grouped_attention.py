@@ -43,7 +43,10 @@ class _Scoring(AttributeGroup):
     softcap: float = 0.0
 
     def attend(self, q: Wire, k: Wire, v: Wire, past: Dim, end: Dim, bias: Wire | None, sinks: Wire | None) -> Wire:
-        """For one sequence, whose first query is at `past`. It reads only the rows of the caches that it can see."""
+        """For one sequence, whose first query is at `past`. It reads only the rows of the caches that it can see.
+
+        Queries from `end` on are padding. They see no padding, and give 0 if nothing else is in their window.
+        """
         window = self.local_window_size
         first = scope.larger(past - window + 1, 0) if window > 0 else 0
         scope.require(k.shape[2], at_least=end, reason="seqlens_k reaches past the end of the cache")
@@ -62,7 +65,8 @@ class _Scoring(AttributeGroup):
             weights = (terms := exp(scores - top)) / (terms.sum(-1, keepdims=True) + exp(sink - top))
         else:
             weights = softmax(scores, -1)
-        return mix(weights, v.narrow(2, first, end - first)).astype(q.dtype)
+        y = mix(weights, v.narrow(2, first, end - first)).astype(q.dtype)
+        return where(arange(q.shape[2])[:, None] < from_sizes(end - past + window - 1), y, 0) if window > 0 else y
 
 
 @importer("com.microsoft.GroupQueryAttention")
@@ -98,8 +102,10 @@ def group_query_attention(
     v_quant_type: str = "NONE",
     scoring: _Scoring,
 ) -> list[Wire]:
-    if key_scale or value_scale or {k_quant_type, v_quant_type} != {"NONE"} or sliding_window_cache or qk_output:
-        raise unsupported("a quantized cache, sliding_window_cache and qk_output are not supported")
+    if key_scale or value_scale or {k_quant_type, v_quant_type} != {"NONE"} or qk_output:
+        raise unsupported("a quantized cache and qk_output are not supported")
+    if sliding_window_cache and (bias or not past_key or scoring.local_window_size < 1):
+        raise unsupported("sliding_window_cache needs a past and a local window, and takes no attention_bias")
     if scoring.local_window_size == 0 or (scoring.local_window_size > 0 and not scoring.causal):
         raise malformed("a local window must be causal, and hold at least one position")
     q, k, v = _heads(query, key, value, num_heads, kv_num_heads)
@@ -110,24 +116,47 @@ def group_query_attention(
     total, ends = size(total_length, "total_sequence_length"), last_positions.reshape([batch]).astype(I64) + 1
     scope.require(total, at_least=queries, reason="total_sequence_length is less than the new positions")
     starts = maximum(ends - (query_lengths.reshape([batch]).astype(I64) if query_lengths else queries), 0)
-    positions = starts[:, None] + arange(queries)
     if do_rotary:
         if not (cos and sin):
             raise malformed("do_rotary needs cos_cache and sin_cache")
-        turns = _stated_positions(position_ids, queries, total) if position_ids else positions
+        turns = _stated_positions(position_ids, queries, total) if position_ids else starts[:, None] + arange(queries)
         q, k = (rotated(x, cos.take(turns, 0), sin.take(turns, 0), rotary_interleaved) for x in (q, k))
-    caches = [_extended(past, new, starts, positions, total) for past, new in ((past_key, k), (past_value, v))]
+    if sliding_window_cache and past_key:  # from here on, positions count from the cache's first row
+        window = _Window(scoring.local_window_size, scope.larger(past_key.shape[2], scoring.local_window_size))
+        before, after = window.evicted(starts), window.evicted(ends)
+        starts, ends, total = starts - before, ends - before, window.capacity + queries
+    caches = [_extended(past, new, starts, total) for past, new in ((past_key, k), (past_value, v))]
 
     def one_sequence(_: list[Wire], items: list[Wire]) -> tuple[list[Wire], list[Wire]]:
         start, end, own_q, own_k, own_v, *own_bias = items[0], items[1], *(x[None] for x in items[2:])
         past = measure(start, signed=False)
         scope.require(past_key.shape[2] if past_key else 0, at_least=past, reason="seqlens_k counts more than the past")
-        stop = past + queries if scoring.causal else measure(end, signed=False)
+        stop = measure(end, signed=False)
         return [], [scoring.attend(own_q, own_k, own_v, past, stop, next(iter(own_bias), None), sinks)[0]]
 
     biases = [bias.broadcast_to(with_dim(bias.shape, 0, batch))] if bias else []
     _, (y,) = scan(one_sequence, [], [starts, ends, q, *caches, *biases])
+    if sliding_window_cache:
+        caches = [window.kept(cache, after - before, ends) for cache in caches]
     return [join_heads(y), *caches]
+
+
+@dataclass(frozen=True)
+class _Window:
+    """A cache that holds only the latest positions, in order. When it is full, all that lie before the window go."""
+
+    size: int
+    capacity: Dim
+
+    def evicted(self, lengths: Wire) -> Wire:
+        """How many of so many positions have gone."""
+        at_once = from_sizes(self.capacity - self.size + 1)
+        return maximum(lengths - self.size, 0) / at_once * at_once
+
+    def kept(self, cache: Wire, firsts: Wire, ends: Wire) -> Wire:
+        rows = (firsts[:, None] + arange(self.capacity))[:, None, :, None]
+        is_used = rows < ends[:, None, None, None]
+        return where(is_used, cache.take_along_axis(where(is_used, rows, 0), 2), 0)
 
 
 def _heads(query: Wire, key: Wire | None, value: Wire | None, heads: int, shared: int) -> list[Wire]:
@@ -154,7 +183,7 @@ def _stated_positions(position_ids: Wire, queries: Dim, total: Dim) -> Wire:
     return where(from_sizes(total - queries).equal(0), given[:1, :1] + arange(queries), given)
 
 
-def _extended(past: Wire | None, new: Wire, starts: Wire, positions: Wire, total: Dim) -> Wire:
+def _extended(past: Wire | None, new: Wire, starts: Wire, total: Dim) -> Wire:
     """A cache that is longer than `total` is a buffer with room to spare, and keeps its length."""
     if past is None:
         cache = full(with_dim(new.shape, 2, total), 0, new.dtype)
@@ -163,4 +192,4 @@ def _extended(past: Wire | None, new: Wire, starts: Wire, positions: Wire, total
         scope.require_equal(past.shape[0], new.shape[0], "the past and the query differ in batch size")
         is_used = (arange(past.shape[2]) < starts[:, None])[:, None, :, None]
         cache = pad(emit(ClearUnused(), past, is_used), 2, 0, scope.larger(total - past.shape[2], 0))
-    return put_along_axis(cache, positions[:, None, :, None], new, 2)
+    return put_along_axis(cache, (starts[:, None] + arange(new.shape[2]))[:, None, :, None], new, 2)
