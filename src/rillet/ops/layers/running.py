@@ -51,11 +51,7 @@ def scattered_in_float64(node: Node[Scatter]) -> Wire | None:
     (x, indices, terms), axis = node.inputs, node.op.axis
     slots, count = dims.upper_bound(x.shape[axis]), dims.upper_bound(terms.shape[axis])
     is_fresh = isinstance(x.producer.op, Broadcast | Constant)  # a state would no longer be updated in place
-    if (
-        (node.op.combine, x.dtype) != ("add", F32)
-        or not is_fresh
-        or slots > _FEW_SLOTS
-        or count <= max(slots, _FEW_TERMS)
-    ):
+    is_crowded = slots <= _FEW_SLOTS and count > _FEW_TERMS
+    if (node.op.combine, x.dtype) != ("add", F32) or not (is_fresh and is_crowded):
         return None
     return emit(node.op, x.astype(F64), indices, terms.astype(F64)).astype(F32)

@@ -16,13 +16,13 @@ from rillet.ops import elementwise as mini
 from rillet.ops.assembly import Gather, Scatter
 from rillet.ops.control import Scan
 from rillet.ops.elementwise import Elementwise
-from rillet.ops.positions.arithmetic import Trust, Value, applied, number
+from rillet.ops.positions.arithmetic import Trust, Value, applied, is_zero, number
 from rillet.ops.positions.constants import Pattern, of_sizes, pattern_of
 from rillet.ops.positions.folds import Fold
 from rillet.ops.positions.movement import MOVES, Element, broadcast_from, gathered, source_of
 from rillet.ops.positions.reals import Real
 from rillet.ops.positions.regions import EVERYWHERE, Region
-from rillet.ops.positions.trees import Select, Tree, bind, bind_all, choose, conditions, leaves, pieces
+from rillet.ops.positions.trees import Select, Tree, bind, bind_all, choose, conditions, leaves, pieces, select
 from rillet.ops.reductions import Einsum, Reduce
 from rillet.ops.sources import Constant, Iota, Measure, Sizes
 from rillet.ops.views import known, with_dim
@@ -246,12 +246,12 @@ class Positions:
             return None
         if not all(part.proves(at) and part.proves(x.shape[axis] - 1 - at) for part, at in pieces(index, wider)):
             return None
-        hits = bind(
-            index, wider, lambda at, r: applied(Elementwise(mini.EQUAL), [at, position[axis]], I64, r, self.trust)
-        )
+        hits: Tree[Value] = bind(index, wider, lambda at, r: is_zero(r, at - position[axis]))
         writes = Fold("add", I64, self.trust).over(hits, str(turn), 0, count, region)
         kept = self.at(Element(x, position), region)
-        return bind(writes, region, lambda n, r: None if n is None else choose(r, n - 1, update, kept))
+        if not is_exact(writes):
+            return None
+        return bind(writes, region, lambda n, r: select(r, n - 1, lambda _: update, lambda _: kept))
 
     def _folded(self, fold: Fold, element: Element, ranges: dict[int, tuple[Dim, Dim]], region: Region) -> Tree[Value]:
         """Over a (start, end) of each of some axes."""

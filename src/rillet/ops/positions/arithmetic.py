@@ -23,7 +23,7 @@ Trust: TypeAlias = Callable[[Real, Region], bool]
 _MOST_BITS = 6
 
 
-def _is_zero(region: Region, a: Dim) -> Tree[Dim]:
+def is_zero(region: Region, a: Dim) -> Tree[Dim]:
     return select(region, a, lambda r: choose(r, -a, 1, 0), lambda _: 0)
 
 
@@ -71,7 +71,7 @@ _INTEGERS: dict[str, Callable[..., Tree[Dim | None]]] = {
     "shift_right": lambda r, a, b: quotient(r, a, scale) if (scale := _power_of_two(b)) else None,
     "less": lambda r, a, b: choose(r, b - a - 1, 1, 0),
     "less_equal": lambda r, a, b: choose(r, b - a, 1, 0),
-    "equal": lambda r, a, b: _is_zero(r, a - b),
+    "equal": lambda r, a, b: is_zero(r, a - b),
 }
 _REALS: dict[str, Callable[..., Real | None]] = {
     "add": Real.plus,
@@ -108,7 +108,7 @@ def _converted(x: Dim | None, dtype: DType, region: Region) -> Tree[Value]:
     if x is None:
         return None
     if dtype == BOOL:
-        return mapped(_is_zero(region, x), lambda zero: 1 - zero)
+        return mapped(is_zero(region, x), lambda zero: 1 - zero)
     if is_float(dtype):
         return Real(x).stored(dtype, region)
     if dtype.kind not in "iu":

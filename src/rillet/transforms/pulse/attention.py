@@ -175,9 +175,7 @@ def _sum_over_keys(pulser: Pulser, node: Node[Any], followed: list[dict[int, int
         )
     keys_ready = earliest([operands.ready(key), pulser.certain(weights.shape[own_axis[key]])])
     assert keys_ready is not None
-    if (
-        band.is_cached or band.head
-    ) and operands.first != ALWAYS:  # a cache takes each frame once, so it must be right by then
+    if (band.is_cached or band.head) and operands.first != ALWAYS:  # each frame is stored once, when it is new
         keys_ready = min(keys_ready, (1 - operands.first) * pulser.rate(weights.shape[own_axis[key]]))
     ready = earliest([operands.ready(query), band.queries_served(keys_ready)])
     for i, course in enumerate(operands.courses):

@@ -50,7 +50,7 @@ class Span(NamedTuple):
     start: int
     frames: int
     head: int = 0
-    """So many of its first frames stand for the clip's first, which all queries see. Only `fetch` and masks take that."""
+    """So many of its first frames stand for the clip's first. Only `fetch`, `offsets` and `inside` take that."""
 
     @property
     def end(self) -> int:
@@ -263,10 +263,8 @@ class Pulse(ABC):
             return pad(early, axis, 0, most + 1 - newest.start)
 
         fact = Fact(chunk.dtype, with_dim(chunk.shape, axis, most + 1))
-        cache, rows = (
-            self.carry(fact, initial if newest.start > 0 else None, prefix),
-            self.positions(track.rate, newest),
-        )
+        cache = self.carry(fact, initial if newest.start > 0 else None, prefix)
+        rows = self.positions(track.rate, newest)
         rows = along(where((rows >= 0) & (rows < most), rows, most), axis, chunk.rank)
         cache.following = put_along_axis(cache.value, rows, chunk, axis)
         return cache.following.narrow(axis, 0, count).reshape(track.shape(count))
