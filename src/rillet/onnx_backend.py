@@ -24,7 +24,7 @@ _MOST_PROGRAMS = 32
 
 
 class BackendRep(base.BackendRep):
-    """A compiled model. One with sequences or optionals is compiled anew for each number of tensors that they hold."""
+    """A compiled model. One that takes sequences or optionals is compiled anew for each number of tensors they hold."""
 
     def __init__(self, model: ModelProto, threads: int) -> None:
         self._boundary = boundary = Boundary(model)

@@ -16,6 +16,7 @@ import pytest
 
 import rillet
 from rillet import ort
+from rillet.driver import compiler
 
 X = np.arange(-2, 4, dtype=np.float32).reshape(2, 3)
 PLAIN = "(float[N, 3] x) => (float[N, 3] y, float[N, 3] z) { h = Neg(x) y = Relu(h) z = Abs(x) }"
@@ -140,9 +141,8 @@ def test_a_stream_that_rillet_saved_is_a_plain_model(tmp_path):
 
     def scene(rt):
         made = rt.InferenceSession(tmp_path / "m.onnx")
-        return made.run(
-            None, {arg.name: np.ones(arg.shape, "f" if "float" in arg.type else "q") for arg in made.get_inputs()}
-        )
+        dtypes = {"tensor(float)": "f", "tensor(double)": "d", "tensor(int64)": "q"}
+        return made.run(None, {arg.name: np.ones(arg.shape, dtypes[arg.type]) for arg in made.get_inputs()})
 
     assert len(scene(ort)) > 1
     assert_alike(scene)
@@ -360,6 +360,19 @@ def test_a_label_with_several_sizes_compiles_once(monkeypatch):
     feeds = [{"x": X[:, :n], "past": X[:0, :0], "cached": np.array(False)} for n in (2, 3)]
     feeds.append({"x": X, "past": X, "cached": np.array(True)})
     assert_alike(lambda rt: [made.run(None, x) for made in [session(rt, text)] for x in feeds])
+
+
+def test_a_list_of_any_length_comes_from_one_program(monkeypatch):
+    text = """(float[N, 3] x, int64[K] lengths) => (seq(float[?, 3]) parts, seq(float[3]) rows) {
+        parts = SplitToSequence(x, lengths)  rows = SplitToSequence<keepdims = 0>(x) }"""
+    ours, theirs, graphs = session(ort, text), session(onnxruntime, text), []
+    compile_graph = compiler.compile_graph
+    monkeypatch.setenv("RILLET_CACHE", "off")
+    monkeypatch.setattr(compiler, "compile_graph", lambda *given: graphs.append(given) or compile_graph(*given))
+    for lengths in [2], [1, 0, 3], [1] * 40:
+        feeds = {"x": np.arange(sum(lengths) * 3, dtype=np.float32).reshape(-1, 3), "lengths": np.array(lengths)}
+        assert plain(ours.run(None, feeds)) == plain(theirs.run(None, feeds))
+    assert len(graphs) == 1
 
 
 def test_strings_and_maps():

@@ -30,7 +30,7 @@ def deploy(recipe: Recipe, options: Options, samples: Sequence[Mapping[str, Arra
         Compiler(recipe.key, options).deploy(recipe.require_core_graph(CompileError, "compile"))
     elif not samples:
         raise CompileError(
-            f"this model compiles for each set of feeds, since {recipe.why_no_graph()}. "
+            f"this model compiles only once it has feeds, since {recipe.why_no_graph()}. "
             "Give those with --feeds, or say more with inputs={...}."
         )
     for sample in samples:

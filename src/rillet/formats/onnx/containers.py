@@ -1,18 +1,45 @@
-"""Sequences and optionals among a model's inputs and outputs, rewritten as one tensor for each item."""
+"""Sequences and optionals among a model's inputs and outputs, rewritten as tensors.
+
+An input is one tensor for each item. A sequence that is an output is two, however many items it has: all their
+elements, and the rank and sizes of each.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+import math
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeAlias
 
-from onnx import GraphProto, ModelProto, TypeProto, ValueInfoProto, helper
+from onnx import GraphProto, ModelProto, TypeProto, ValueInfoProto, helper, parser
 
 from rillet.formats.onnx.header import default_inputs, weight_names
 from rillet.formats.onnx.reader import parse
-from rillet.graph import InputError
+from rillet.graph import Array, InputError
 
 Layouts: TypeAlias = tuple[int | None, ...]
-"""For each input or output, how many tensors it holds. None is an empty optional."""
+"""For each input, how many tensors it holds, and for each output 1. None is an empty optional."""
+
+_AS_TENSORS = """
+    <domain: "rillet", opset_import: ["" : 18]>
+    AsTensors <none> (items) => (elements, shapes) {
+        no_elements = Constant <value: tensor = @none> ()
+        no_shapes = Constant <value = int64[0] {}> ()
+        flat = Constant <value_ints = [-1]> ()
+        count = SequenceLength(items)
+        any = Cast <to = 9> (count)
+        elements, shapes = If(any) <
+            else_branch = empty () => (a, b) { a = Identity(no_elements)  b = Identity(no_shapes) },
+            then_branch = filled () => (c, d) {
+                c, d = Loop(count, "", no_elements, no_shapes) <body = trip (i, on, old, sizes) => (on, new, more) {
+                    item = SequenceAt(items, i)
+                    row = Reshape(item, flat)
+                    new = Concat <axis = 0> (old, row)
+                    shape = Shape(item)
+                    rank = Shape(shape)
+                    more = Concat <axis = 0> (sizes, rank, shape)
+                }>
+            }>
+    }"""
 
 
 def _is_optional(info: ValueInfoProto) -> bool:
@@ -68,18 +95,17 @@ class Boundary:
             tensors.update(zip(_items(info, len(items)), items, strict=True))
         return tuple(layouts), tensors
 
-    def output_layouts(self, count: Callable[[], Mapping[str, Any]]) -> Layouts:
-        """`count` runs the model that was flattened with no outputs' layouts."""
-        counts = count() if any(map(_is_container, self._outputs)) else {}
-        found = (int(counts.get(_count_name(info), 1)) for info in self._outputs)
-        return tuple(None if number < 0 else number for number in found)
+    def output_layouts(self, probe: Callable[[], Mapping[str, Any]]) -> Layouts:
+        """`probe` runs the model that was flattened with no outputs' layouts."""
+        filled = probe() if any(map(_is_optional, self._outputs)) else {}
+        return tuple(1 if filled.get(_flag_name(info), True) else None for info in self._outputs)
 
     def join(self, layouts: Layouts, tensors: Mapping[str, Any]) -> list[Any]:
-        values: list[Any] = []
-        for info, count in zip(self._outputs, layouts, strict=True):
-            items = [tensors[name] for name in _items(info, count)]
-            values.append(None if count is None else items if _is_sequence(info) else items[0])
-        return values
+        def value(info: ValueInfoProto) -> Any:
+            parts = [tensors[name] for name in _parts(info)]
+            return list(_unflattened(*parts)) if _is_sequence(info) else parts[0]
+
+        return [value(info) if count else None for info, count in zip(self._outputs, layouts, strict=True)]
 
     def example(self) -> ModelProto:
         """Flattened for one tensor in each input."""
@@ -88,7 +114,7 @@ class Boundary:
         return self.flattened((1,) * len(self._inputs), None)
 
     def flattened(self, inputs: Layouts, outputs: Layouts | None) -> ModelProto:
-        """A model of tensors alone. Without `outputs`, it tells how many tensors each output holds."""
+        """A model of tensors alone. Without `outputs`, it tells which outputs hold a value."""
         model = _copy(self._model)
         graph = model.graph
         del graph.input[:], graph.output[:]
@@ -96,10 +122,13 @@ class Boundary:
         for info, count in zip(self._inputs, inputs, strict=True):
             _add_input(graph, info, count)
         for info, count in zip(self._outputs, outputs or (), strict=False):
-            _add_output(graph, info, count)
-        if not graph.output:  # a model needs some output, even if its containers are all empty
+            if count:
+                _add_output(graph, info)
+        if not graph.output:  # a model needs some output, even if its optionals are all empty
             for info in self._outputs:
-                _add_count(graph, info)
+                graph.node.append(helper.make_node("OptionalHasElement", [info.name], [_flag_name(info)]))
+                graph.output.add(name=_flag_name(info))
+        model.functions.append(parser.parse_function(_AS_TENSORS))
         return model
 
 
@@ -123,29 +152,27 @@ def _add_input(graph: GraphProto, info: ValueInfoProto, count: int | None) -> No
         graph.node.append(helper.make_node(operator, items, [info.name]))
 
 
-def _add_output(graph: GraphProto, info: ValueInfoProto, count: int | None) -> None:
-    for position, name in enumerate(_items(info, count)):
-        if _is_sequence(info):
-            graph.node.append(helper.make_node("Constant", [], [f"{name}.position"], value_int=position))
-            graph.node.append(helper.make_node("SequenceAt", [info.name, f"{name}.position"], [name]))
-        elif _is_optional(info):
-            graph.node.append(helper.make_node("OptionalGetElement", [info.name], [name]))
-        graph.output.add(name=name)
+def _add_output(graph: GraphProto, info: ValueInfoProto) -> None:
+    parts = _parts(info)
+    if _is_sequence(info):
+        none = helper.make_tensor("", _content(info).sequence_type.elem_type.tensor_type.elem_type, [0], [])
+        graph.node.append(helper.make_node("AsTensors", [info.name], parts, info.name, domain="rillet", none=none))
+    elif _is_optional(info):
+        graph.node.append(helper.make_node("OptionalGetElement", [info.name], parts))
+    graph.output.extend(ValueInfoProto(name=name) for name in parts)
 
 
-def _count_name(info: ValueInfoProto) -> str:
-    return f"{info.name}[count]"
+def _parts(info: ValueInfoProto) -> list[str]:
+    """The names of the tensors that stand for an output."""
+    return [f"{info.name}[elements]", f"{info.name}[shapes]"] if _is_sequence(info) else _items(info, 1)
 
 
-def _add_count(graph: GraphProto, info: ValueInfoProto) -> None:
-    """An output for the number of its tensors, which is -1 for an empty optional."""
-    name = _count_name(info)
-    length = helper.make_node("SequenceLength", [info.name], [name])
-    some = length if _is_sequence(info) else helper.make_node("Constant", [], [name], value_int=1)
-    nodes = {"then_branch": some, "else_branch": helper.make_node("Constant", [], [name], value_int=-1)}
-    branches: dict[str, Any] = {
-        label: helper.make_graph([node], label, [], [ValueInfoProto(name=name)]) for label, node in nodes.items()
-    }
-    graph.node.append(helper.make_node("OptionalHasElement", [info.name], [f"{name}.any"]))
-    graph.node.append(helper.make_node("If", [f"{name}.any"], [name], **branches))
-    graph.output.add(name=name)
+def _flag_name(info: ValueInfoProto) -> str:
+    return f"{info.name}[filled]"
+
+
+def _unflattened(elements: Array, shapes: Array) -> Iterator[Array]:
+    numbers, start = iter(shapes.tolist()), 0
+    for rank in numbers:
+        shape = [next(numbers) for _ in range(rank)]
+        yield elements[start : (start := start + math.prod(shape))].reshape(shape)
