@@ -12,6 +12,7 @@ WEIGHTS = {
     "end": [1 << 62], "nothing": np.float32(-np.inf), "little": np.float32(-1e4), "rates": noise(2, 1),
     "near": noise(2, 5), "far": noise(2, ROWS), "sink": noise(HEADS, 1, 1), "column": [0, 0, 0, 1, 0, 0, 0, 0],
     "by_head": [HEADS, 1, 1], "by_clip": [-1, 1, 1, 1], "heads": np.arange(HEADS), "mixing": noise(HEADS, HEADS),
+    "after": [0, 0, 0, 0, 0, 0, 0, 1],
 }  # fmt: skip
 TABLE = """start = Sub(one, n)  d = Range(start, n, one)  f = Cast<to = 1>(d)  angles = Mul(f, rates)  pe = Sin(angles)
     wide = MatMul(x, pe)  width = Size(d)  flat = Reshape(wide, all)  last = Sub(n, one)"""
@@ -73,8 +74,15 @@ def test_a_shift_from_the_wrong_offset_is_refused():
         rillet.load(attention(f"{TABLE} {STRIDED.format('zero')} {SOFTMAX.format('little')}")).pulse("T")
 
 
-def test_a_scatter_along_the_keys_is_not_taken_for_work_on_each_pair():
-    """Its indices count from the clip's start, not from a block's."""
-    body = "square = Shape(s)  i = Expand(q, square)  u = ScatterElements<axis = 3>(s, i, s)  bias = Neg(u) "
+EDITS = {
+    "a scatter": "square = Shape(s)  i = Expand(q, square)  bias = ScatterElements<axis = 3>(s, i, s)",
+    "padding": """padded = Pad(s, after)  more = Add(n, one)  j = Range(zero, more, one)  inside = Equal(j, q)
+        own = Where(inside, padded, nothing)  bias = ReduceMax(own, a3)""",
+}
+
+
+@pytest.mark.parametrize("name", EDITS)
+def test_an_edit_along_the_keys_is_not_taken_for_work_on_each_pair(name):
+    """It writes at places that count from the clip's ends, not from a block's."""
     with pytest.raises(rillet.StreamError):
-        rillet.load(attention(body + SOFTMAX.format("nothing"))).pulse("T")
+        rillet.load(attention(f"{EDITS[name]} {SOFTMAX.format('nothing')}")).pulse("T")

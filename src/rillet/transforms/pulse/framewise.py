@@ -37,12 +37,13 @@ def followed_axes(pulser: Pulser, node: Node[Any], slot: int = 0) -> list[dict[i
     """For each time axis of each input, the output axis that moves in step with it. None if it is read otherwise."""
     if (node, slot) not in pulser.followed:
         reads = node.op.axes(node.input_facts)[slot]
+        # These leave frames in place, but also write at places that count from the ends of the whole clip.
+        edited = node.op.axis if isinstance(node.op, Scatter | Pad | Concat) else None
         found = {
             (read.input, read.axis): axis
             for axis in pulser.time_axes(node.outputs[slot])
             for read in reads[axis]
-            if read.is_same_position
-            if not (isinstance(node.op, Scatter) and axis == node.op.axis)  # its indices count from the clip's start
+            if read.is_same_position and axis != edited
         }
         pulser.followed[node, slot] = [
             {axis: found.get((i, axis)) for axis in pulser.time_axes(wire)} for i, wire in enumerate(node.inputs)
