@@ -79,6 +79,16 @@ def test_a_window_that_stays_inside_the_clip_streams_once_it_fits():
         streamed(pulsed, noise(3))
 
 
+def test_rows_that_are_flattened_to_be_indexed():
+    """The offsets of the rows are a product of sizes, whose sign shows only from the rows' not being empty."""
+    file = model(
+        "r = Mul(x, gains) c = Slice(r, fifth, end, second) f = Reshape(c, flat) m = Sub(n, five) "
+        "j = Range(zero, m, one) a = Sub(j, two) b = Max(a, zero) o = Mul(rows, m) k = Add(o, b) y = Gather(f, k)",
+        gains=noise(3, 1), fifth=[5], five=5, end=[1 << 62], flat=[-1], rows=[[0], [1], [2]],
+    )  # fmt: skip
+    assert_close(streamed(rillet.load(file).pulse("T"), x := noise(23)), oracle(file)({"x": x}))
+
+
 def test_overlap_add_by_reshaping():
     """As `tf.signal.overlap_and_add` does it: rows that are read one shorter than they are move on by one."""
     file = model(

@@ -48,8 +48,7 @@ class Region:
         if isinstance(dim, int):
             return dim >= 0
         least = self._at_lowest_corner(dim)
-        is_product = any(len(monomial) > 1 for monomial, _ in dims.terms_of(dim))
-        if scope.proves(least, at_least=0) or (is_product and self._is_plainly(least)):
+        if scope.proves(least, at_least=0) or (_has_products(dim) and self._is_plainly(least)):
             return True
         return inequalities.holds(dim, self._bearing_on(dim))
 
@@ -108,7 +107,11 @@ class Region:
         return dim
 
     def _is_plainly(self, dim: Dim) -> bool:
-        """Whether it is not negative, term by term, given that no axis is empty."""
+        """Whether it is not negative: by the conditions if it is linear, or else as no axis is empty."""
+        if isinstance(dim, int):
+            return dim >= 0
+        if not _has_products(dim):
+            return inequalities.holds(dim, self._bearing_on(dim))
         filled = {str(size): size + 1 for name, size in self.extents if size - 1 - dims.symbol(name) in self.conditions}
         return dims.lower_bound(dims.substitute(dim, filled)) >= 0
 
@@ -121,6 +124,10 @@ class Region:
 
 
 EVERYWHERE = Region()
+
+
+def _has_products(dim: Dim) -> bool:
+    return any(len(monomial) > 1 for monomial, _ in dims.terms_of(dim))
 
 
 def linear_in(dim: Dim, name: str) -> tuple[int, Dim] | None:
