@@ -164,6 +164,16 @@ def test_a_stream_with_a_limit_is_estimated_half_way_to_it():
     assert 100 * 2 * 32 < long - short < 100 * 3 * 32
 
 
+@pytest.mark.parametrize("config", [{"muls_per_tick": 128, "sram_bytes": 1100}, {"num_active_requests": 1}])
+def test_an_element_of_another_kind_holds_up_nothing(config):
+    matrix, machine = weights(64, 64), chip(3, "64KiB", 1)
+    model, (first, *others) = rillet.trace(lambda x: x @ matrix, {"x": "16,64"}), machine["processing_elements"]
+    odd = first | {"config": first["config"] | config}
+    with_it = model.estimate(machine | {"processing_elements": [odd, *others]})
+    without = model.estimate(machine, placement={with_it.nodes[0].origins[0]: ["pe1", "pe2"]})
+    assert with_it.ticks <= 1.02 * without.ticks
+
+
 def test_a_large_tensor_is_spread_over_the_memories():
     matrix = weights(512, 512)
     model = rillet.trace(lambda x: x @ matrix, {"x": "1,512"})

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from functools import cache
+from collections import Counter
+from functools import cache, partial
 
 from rillet.estimate.hardware import Element, Hardware, Memory
 from rillet.estimate.planner.dataflow import Job, Value
 from rillet.estimate.planner.drafts import Home
 from rillet.estimate.simulator.network import Network
+
+_MOST_KINDS = 4
 
 
 def ladder(most: int, bits: int, least: int = 1) -> list[int]:
@@ -17,16 +20,31 @@ def ladder(most: int, bits: int, least: int = 1) -> list[int]:
     return [rung for rung in rungs if rung >= least] or rungs[-1:]
 
 
+def _bandwidth(element: Element, memory: Memory) -> tuple[float, float]:
+    """Wherever the two lie. A memory that is slow to answer gives one element no more than its requests in flight."""
+    in_flight = element.config.lsu_access_bytes * element.config.num_active_requests
+    return min(memory.bw_bytes_per_cycle, in_flight / max(memory.delay_ticks, 1)), memory.bw_bytes_per_cycle
+
+
+def _teams(elements: list[Element]) -> list[list[Element]]:
+    """All, and then each kind alone and all but each kind. One with a small SRAM or slow loads may hold up the rest."""
+    kinds = {element.name: repr(element.config) for element in elements}
+    commonest = [kind for kind, _ in Counter(kinds.values()).most_common(_MOST_KINDS)]
+    parts = ([e for e in elements if (kinds[e.name] == kind) == is_in] for kind in commonest for is_in in (True, False))
+    return list({tuple(e.name for e in team): team for team in (elements, *parts) if team}.values())
+
+
 class Chip:
     """Its elements keep inputs, weights and outputs in their own memories, and exchange the rest in common ones."""
 
     def __init__(self, hardware: Hardware) -> None:
         self.network, first = Network(hardware), hardware.processing_elements[0]
         self.memories = {
-            element.name: sorted(hardware.memories_of(element), key=lambda memory: -memory.bw_bytes_per_cycle)
+            element.name: sorted(hardware.memories_of(element), key=partial(_bandwidth, element), reverse=True)
             for element in hardware.processing_elements
         }
         self.elements = [first, *filter(self._reaches_its_memories, hardware.processing_elements[1:])]
+        self.teams = _teams(self.elements)
         own = self.memories[first.name]
         sharing = [found for e in self.elements if {*own} & {*(found := self.memories[e.name])}]
         self._common = [memory for memory in own if all(memory in found for found in sharing)] or own

@@ -1,7 +1,7 @@
 """The fastest plan for a chip whose elements work from SRAM.
 
-A plan is made for a *budget*: so many of the chip's elements, bytes of SRAM and memories. Budgets come from fixed
-ladders, so the plans for a chip include those for every smaller one. They are simulated, and the fastest is kept.
+A plan is made for a *budget*: so many elements of one of the chip's teams, bytes of SRAM and memories. Budgets come from
+fixed ladders, so the plans for a chip include those for every smaller one. They are simulated, and the fastest is kept.
 That is why more hardware does not make an estimate worse, whatever the prices that steer each plan get wrong.
 A large model has too many plans for that, so of those with many tasks only the likeliest are simulated.
 """
@@ -11,8 +11,8 @@ from __future__ import annotations
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import nullcontext, suppress
 from typing import NamedTuple
 
 from rillet.codegen.ir.buffers import Weights
@@ -28,10 +28,10 @@ from rillet.estimate.work import Work
 from rillet.graph import Error
 
 _GAIN = 1.01  # what a plan must gain on one with a lower price, which is plainer
-_SHORT = 200  # tasks. A plan with no more is simulated whatever its price, and whatever else the chip has
-_DEARER, _FINER = 2, 5  # a longer one is not, if it has so many times the price or the tasks of the cheapest
-_EFFORT = 10_000  # tasks that are simulated in the order of their plans' prices
-_MOST_EFFORT = 30_000  # and in all
+_DEARER, _FINER = 2, 5  # a plan with so many times the price or the tasks of the cheapest is not likely
+_SHORT = 200  # tasks. A plan with no more is simulated even so, since a price can be far off
+_EFFORT = 5000  # tasks that are simulated of likely plans, and as many again of short ones
+_MOST_EFFORT = 30_000  # and in all, for a model too large for that
 _HALVINGS = 3
 _BRANCHES = 4  # elements that kernels too small to cut may spread over
 
@@ -46,6 +46,7 @@ class _Plan(NamedTuple):
     choices: tuple[Choice, ...]
     pool: int
     channels: int
+    team: int
 
     @property
     def tasks(self) -> int:
@@ -56,6 +57,7 @@ class _Budget(NamedTuple):
     channels: int
     elements: int
     room: int
+    team: int
 
 
 class Search:
@@ -70,8 +72,14 @@ class Search:
     ) -> None:
         self._chip, self._simulated, self._is_warm = chip, simulated, is_warm
         self._jobs = jobs = connect(works, keeps_writes_apart=True)
-        self._cuts = _cuts(jobs, chip, [pins.get(work, chip.elements) for work in works], is_warm=is_warm)
-        self._plans, self._prices = _plans(jobs, self._cuts, chip)
+        self._cuts: list[list[Cuts]] = []
+        self._plans, self._prices = dict[_Budget, _Plan](), dict[_Budget, float]()
+        for team in chip.teams:
+            with suppress(Error) if self._cuts else nullcontext():  # only the whole chip must be able to run it all
+                cuts = _cuts(jobs, chip, [pins.get(work, team) for work in works], is_warm=is_warm)
+                for budget, plan, price in _plans(jobs, cuts, chip, len(self._cuts)):
+                    self._plans[budget], self._prices[budget] = plan, price
+                self._cuts.append(cuts)
         self._best: tuple[_Budget, Outcome] | None = None
         self._tried: set[Hashable] = set()
         self._effort = 0
@@ -99,12 +107,13 @@ class Search:
             if not (is_complete := self._effort + self._plans[budget].tasks <= _EFFORT):
                 break
             self._try_if_it_fits(budget)
-        for resource in () if is_complete else _Budget._fields:
+        for resource in () if is_complete else ("channels", "elements", "room"):
             for budget in self._halvings(resource):
                 if is_likely(budget) and self._effort + self._plans[budget].tasks <= _MOST_EFFORT:
                     self._try_if_it_fits(budget)
+        most_effort = self._effort + _EFFORT
         for budget in sorted(budgets, key=lambda budget: self._plans[budget].tasks):
-            if (plan := self._plans[budget]).tasks > _SHORT or self._effort > _MOST_EFFORT:
+            if (plan := self._plans[budget]).tasks > _SHORT or self._effort > most_effort:
                 break
             if plan not in self._tried:
                 self._try_if_it_fits(budget)
@@ -136,19 +145,20 @@ class Search:
             self._try(budget)
 
     def _try(self, budget: _Budget) -> None:
-        plan, jobs, cuts = self._plans[budget], self._jobs, self._cuts
+        plan, jobs, cuts = self._plans[budget], self._jobs, self._cuts[budget.team]
         least = self._best[1].run.ticks if self._best else math.inf
         self._tried.add(plan)
         if _least_ticks(jobs, cuts, plan.choices) * _GAIN >= least:
             return
         places = place(jobs, cuts, plan.choices, plan.pool)
-        if (key := (plan.choices, plan.channels, *places)) in self._tried:
+        elements = [[cut.elements[i] for i in found] for cut, found in zip(cuts, places, strict=True)]
+        if (key := (plan.choices, plan.channels, *(e.name for found in elements for e in found))) in self._tried:
             return
         self._tried.add(key)
         self._effort += plan.tasks
         writer = Writer(self._chip, plan.channels, is_warm=self._is_warm)
-        for job, cut, choice, found in zip(jobs, cuts, plan.choices, places, strict=True):
-            writer.add(job, choice.counts, [cut.elements[i] for i in found])
+        for job, choice, found in zip(jobs, plan.choices, elements, strict=True):
+            writer.add(job, choice.counts, found)
         outcome = self._simulated(writer.draft)
         if outcome.run.ticks * _GAIN < least:
             self._best = budget, outcome
@@ -175,19 +185,17 @@ def _cuts(jobs: Sequence[Job], chip: Chip, allowed: Sequence[Sequence[Element]],
     return found
 
 
-def _plans(jobs: Sequence[Job], cuts: Sequence[Cuts], chip: Chip) -> tuple[dict[_Budget, _Plan], dict[_Budget, float]]:
+def _plans(jobs: Sequence[Job], cuts: Sequence[Cuts], chip: Chip, team: int) -> Iterator[tuple[_Budget, _Plan, float]]:
     """The plan of each budget, and its price."""
     trips = defaultdict[Cuts, int](int)
     for job, cut in zip(jobs, cuts, strict=True):
         trips[cut] += job.work.repeat
-    plans, prices = {}, {}
     budgets = itertools.product(chip.channels, enumerate(chip.counts), enumerate(chip.rooms))
     for channels, (i, count), (j, room) in budgets:
-        budget, chosen = _Budget(channels, count, room), {cut: cut.choose(i, j, channels) for cut in trips}
+        chosen = {cut: cut.choose(i, j, channels) for cut in trips}
         pool = max([min(count, _BRANCHES), *(choice.elements for choice, _ in chosen.values())])
-        plans[budget] = _Plan(tuple(chosen[cut][0] for cut in cuts), pool, channels)
-        prices[budget] = sum(price * trips[cut] for cut, (_, price) in chosen.items())
-    return plans, prices
+        plan = _Plan(tuple(chosen[cut][0] for cut in cuts), pool, channels, team)
+        yield _Budget(channels, count, room, team), plan, sum(price * trips[cut] for cut, (_, price) in chosen.items())
 
 
 def _least_ticks(jobs: Sequence[Job], cuts: Sequence[Cuts], choices: Sequence[Choice]) -> float:
