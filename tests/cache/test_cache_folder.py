@@ -175,9 +175,10 @@ def test_processes_share_one_cache_even_if_one_is_killed(folder, compiled):
 
 
 def test_a_reader_never_sees_half_of_a_write():
-    script = "from rillet.driver import cache\nfor i in range(100): cache.store(['key'], np.full(1 << 16, i))"
+    script = "print(flush=True)\nfor i in range(100): rillet.driver.cache.store(['key'], np.full(1 << 16, i))"
     cache.store(["key"], np.zeros(1 << 16))
     with start(script) as writer:
+        writer.stdout.readline()
         while writer.poll() is None:
             assert np.ptp(cache.fetch(["key"])) == 0
     assert cache.fetch(["key"])[0] == 99

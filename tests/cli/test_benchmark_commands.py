@@ -87,12 +87,25 @@ def test_a_turn_waits_for_busy_threads(monkeypatch):
     assert list(used) == []
 
 
+def once_for_each(function):
+    """A visit takes a new process, and a repeated one tells a test nothing."""
+    made = {}
+
+    def call(case, *arguments):
+        if arguments not in made:
+            made[arguments] = function(case, *arguments)
+        return made[arguments]
+
+    return call
+
+
 def test_startup_reports_both_caches(case, capsys):
     startup.main([str(case.folder), "--repeats", "1"])
     assert [row[1] for row in cells(capsys)] == ["cache", "empty", "warm"]
 
 
-def test_cold_runs_the_other_checkout(case, tmp_path, capfd):
+def test_cold_runs_the_other_checkout(case, tmp_path, capfd, monkeypatch):
+    monkeypatch.setattr(cold, "visit_checkout", once_for_each(fresh.visit_checkout))
     (package := tmp_path / "other/src/rillet").mkdir(parents=True)
     (package / "__init__.py").write_text("raise SystemExit('the other one')")
     with pytest.raises(SystemExit, match="could not run"):
@@ -103,6 +116,7 @@ def test_cold_runs_the_other_checkout(case, tmp_path, capfd):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-def test_memory_reports_both_engines(case, capsys):
+def test_memory_reports_both_engines(case, capsys, monkeypatch):
+    monkeypatch.setattr(memory, "visit_rillet", once_for_each(fresh.visit_rillet))
     memory.main([str(case.folder)])
     assert all(int(peak) > 0 for peak in cells(capsys)[1][1:4])

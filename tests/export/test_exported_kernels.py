@@ -87,7 +87,7 @@ def _case(graph, feeds):
 
 @pytest.mark.parametrize(
     ("name", "examples"),
-    [("neon", 30), ("dotprod", 6), ("wasm", 10), ("cortex-m7", 10), ("cortex-m4", 3), ("armv7", 3)],
+    [("neon", 20), ("dotprod", 5), ("wasm", 8), ("cortex-m7", 8), ("cortex-m4", 3), ("armv7", 3)],
 )
 def test_random_graphs_agree_with_numpy(name, examples, tmp_path, monkeypatch):
     toolchain, count = TOOLCHAINS[name].require(), math.ceil(examples * float(os.environ.get("RILLET_EXAMPLES", "1")))

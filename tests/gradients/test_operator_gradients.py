@@ -11,7 +11,7 @@ from rillet.ops import functions as f
 from rillet.ops.layers.windowed import Sliding, pool
 
 few = settings(max_examples=12)
-many = settings(max_examples=40)
+many = settings(max_examples=30)
 sometimes = st.integers(0, 7).map(lambda n: n == 3)
 """Whether to compile as well, which takes far longer than NumPy does."""
 

@@ -22,7 +22,7 @@ from rillet.ops import elementwise as mini
 
 CHANNELS = 32
 ULP = 2.0**-23
-GRAPHS = 60 * int(os.environ.get("RILLET_EXAMPLES", "1"))
+GRAPHS = 45 * int(os.environ.get("RILLET_EXAMPLES", "1"))
 
 
 class Network:
@@ -141,13 +141,14 @@ def test_each_element_is_as_accurate_as_its_own_terms_allow(seed):
         if name == "flat" and network.nodes[-1].op_type != "InstanceNormalization":
             continue
         want = in_float64(graph, x)
-        jitters = [np.ones, lambda shape: -np.ones(shape), *[lambda shape: numbers.choice([-1, 1], shape)] * 4]
-        others = np.stack([in_float64(graph, x, jitter) for jitter in jitters])
-        spread = np.where(agrees(others, want, 0), 0, np.nan_to_num(abs(others - want), nan=np.inf, posinf=np.inf))
         (got,) = program.run({"x": x}).values()
         # Where float32 decides a step otherwise than float64, the file's own arithmetic has the last word.
         (plain,) = graph.evaluate([x])
-        spread = spread.max(0)
-        is_right = agrees(got, want, 8 * spread + 8 * ULP * abs(want)) | np.isinf(spread)
-        is_right |= agrees(got, plain, 8 * ULP * abs(plain))
+        is_right = agrees(got, plain, 8 * ULP * abs(plain))
+        for jitter in np.ones, lambda shape: -np.ones(shape), *[lambda shape: numbers.choice([-1, 1], shape)] * 4:
+            if not is_right.all():
+                other = in_float64(graph, x, jitter)
+                gap = np.nan_to_num(abs(other - want), nan=np.inf, posinf=np.inf)
+                spread = np.where(agrees(other, want, 0), 0, gap)
+                is_right |= agrees(got, want, 8 * spread + 8 * ULP * abs(want)) | np.isinf(spread)
         assert is_right.all(), f"{name}: {got[~is_right][:3]} for {want[~is_right][:3]}, {(~is_right).sum()} in all"

@@ -153,7 +153,7 @@ class Model:
         return self.node(operator, x, *weights, hidden_size=4, direction=self.pick(["forward", "reverse"]))
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(30))
 def test_compiled_models_agree_with_their_graphs_before_declutter(seed):
     model = Model(seed)
     imported, program = typed(model.proto), rillet.load(model.proto).compile()

@@ -1,7 +1,7 @@
 """The fastest plan for a chip whose elements work from SRAM.
 
-A plan is made for a *budget*: so many elements of one of the chip's teams, bytes of SRAM and memories. Budgets come from
-fixed ladders, so the plans for a chip include those for every smaller one. They are simulated, and the fastest is kept.
+A plan is made for a *budget*: so many elements of one of the chip's teams, bytes of SRAM and memories. Budgets come
+from fixed ladders, so the plans for a chip include those for every smaller one. The one that simulates fastest is kept.
 That is why more hardware does not make an estimate worse, whatever the prices that steer each plan get wrong.
 A large model has too many plans for that, so of those with many tasks only the likeliest are simulated.
 """
