@@ -38,6 +38,12 @@ def model(folder):
     save("m.onnx", LAYERS[:3])
 
 
+@pytest.fixture
+def heavy(monkeypatch):
+    """Only a heavy model has one layout for all sizes, on every processor."""
+    monkeypatch.setattr(hints, "HEAVY_BYTES", LAYER_BYTES)
+
+
 def checked(program=None, layers=LAYERS[:3], **options):
     program = program or rillet.load("m.onnx").compile(**options)
     np.testing.assert_array_equal(list(program.run({"x": X}).values()), [X @ layer for layer in layers])
@@ -71,7 +77,7 @@ def refuse(code):
     return call
 
 
-def test_programs_map_one_copy(folder, compiled):
+def test_programs_map_one_copy(folder, compiled, heavy):
     programs = [checked(), checked(), checked(threads=2), checked(sizes={"T": 2})]
     assert all(map(is_mapped, programs))
     assert [addresses(program) for program in programs] == [addresses(programs[0])] * 4
@@ -80,8 +86,7 @@ def test_programs_map_one_copy(folder, compiled):
 
 
 @pytest.mark.parametrize("shape", [(512, 1100), (4400, 128)], ids=["wide", "deep"])
-def test_a_heavy_model_has_one_layout_for_all_sizes_and_pulses(folder, monkeypatch, shape):
-    monkeypatch.setattr(hints, "HEAVY_BYTES", LAYER_BYTES)
+def test_a_heavy_model_has_one_layout_for_all_sizes_and_pulses(folder, heavy, shape):
     weights, x = np.resize(LAYERS, shape) / 4097 * 2049, np.resize(X, (100, shape[0])).clip(-1, 1)
     model = rillet.trace(lambda x: {"y": x @ weights}, {"x": f"T,{shape[0]},f32"})
     for rows in (1, 4, 100):
@@ -156,7 +161,7 @@ def test_packs_are_evicted_and_their_programs_run_on(folder, monkeypatch):
 
 
 @pytest.mark.parametrize("trouble", ["off", "too small", "full", "full at the end"])
-def test_without_the_cache_a_process_still_has_one_copy(folder, monkeypatch, trouble):
+def test_without_the_cache_a_process_still_has_one_copy(folder, monkeypatch, heavy, trouble):
     match trouble:
         case "off":
             monkeypatch.setenv("RILLET_CACHE", "off")
@@ -172,7 +177,7 @@ def test_without_the_cache_a_process_still_has_one_copy(folder, monkeypatch, tro
     assert not [*folder.glob("*.weights"), *folder.glob("*.part")]
 
 
-def test_a_read_only_cache_serves_a_new_program_too(monkeypatch):
+def test_a_read_only_cache_serves_a_new_program_too(monkeypatch, heavy):
     checked()
     for owner, name in ((os, "utime"), (cache.PartFile, "write")):
         monkeypatch.setattr(owner, name, refuse(errno.EROFS))
@@ -210,7 +215,7 @@ def test_descriptors_are_bounded_and_freed(monkeypatch):
     assert len(weight_store._mappings) == before
 
 
-def test_the_later_of_two_writers_takes_the_pack_of_the_first(folder, monkeypatch):
+def test_the_later_of_two_writers_takes_the_pack_of_the_first(folder, monkeypatch, heavy):
     first = checked()
     monkeypatch.setattr(weight_store, "_records", lambda _, look=weight_store._records: look(Path()))  # it looked early
     assert addresses(checked(sizes={"T": 2})) == addresses(first)

@@ -18,6 +18,12 @@ T = dims.symbol("T")
 needs_dots = pytest.mark.skipif(not host_target().dots_for(np.dtype(np.int16)), reason="no int16 dot instruction")
 
 
+@pytest.fixture
+def at_any_gain(monkeypatch):
+    """Whether int16 pays for a small layer depends on the processor."""
+    monkeypatch.setattr(int16, "_LEAST_GAIN", 0)
+
+
 def noise(*shape, seed=0):
     return np.random.default_rng([seed, *shape]).standard_normal(shape).astype(F32)
 
@@ -59,9 +65,8 @@ def random_convolution(s):
 
 @needs_dots
 @pytest.mark.parametrize("seed", range(16))
-def test_random_convolutions(seed, monkeypatch):
+def test_random_convolutions(seed, monkeypatch, at_any_gain):
     s = Sketch(seed)
-    monkeypatch.setattr(int16, "_LEAST_GAIN", 0)
     monkeypatch.setattr(winograd._Convolution, "_cost", lambda self, plan, batch: 1 + s.random() * (seed % 2))
     graph, x = random_convolution(s)
     assert ScaledSum in operators(graph, "fast")
@@ -71,7 +76,7 @@ def test_random_convolutions(seed, monkeypatch):
 
 @needs_dots
 @pytest.mark.parametrize("depth", [301, 5000])
-def test_each_row_is_as_exact_at_any_magnitude(depth):
+def test_each_row_is_as_exact_at_any_magnitude(depth, at_any_gain):
     graph = dense(noise(depth, 100))
     assert ScaledSum in operators(graph, "fast") and ScaledSum not in operators(graph, "f32")
     x = noise(13, depth) * np.logspace(-30, 30, 13, dtype=F32)[:, None]
@@ -92,7 +97,7 @@ def test_features_in_different_units():
 
 
 @needs_dots
-def test_nan_infinity_and_silence_stay_in_their_windows():
+def test_nan_infinity_and_silence_stay_in_their_windows(at_any_gain):
     weights = constant(noise(128, 96, 3))
     graph = graph_of(lambda x: f.convolve(x, weights, pads=[(1, 1)], strides=[2]), 1, 96, T)
     assert ScaledSum in operators(graph, "fast")
@@ -109,7 +114,7 @@ def test_nan_infinity_and_silence_stay_in_their_windows():
 @pytest.mark.parametrize(
     "after", [lambda y: f.log(y * y + 1e-10), lambda y: f.log(f.matmul(y * y, constant(abs(noise(256, 4)))))]
 )
-def test_a_spectrum_stays_in_float32(after):
+def test_a_spectrum_stays_in_float32(after, at_any_gain):
     graph = graph_of(lambda x: after(f.matmul(x, constant(noise(256, 256)))), T, 256)
     assert ScaledSum not in operators(graph, "fast")
 

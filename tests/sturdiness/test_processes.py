@@ -99,7 +99,10 @@ def test_a_dropped_program_frees_its_code_and_memory_at_once():
     gc.disable()
     try:
         del program, executable, held
-        assert engine.closed
+        give_up = time.monotonic() + PATIENCE
+        while not engine.closed:  # another thread closes it, and is waited for only a second
+            assert time.monotonic() < give_up
+            time.sleep(0.01)
         assert [x() for x in arrays] == [None, None]
     finally:
         gc.enable()
