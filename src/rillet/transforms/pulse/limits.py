@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import cache, lru_cache, partial
+from functools import cache, lru_cache
 from operator import itemgetter
 from typing import Any
 
@@ -48,7 +48,12 @@ def without_short_clips(graph: Graph, symbol: str) -> tuple[Graph, int]:
     shortest = max([1, *(steps for steps in clamps if steps <= _MOST_SHORT)])
     guard = Guard(dims.symbol(symbol), shortest, False, "", TOO_SHORT)
     conditions = frozenset([guard.left - shortest])
-    return resized(graph, partial(_unclamped, symbol=symbol, conditions=conditions), [guard]), shortest
+
+    def when_long(dim: Dim) -> Dim:
+        dim = _unclamped(dim, symbol, conditions)
+        return periodic.plain(dim, conditions) if dims.symbols_of(dim) == {symbol} else dim
+
+    return resized(graph, when_long, [guard]), shortest
 
 
 def _fitting_indices(node: Node[Any], symbol: str) -> Iterator[int]:
