@@ -438,4 +438,13 @@ def test_the_server_example(tmp_path, monkeypatch, batches):
 
     for got, x in zip(asyncio.run(asyncio.wait_for(serve(), 120)), clips, strict=True):
         assert_close({"clean": got[None]}, example["denoiser"](path).recipe.evaluate({"noisy": x[None]}))
-    assert max(map(len, batches)) == 2
+
+    async def together(batcher):
+        """Without sockets, which may deliver two callers' blocks at any distance from each other."""
+        streams = [batcher.pool.stream() for _ in range(2)]
+        for _ in range(2):
+            batches.clear()
+            await asyncio.gather(*(batcher.push(stream, clips[0][:320]) for stream in streams))
+
+    asyncio.run(together(example["Batcher"](example["denoiser"](path).pulse("T").compile().pool(2))))
+    assert list(map(len, batches)) == [2]
