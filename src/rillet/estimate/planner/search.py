@@ -97,10 +97,12 @@ class Search:
         budgets = sorted(self._plans, key=likelihood)
         first = self._first_that_fits(budgets)
         most_tasks, is_complete = _FINER * self._plans[first].tasks, True
+        # Prices overrate what more memories gain, so they are compared only for the same number.
+        cheapest = {budget.channels: self._prices[budget] for budget in reversed(budgets)}
 
         def is_likely(budget: _Budget) -> bool:
             plan = self._plans[budget]
-            is_cheap = self._prices[budget] <= _DEARER * self._prices[first]
+            is_cheap = self._prices[budget] <= _DEARER * cheapest[budget.channels]
             return is_cheap and plan.tasks <= most_tasks and plan not in self._tried
 
         for budget in filter(is_likely, budgets):
