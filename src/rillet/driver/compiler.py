@@ -60,14 +60,15 @@ def compile_graph(graph: Graph, options: Options) -> Compiled:
     stored: list[Stored] = []
     is_heavy = weights.nbytes + sum(weight.bytes for weight in unstored) > MANY_BYTES
 
-    def store_weights() -> None:
+    def meanwhile() -> None:
+        bridge()  # which loading will need
         stored.append(weight_store.store(unstored))
         unstored.clear()
         if is_heavy:
             gc.collect()  # nodes form cycles, which would keep their weights
             return_freed_memory()
 
-    objects = machine_code(module, meanwhile=store_weights)
+    objects = machine_code(module, meanwhile)
     return Compiled(objects, weights, interface, stored[0], warning)
 
 

@@ -37,6 +37,7 @@ def machine_code(module: Module, meanwhile: Callable[[], None] = lambda: None) -
     present = {name for names in reused for name in names.split()}
     # The root has an object to itself, since it loads only where all its kernels do.
     batches = [[root]] * (root.name not in present) + _batched([x for x in kernels if x.name not in present])
+    batches.sort(key=lambda batch: -sum(unit.size for unit in batch))  # so that the threads end together
     threads = min(usable_cores(), _MOST_THREADS)
     codes = compile_objects([joined(batch, target) for batch in batches], threads, meanwhile)
     if batches:

@@ -246,8 +246,10 @@ class _CostModel:
             if math.prod(kernel.size_hints[kernel.parallel :]) >= _LONG_PASS:  # only the passes' own work counts
                 is_light = all(work.instructions <= LIGHT for work in self.passes)
             is_plain = all(is_contiguous(access, axis) for access in kernel.accesses) and can_mask(kernel, axis)
-            # Rows that are looked up come from far away, and the shorter a row's code, the more are on their way.
-            most = _MOST_VECTORS if self.reductions or kernel.subscripts else 1 + isinstance(kernel.sizes[axis], int)
+            is_fixed = isinstance(kernel.sizes[axis], int)
+            most = _MOST_VECTORS if self.reductions else 1 + is_fixed
+            if kernel.subscripts:  # looked-up rows come from afar, and the wider a step, the more are on their way
+                most = _MOST_VECTORS * (1 + (is_fixed and self.target.registers > 16))
             yield Schedule(axis, lanes, self._vectors_in(axis, most if is_plain and is_light else 1))
             if is_light and not kernel.reduced_axes and not kernel.subscripts:
                 yield from self._transposing(axis, lanes)
@@ -359,7 +361,7 @@ class _CostModel:
         """The cycles that a tile takes to find its rows, on average. About two tiles of each line do so."""
         if not schedule.lines or schedule.row_axis is None:
             return 0
-        share = fmean(min(1, 2 * schedule.rows / length) for length in self._lengths(schedule.row_axis))
+        share = fmean([min(1, 2 * schedule.rows / length) for length in self._lengths(schedule.row_axis)])
         return share * _ROW_PLACE * schedule.rows
 
     def _row_tiles(self, axis: int, schedule: Schedule) -> float:
@@ -367,7 +369,7 @@ class _CostModel:
         lengths, rows = self._lengths(*schedule.lines, axis), schedule.rows
         if isinstance(self.kernel.sizes[axis], int) or lengths[0] < rows:
             return -(-lengths[0] // rows)
-        return lengths[0] * fmean((length + (rows - 1) / 2) / rows / length for length in lengths)
+        return lengths[0] * fmean([(length + (rows - 1) / 2) / rows / length for length in lengths])
 
     def _row_of_tiles(self, schedule: Schedule, steps: float) -> float:
         """The cycles of all the tiles along the vector axis. What a symbolic one leaves goes a vector at a time."""
@@ -382,7 +384,7 @@ class _CostModel:
             rest = min(length, (width - 1) / 2)
             return (length - rest) / width * tile + max(1, (rest + (lanes - 1) / 2) / lanes) * single
 
-        return lengths[0] * fmean(cycles(length) / length for length in lengths)
+        return lengths[0] * fmean([cycles(length) / length for length in lengths])
 
     def _tile(self, schedule: Schedule, vectors: int, steps: float) -> float:
         kernel, costs, cells = self.kernel, self.costs, schedule.rows * vectors
