@@ -263,6 +263,7 @@ def test_a_process_can_end_while_llvm_works_for_an_interrupted_compile():
     script = """if True:
         import signal, threading, time, rillet
         from rillet.codegen.llvm import objects
+        from rillet.driver import compiler
         def slowly(*arguments, optimised=objects._optimised):
             signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
             ending.wait(60)
@@ -270,6 +271,7 @@ def test_a_process_can_end_while_llvm_works_for_an_interrupted_compile():
             print("finished")
             return optimised(*arguments)
         signal.signal(signal.SIGINT, signal.default_int_handler)
+        compiler.bridge()  # so that the model is all that is left to compile
         objects._optimised, ending = slowly, threading.Event()
         try:
             rillet.trace(lambda x: {"y": -x}, {"x": "T"}).compile()
