@@ -1,8 +1,9 @@
-"""Prefetches of what the next tile of rows will touch, in the patterns that a processor does not follow by itself."""
+"""Prefetches of what a contraction will touch next, in the patterns that a processor follows late or not at all."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 from rillet.codegen.cpu.cells import Cell, Cells
 from rillet.codegen.ir.kernel import Kernel
@@ -12,6 +13,7 @@ from rillet.codegen.llvm.builder import Builder, Value
 _MANY_PLANES = 32  # more streams than a processor follows, and a sum deep enough to hide the prefetches
 _MANY_READ_PLANES = 64  # a read's prefetch comes in every step of the sum, so it must save more
 _LONG_PLANE = 512  # elements
+_AHEAD = 4096  # bytes, which take about as long to read as one takes to come from memory
 
 
 def crosses_planes(kernel: Kernel, number: int, schedule: Schedule, axis: int) -> bool:
@@ -42,6 +44,36 @@ def prefetch_rows(cells: Cells, schedule: Schedule, first: Cell, steps: int) -> 
             cells.counters[last] = at * -(-span // kernel.size_hints[last])
             cells.k.prefetch(cells.k.offset(cells.address(number, first), span, kernel.accesses[number].dtype))
             cells.counters[last] = at
+
+
+def prefetch_streams(cells: Cells, schedule: Schedule, tile: Sequence[Cell], steps: Sequence[int]) -> None:
+    """A product with one row waits for memory, and a processor's own prefetcher keeps too few lines on their way.
+
+    `steps` are the offsets along the innermost loop that one trip takes.
+    """
+    k, kernel, last = cells.k, cells.kernel, cells.kernel.reduced_axes[-1]
+    for number in kernel.factors or ():
+        if _is_read_once_in_order(cells, number, schedule):
+            access, fetched = kernel.accesses[number], 0
+            for cell in (cell.moved(last, step) for step in steps for cell in tile):
+                if fetched <= 0:
+                    k.prefetch(k.offset(cells.address(number, cell), _AHEAD))
+                    fetched = k.target.caches.line
+                fetched -= schedule.lanes * access.dtype.itemsize
+
+
+def _is_read_once_in_order(cells: Cells, number: int, schedule: Schedule) -> bool:
+    """And too large to have stayed cached."""
+    kernel, target, access = cells.kernel, cells.k.target, cells.kernel.accesses[number]
+    sizes = (hint for hint, stride in zip(kernel.size_hints, access.strides, strict=True) if stride != 0)
+    is_reread = schedule.rows > 1 and schedule.row_axis is not None and access.strides[schedule.row_axis] == 0
+    if is_reread or schedule.lanes == 1 or math.prod(sizes) * access.dtype.itemsize <= target.caches.budget:
+        return False
+    if access.role == "constant":
+        return schedule.rows == 1 or schedule.vector_axis >= kernel.parallel
+    others = (size for size, stride in zip(kernel.size_hints, access.strides, strict=True) if stride == 0)
+    line = kernel.sizes[schedule.vector_axis]
+    return math.prod(others) == 1 and access.strides[schedule.vector_axis] == 1 and line in access.strides
 
 
 def _interleaved_span(cells: Cells, number: int, schedule: Schedule) -> int:

@@ -12,7 +12,7 @@ from rillet.codegen.cpu.blocks import BlockSums
 from rillet.codegen.cpu.cells import Cell, Cells, Known
 from rillet.codegen.cpu.dots import add_dots
 from rillet.codegen.cpu.epilogue import Epilogue
-from rillet.codegen.cpu.prefetching import prefetch_rows
+from rillet.codegen.cpu.prefetching import prefetch_rows, prefetch_streams
 from rillet.codegen.cpu.summation import LongSums
 from rillet.codegen.ir.kernel import Reduction, Store
 from rillet.codegen.ir.tiling import Schedule
@@ -240,6 +240,7 @@ class TiledLoops:
             lanes = 1 if self.is_across else schedule.lanes
             for pieces in self._steps(last, lanes, schedule.unroll, long_sums=long_sums):
                 self._start_trip(tile, len(pieces))
+                prefetch_streams(cells, schedule, tile, [piece.offset for piece in pieces])
                 inner = dict(known)
                 running = {key: [total.get() for total in partials] for key, partials in totals.items()}
                 for step, i in self._visiting_order(len(pieces), tile):
