@@ -101,7 +101,11 @@ class Trial:
         assert not unproved, f"these delays could be shorter: {unproved}"
 
 
-@pytest.mark.parametrize("seed", range(FIRST, FIRST + COUNT))
+CLAMPED_AFTER_FLATTENING = 954, 1263
+"""Seeds of a pattern that the quick share lacks."""
+
+
+@pytest.mark.parametrize("seed", sorted({*range(FIRST, FIRST + COUNT), *CLAMPED_AFTER_FLATTENING}))
 def test_random_network(seed):
     trial = Trial(Network(seed))
     program = trial.pulsed.compile()

@@ -47,8 +47,9 @@ class Region:
         """Whether `dim` is never negative here, given the guards so far."""
         if isinstance(dim, int):
             return dim >= 0
-        least = self._at_lowest_corner(dim)
-        if scope.proves(least, at_least=0) or (_has_products(dim) and self._is_plainly(least)):
+        if scope.proves(least := self._at_lowest_corner(dim), at_least=0):
+            return True
+        if _has_products(dim) and any(map(self._is_plainly, (least, self._at_lowest_corner(dim, keeps_linear=True)))):
             return True
         return inequalities.holds(dim, self._bearing_on(dim))
 
@@ -97,10 +98,15 @@ class Region:
             bound += dims.product(parts) * abs(factor)
         return bound
 
-    def _at_lowest_corner(self, dim: Dim) -> Dim:
-        """With the last position for each coordinate that lowers `dim`, so that the guards on sizes can apply."""
+    def _at_lowest_corner(self, dim: Dim, *, keeps_linear: bool = False) -> Dim:
+        """With the last position for each coordinate that lowers `dim`, so that the guards on sizes can apply.
+
+        `keeps_linear` spares those with a fixed step, which the conditions may bound more tightly than their axes do.
+        """
         for name, size in self.extents:
             found = _affine_in(dim, name)
+            if keeps_linear and found and isinstance(found[0], int):
+                continue
             if found and size - 1 - dims.symbol(name) in self.conditions:
                 step, rest = found
                 dim = rest if self._is_plainly(step) else rest + (size - 1) * step if self._is_plainly(-step) else dim

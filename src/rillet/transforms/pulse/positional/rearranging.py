@@ -94,15 +94,18 @@ def rearranged(pulser: Pulser, wire: Wire) -> Track | Grid | None:
 def _traced(pulser: Pulser, element: Element, region: Region, steps: int) -> Tree[Element]:
     """Back through whatever only moves elements, as far as a wire that streams frame by frame."""
     course = pulser.courses.get(element.wire)
-    is_from_end = pulser.symbol in dims.symbols_of(*element.position)  # where there may be only padding
-    is_source = isinstance(course, Track) and not course.is_merged and not is_from_end
-    if not steps or isinstance(course, TimeInvariant) or is_source:
+    is_source = isinstance(course, Track) and not course.is_merged
+    is_from_end = pulser.symbol in dims.symbols_of(*element.position)
+    if not steps or isinstance(course, TimeInvariant) or (is_source and not is_from_end):
         return element
-    return bind(
+    further = bind(
         pulser.positions.source_of(element, region),
         region,
         lambda source, part: _traced(pulser, source, part, steps - 1) if source else element,
     )
+    # At the end of a stream there may be only padding, which is better read from its constant.
+    is_padding = any(leaf.wire.value is not None for leaf in leaves(further))
+    return element if is_source and not is_padding else further
 
 
 def _numbers(places: Tree[_Place | None], sources: Sequence[_Source]) -> list[Tree[Dim]]:
